@@ -1,0 +1,27 @@
+# One library per folder. USES names the layers below it, LIBRARIES the packages that only it may include.
+function(add_layer name)
+  cmake_parse_arguments(ARG "" "" "USES;LIBRARIES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc ${name}/*.h)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  list(TRANSFORM ARG_USES PREPEND mpconvert_)
+  add_library(mpconvert_${name} STATIC ${sources})
+  set_target_properties(mpconvert_${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(mpconvert_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+  target_link_libraries(mpconvert_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+endfunction()
+
+add_layer(core LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto)
+add_layer(graph USES core LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+add_layer(kernels USES graph LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+add_layer(runtime USES kernels)
+add_layer(data USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy)
+add_layer(validation USES calibration LIBRARIES hwy::hwy)
+add_layer(passes USES validation)
+add_layer(pipeline USES passes LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(cli USES pipeline LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+set_source_files_properties(core/version.cc PROPERTIES COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}")
+
+add_executable(mpconvert cli/main.cc)
+target_link_libraries(mpconvert PRIVATE mpconvert_cli)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace mpconvert {
+
+// Writes a file that appears whole, on commit(), or not at all. Failures are SystemErrors that name the path.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::string path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  uint64_t size() const { return size_; }
+  const std::string& path() const { return path_; }
+  // Hands all bytes to the system, so that a full disk shows before any of several files is committed.
+  void flush();
+  void commit();
+
+ private:
+  void write_through(std::string_view bytes);
+  [[noreturn]] void fail() const;
+
+  std::string path_, temporary_path_, pending_;
+  int descriptor_ = -1;
+  uint64_t size_ = 0;
+};
+
+void write_file(const std::string& path, std::string_view bytes);
+
+}  // namespace mpconvert

@@ -1,0 +1,101 @@
+#include "core/cast.h"
+
+#include <limits>
+
+#include "core/error.h"
+#include "core/half.h"
+#include "core/parallel.h"
+
+namespace mpconvert {
+namespace {
+
+bool is_packed_integer(DType dtype) { return is_integer(dtype) && info(dtype).bits < 8; }
+
+template <class To, class From>
+To cast_element(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    using Limits = std::numeric_limits<To>;
+    // Narrow integers wrap, as they do in NumPy and ONNX Runtime.
+    if constexpr (sizeof(To) < 4) return static_cast<To>(cast_element<int32_t>(value));
+    if (value != value) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+  }
+  return static_cast<To>(value);
+}
+
+Tensor unpack(const Tensor& packed) {
+  const int bits = info(packed.dtype()).bits, per_byte = 8 / bits;
+  const int sign = info(packed.dtype()).kind == NumberKind::signed_integer ? 1 << (bits - 1) : 0;
+  Tensor result(DType::int8, packed.shape());
+  int8_t* out = result.mutable_data<int8_t>();
+  for (int64_t i = 0; i < packed.size(); ++i) {
+    const int code = static_cast<int>(packed.bytes()[i / per_byte]) >> (i % per_byte * bits) & ((1 << bits) - 1);
+    out[i] = static_cast<int8_t>((code ^ sign) - sign);
+  }
+  return result;
+}
+
+Tensor pack(const Tensor& bytes, DType dtype) {
+  const int bits = info(dtype).bits, per_byte = 8 / bits;
+  Tensor result = Tensor::zeros(dtype, bytes.shape());
+  const int8_t* in = bytes.data<int8_t>();
+  for (int64_t i = 0; i < bytes.size(); ++i) {
+    result.mutable_bytes()[i / per_byte] |=
+        static_cast<std::byte>((in[i] & ((1 << bits) - 1)) << (i % per_byte * bits));
+  }
+  return result;
+}
+
+const Tensor& require_single(const Tensor& tensor) {
+  if (tensor.size() != 1) throw InputError("expected one number, found ", tensor);
+  return tensor;
+}
+
+}  // namespace
+
+Tensor cast(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  if (is_packed_integer(tensor.dtype())) return cast(unpack(tensor), dtype);
+  if (is_packed_integer(dtype)) return pack(cast(tensor, DType::int8), dtype);
+  if (is_half(tensor.dtype())) {
+    Tensor wide(DType::fp32, tensor.shape());
+    decode_half(tensor.dtype(), reinterpret_cast<const uint16_t*>(tensor.bytes()), wide.mutable_data<float>(),
+                wide.size());
+    return cast(wide, dtype);
+  }
+  Tensor result(dtype, tensor.shape());
+  if (is_half(dtype)) {
+    const Tensor wide = cast(tensor, DType::fp32);
+    encode_half(dtype, wide.data<float>(), reinterpret_cast<uint16_t*>(result.mutable_bytes()), wide.size());
+    return result;
+  }
+  using Loop = void (*)(const std::byte*, std::byte*, int64_t, int64_t);
+  const Loop loop = visit_dtype(tensor.dtype(), [&]<class From>(From) {
+    return visit_dtype(dtype, []<class To>(To) -> Loop {
+      return [](const std::byte* in, std::byte* out, int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          reinterpret_cast<To*>(out)[i] = cast_element<To>(reinterpret_cast<const From*>(in)[i]);
+        }
+      };
+    });
+  });
+  std::byte* out = result.mutable_bytes();
+  parallel_for(tensor.size(), 1 << 15, [&](int64_t begin, int64_t end) { loop(tensor.bytes(), out, begin, end); });
+  return result;
+}
+
+std::vector<int64_t> to_integers(const Tensor& tensor) {
+  const Tensor integers = cast(tensor, DType::int64);
+  return {integers.data<int64_t>(), integers.data<int64_t>() + integers.size()};
+}
+
+std::vector<float> to_floats(const Tensor& tensor) {
+  const Tensor floats = cast(tensor, DType::fp32);
+  return {floats.data<float>(), floats.data<float>() + floats.size()};
+}
+
+int64_t to_integer(const Tensor& tensor) { return *cast(require_single(tensor), DType::int64).data<int64_t>(); }
+double to_number(const Tensor& tensor) { return *cast(require_single(tensor), DType::fp64).data<double>(); }
+
+}  // namespace mpconvert

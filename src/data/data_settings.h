@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace mpconvert {
+
+// How pictures become tensors. What is left empty comes from the preset, else from the model's input.
+struct ImageSettings {
+  std::string preprocess;       // "imagenet", or the path of a Hugging Face preprocessor_config.json
+  std::vector<int64_t> resize;  // {short side} or {height, width}
+  std::vector<int64_t> crop;    // {side} or {height, width}, centred
+  std::string interpolation;    // nearest, bilinear or bicubic
+  std::vector<double> mean, std;
+  double scale = 0;          // multiplies 0..255 pixels; 0: not given
+  std::string colour_order;  // rgb or bgr
+  std::string layout;        // nchw or nhwc
+};
+
+struct SyntheticSettings {
+  int64_t count = 2;
+  std::map<std::string, std::vector<int64_t>> shapes;  // by input name
+  std::map<std::string, int64_t> dims;                 // by symbolic dimension
+  uint64_t seed = 0;
+};
+
+}  // namespace mpconvert

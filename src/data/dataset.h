@@ -1,0 +1,44 @@
+// Samples for a model: read from files, or made up.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/tensor.h"
+#include "data/data_settings.h"
+
+namespace mpconvert {
+
+struct Model;
+
+// Read on demand, from any thread. It keeps no reference to the model.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+  virtual size_t size() const = 0;
+  // Every required input, in the model's types and ranks. An InputError that names the file if it does not fit.
+  virtual Feed load(size_t index) const = 0;
+  // For messages: the file, and the row if it holds many samples.
+  virtual std::string name(size_t index) const = 0;
+  // The true class of each row of the sample's batch; empty if unknown.
+  virtual std::vector<int64_t> labels(size_t /*index*/) const { return {}; }
+};
+using DatasetPtr = std::shared_ptr<const Dataset>;
+
+// A folder or a single file, in natural order of names. Never empty: that is an InputError.
+DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images = {});
+// Adds labels from a CSV, TSV or .npy file.
+DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path);
+// Seeded inputs that respect what each is used for. The model's types must be inferred.
+DatasetPtr synthetic_dataset(const Model& model, const SyntheticSettings& settings);
+
+DatasetPtr subset(DatasetPtr dataset, std::vector<size_t> indices);
+// `count` indices below `size`, spread over all of them by `seed`, in rising order. All if there are no more.
+std::vector<size_t> choose_indices(size_t size, size_t count, uint64_t seed);
+// Keeps loaded samples up to `byte_limit`, for callers that pass over them many times.
+DatasetPtr cached(DatasetPtr dataset, size_t byte_limit);
+// Reads the next samples in the background, for callers that pass over them in order.
+DatasetPtr prefetched(DatasetPtr dataset);
+
+}  // namespace mpconvert

@@ -1,0 +1,18 @@
+// ONNX's own checker, inference, inliner and version converter. They see the graph without its large weights.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace mpconvert {
+
+// Fills in the types and shapes that can be inferred. Value and Node pointers stay valid.
+void infer_types(Model& model);
+// The message of ONNX's full check, or an empty string if the model passes.
+std::string find_onnx_fault(const Model& model);
+
+// These two rebuild the graph: names survive, pointers don't.
+void inline_functions(Model& model);
+// An UnsupportedError, with the model unchanged, if ONNX has no adapter for one of its nodes.
+void raise_opset(Model& model, int64_t opset);
+
+}  // namespace mpconvert

@@ -1,0 +1,57 @@
+// Everything that a flag, the environment or a configuration can set.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "data/data_settings.h"
+#include "passes/pass_settings.h"
+#include "runtime/run_settings.h"
+#include "validation/budget.h"
+
+namespace mpconvert {
+
+// The part of a plan that a search changed, so that a configuration can replay it without searching.
+struct PinnedPlan {
+  struct Node {
+    DType format = DType::fp32;  // fp32, fp16, bf16 or int8
+    std::optional<DType> weights_dtype;
+    bool float_output = false;
+  };
+  std::string model_sha256;
+  std::map<std::string, Node> nodes;
+  std::map<std::string, Range> ranges;
+  std::map<std::string, int> scale_exponents;
+};
+
+struct Options {
+  // Paths. The outputs that are left empty take their default names.
+  std::string model, output, report, html, junit, profile;
+  std::string data, eval_data, labels, stats;
+
+  PassSettings passes;
+  bool simplify = true;                // --opt-level O1
+  std::string external_data = "auto";  // auto, one or many
+
+  bool calibrate = false;  // the calibrate command: statistics are written, not read
+  bool stats_only = false;
+  int64_t max_examples = 0;  // 0: all
+  int64_t shard_index = 0, shard_count = 1;
+  ImageSettings images;
+  SyntheticSettings synthetic;
+  bool synthetic_stated = false;
+
+  Budget budget;
+  bool search = true, validate = true;
+  std::optional<double> min_share, time_limit;
+  bool write_on_miss = true;
+  std::optional<PinnedPlan> plan;
+
+  RunSettings run;
+  size_t max_memory = size_t{768} * 1000 * 1000;
+  int threads = 0;  // 0: all cores
+  bool quiet = false, verbose = false, trace = false;
+};
+
+}  // namespace mpconvert

@@ -1,0 +1,34 @@
+// Runs two models on the same samples and measures how they differ.
+#pragma once
+
+#include <memory>
+
+#include "calibration/statistics.h"
+#include "validation/budget.h"
+#include "validation/results.h"
+
+namespace mpconvert {
+
+// The original's outputs on a set of samples: computed once, kept in bounded memory, and held against any number of
+// candidates. The original always runs in strict fp32, and must outlive this.
+class Reference {
+ public:
+  Reference(const Model& original, DatasetPtr samples, const RunSettings& settings);
+  ~Reference();
+
+  // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
+  Validation judge(const Model& candidate, const Budget& budget) const;
+  // The original's multiply-adds on these samples.
+  const WorkTable& multiply_adds() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The error after each node of `original` that has a counterpart, found by node name and else by value name, with
+// Value::scale undone. The two models run in step, so memory follows the live values.
+std::vector<LayerResult> compare_layers(const Model& original, const Model& converted, const Dataset& samples,
+                                        const RunSettings& settings);
+
+}  // namespace mpconvert
