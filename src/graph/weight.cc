@@ -74,6 +74,7 @@ const Shape& Weight::shape() const { return source_->shape; }
 int64_t Weight::size() const { return source_->size; }
 size_t Weight::byte_size() const { return storage_bytes(dtype(), size()); }
 uint64_t Weight::id() const { return source_->id; }
+bool Weight::loads_in_parts() const { return !source_->reads_all; }
 
 Tensor Weight::load() const { return load_part(0, size()).reshaped(shape()); }
 

@@ -31,6 +31,8 @@ class Weight {
   Tensor load() const;
   // `count` elements from `offset`, flat. For mapped and converted weights, nothing else is touched.
   Tensor load_part(int64_t offset, int64_t count) const;
+  // Whether load_part() costs less than load().
+  bool loads_in_parts() const;
   // Visits all elements in order, as flat parts that fit in the CPU's cache.
   void stream(FunctionRef<void(const Tensor&)> visit) const;
 

@@ -82,6 +82,8 @@ enum Trait : uint32_t {
   kNormalization = 1 << 5,  // divides by a statistic of its first input
   kRandom = 1 << 6,         // can't be folded
   kReadsShape = 1 << 7,     // ignores its inputs' elements
+  kAnyLayout = 1 << 8,      // its first input may be channels-last, and its first output may be made so
+  kLoadsWeights = 1 << 9,   // large constant inputs arrive unloaded: see kernels/operand.h
 };
 
 struct Operator {

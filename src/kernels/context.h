@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/dtype.h"
+
+namespace mpconvert {
+
+// How one node is to compute.
+struct KernelContext {
+  bool reference = false;                // the plainest implementation, not the tuned one
+  int product_bits = 24;                 // significand bits that products keep of their inputs: 11 for TF32, 8 for BF32
+  DType accumulator = DType::undefined;  // fp16 or bf16 if partial sums are rounded to it
+};
+
+}  // namespace mpconvert

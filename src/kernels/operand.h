@@ -1,0 +1,25 @@
+// Inputs as kernels with kAnyLayout or kLoadsWeights get them: perhaps channels-last, perhaps not loaded yet.
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace mpconvert {
+
+// An InputError if it is omitted or no tensor.
+const Datum& operand(const Call& call, size_t index);
+// As the graph sees it, whatever the layout.
+Shape shape_of(const Datum& datum);
+// The type that kernels compute it in: fp32 for the 16-bit floats.
+DType compute_dtype(const Datum& datum);
+
+// Dense and row-major, with 16-bit floats widened. A constant comes from the process's cache.
+Tensor dense(const Datum& datum);
+// The same as [N, ..., C].
+Tensor channels_last(const Datum& datum);
+// From [N, ..., C].
+Datum from_channels_last(Tensor tensor);
+
+// The constant through the process's cache, with 16-bit floats widened if `widen`.
+Tensor load_cached(const Weight& weight, bool widen);
+
+}  // namespace mpconvert
