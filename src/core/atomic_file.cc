@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 
@@ -21,22 +22,22 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
 }
 
 AtomicFile::~AtomicFile() {
-  if (descriptor_ < 0) return;
-  close(descriptor_);
-  unlink(temporary_path_.c_str());
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
 }
 
 void AtomicFile::write(std::string_view bytes) {
   constexpr size_t kBufferSize = 1 << 16;
   size_ += bytes.size();
-  if (pending_.size() + bytes.size() > kBufferSize) flush();
+  if (pending_.size() + bytes.size() > kBufferSize) write_through(std::exchange(pending_, {}));
   if (bytes.size() > kBufferSize) return write_through(bytes);
   pending_ += bytes;
 }
 
 void AtomicFile::flush() {
-  write_through(pending_);
-  pending_.clear();
+  if (descriptor_ < 0) return;
+  write_through(std::exchange(pending_, {}));
+  if (close(std::exchange(descriptor_, -1)) != 0) fail();
 }
 
 void AtomicFile::write_through(std::string_view bytes) {
@@ -50,8 +51,7 @@ void AtomicFile::write_through(std::string_view bytes) {
 void AtomicFile::commit() {
   flush();
   if (std::rename(temporary_path_.c_str(), path_.c_str()) != 0) fail();
-  close(descriptor_);
-  descriptor_ = -1;
+  temporary_path_.clear();
 }
 
 void AtomicFile::fail() const { throw SystemError("can't write ", quote(path_), ": ", std::strerror(errno)); }

@@ -17,7 +17,9 @@ class AtomicFile {
   void write(std::string_view bytes);
   uint64_t size() const { return size_; }
   const std::string& path() const { return path_; }
-  // Hands all bytes to the system, so that a full disk shows before any of several files is committed.
+  // For a file that is named after its contents. The folder must be the same.
+  void set_path(std::string path) { path_ = std::move(path); }
+  // Ends the writing, so that a full disk shows before any of several files is committed.
   void flush();
   void commit();
 

@@ -9,8 +9,10 @@ namespace mpconvert {
 
 class Error : public std::runtime_error {
  public:
-  template <class... Parts>
-  explicit Error(std::string_view first, const Parts&... parts) : std::runtime_error(cat(first, parts...)) {}
+  explicit Error(std::string_view message) : std::runtime_error(std::string(message)) {}
+  template <class First, class Second, class... Rest>
+  Error(const First& first, const Second& second, const Rest&... rest)
+      : std::runtime_error(cat(first, second, rest...)) {}
 };
 
 // The user can mend it: bad usage, a bad file, a model that fails on the given inputs. Exit 2.

@@ -13,7 +13,7 @@ Model load_model(const std::string& path);
 // From ONNX's text syntax, with types inferred. A bare graph, with no <ir_version…> header, gets opset 17.
 Model parse_model(std::string_view text);
 
-// SHA-256 of the model's file, followed by its external data files if it has any.
+// SHA-256 of the model's file. With external data: of the hexadecimal hashes of all its files, sorted and joined.
 std::string hash_model_files(const Model& model);
 
 enum class ExternalData : uint8_t {

@@ -7,6 +7,8 @@ namespace mpconvert {
 
 // Fills in the types and shapes that can be inferred. Value and Node pointers stay valid.
 void infer_types(Model& model);
+// An InputError for a node that breaks its operator's schema. Operators that ONNX does not know pass.
+void check_nodes(const Model& model);
 // The message of ONNX's full check, or an empty string if the model passes.
 std::string find_onnx_fault(const Model& model);
 
