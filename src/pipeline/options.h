@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "data/data_settings.h"
 #include "passes/pass_settings.h"
@@ -27,7 +28,7 @@ struct PinnedPlan {
 
 struct Options {
   // Paths. The outputs that are left empty take their default names.
-  std::string model, output, report, html, junit, profile;
+  std::string model, output, report, html, junit, profile, save_config;
   std::string data, eval_data, labels, stats;
 
   PassSettings passes;
@@ -52,6 +53,8 @@ struct Options {
   size_t max_memory = size_t{768} * 1000 * 1000;
   int threads = 0;  // 0: all cores
   bool quiet = false, verbose = false, trace = false;
+
+  std::vector<std::string> warnings;  // about these options; already logged, and kept for the report
 };
 
 }  // namespace mpconvert
