@@ -9,7 +9,7 @@ foreach(layer core graph kernels runtime data calibration validation passes pipe
     add_executable(${layer}_test ${sources})
     target_compile_options(${layer}_test PRIVATE -O0)
     target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-    target_link_libraries(${layer}_test PRIVATE mpconvert_${layer} GTest::gtest_main GTest::gmock rapidcheck)
+    target_link_libraries(${layer}_test PRIVATE mpconvert_${layer} GTest::gtest_main GTest::gmock rapidcheck hwy::hwy)
     add_dependencies(unit_tests ${layer}_test)
     add_test(NAME ${layer} COMMAND ${layer}_test --gtest_brief=1)
     set_tests_properties(${layer} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")

@@ -1,0 +1,71 @@
+#include <unordered_map>
+
+#include "graph/graph.h"
+
+namespace mpconvert {
+namespace {
+
+class Cloner {
+ public:
+  void copy(const Graph& from, Graph& to) {
+    to.name = from.name;
+    to.extras = from.extras;
+    std::vector<Value*> inputs;
+    for (const Value* input : from.inputs()) inputs.push_back(define(*input, to));
+    to.set_inputs(std::move(inputs));
+    for (const Value* constant : from.constants()) define(*constant, to);
+    for (const Node* node = from.first_node(); node; node = node->next()) copy(*node, to);
+    for (size_t i = 0; i < from.outputs().size(); ++i) to.set_output(i, copies_.at(from.outputs()[i]));
+  }
+
+ private:
+  void copy(const Node& from, Graph& graph) {
+    std::vector<Value*> inputs;
+    for (const Value* input : from.inputs()) inputs.push_back(input ? copies_.at(input) : nullptr);
+    Node* to = graph.add_node(nullptr, from.op_type, from.name, inputs);
+    to->domain = from.domain;
+    to->extras = from.extras;
+    to->attributes = from.attributes;
+    for (const auto& [name, attribute] : from.attributes) {
+      if (const auto* subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute))
+        copy(**subgraph, to->add_subgraph(name));
+    }
+    for (size_t i = 0; i < from.outputs().size(); ++i) {
+      to->set_output(i, from.output(i) ? define(*from.output(i), graph) : nullptr);
+    }
+  }
+
+  Value* define(const Value& from, Graph& graph) {
+    Value*& to = copies_[&from];
+    if (to) return to;
+    to = graph.add_value(from.name, from.type);
+    to->constant = from.constant;
+    to->origin = from.origin;
+    to->scale = from.scale;
+    to->extras = from.extras;
+    to->initializer_extras = from.initializer_extras;
+    return to;
+  }
+
+  std::unordered_map<const Value*, Value*> copies_;
+};
+
+}  // namespace
+
+int64_t Model::opset(const std::string& domain) const {
+  const auto found = opsets.find(domain);
+  return found == opsets.end() ? 0 : found->second;
+}
+
+void Model::set_metadata(const std::string& key, std::string value) {
+  std::erase_if(metadata, [&](const auto& entry) { return entry.first == key; });
+  metadata.emplace_back(key, std::move(value));
+}
+
+Model Model::clone() const {
+  Model copy{std::make_unique<Graph>(), ir_version, opsets, metadata, functions, extras, files};
+  Cloner().copy(*graph, *copy.graph);
+  return copy;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,227 @@
+#include "graph/onnx_tools.h"
+
+#include <onnx/checker.h>
+#include <onnx/defs/parser.h>
+#include <onnx/inliner/inliner.h>
+#include <onnx/shape_inference/implementation.h>
+
+#include <unordered_map>
+
+#include "core/error.h"
+#include "graph/edit.h"
+#include "graph/onnx_io.h"
+#include "graph/proto.h"
+#include "graph/schema.h"
+
+// Its header defines the whole converter inline, which takes a minute to compile.
+namespace ONNX_NAMESPACE::version_conversion {
+ModelProto ConvertVersion(const ModelProto& model, int target_version);
+}
+
+namespace mpconvert {
+namespace {
+
+struct Skeleton {
+  Skeleton(const Model& model, TypeDetail detail) { write_skeleton(model, detail, proto, weights); }
+
+  google::protobuf::Arena arena;
+  onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
+  WeightTable weights;
+};
+
+std::string first_line(std::string_view message) { return printable(message.substr(0, message.find('\n'))); }
+
+void take_types(const onnx::GraphProto& proto, Graph& graph) {
+  std::unordered_map<std::string_view, const onnx::TypeProto*> types;
+  for (const auto* list : {&proto.value_info(), &proto.input(), &proto.output()}) {
+    for (const auto& described : *list) types[described.name()] = &described.type();
+  }
+  const auto take = [&](Value* value) {
+    const auto found = value ? types.find(value->name) : types.end();
+    if (found == types.end() || value->constant) return;
+    const bool is_interface = !graph.parent() && (value->is_input() || value->is_output());
+    if (is_interface && value->type.shape && value->dtype() != DType::undefined) return;
+    ValueType type = read_type(*found->second);
+    if (type.kind == ValueType::Kind::unknown) return;
+    for (size_t axis = 0; type.shape && axis < type.shape->size(); ++axis) {
+      if (std::string& symbol = (*type.shape)[axis].symbol; symbol.starts_with("unk__")) symbol.clear();
+    }
+    value->type = std::move(type);
+  };
+  for (Value* input : graph.inputs()) take(input);
+  int index = 0;
+  for (const Node* node = graph.first_node(); node; node = node->next(), ++index) {
+    for (Value* output : node->outputs()) take(output);
+    for (const auto& attribute : proto.node(index).attribute()) {
+      if (attribute.has_g()) take_types(attribute.g(), *node->subgraph(attribute.name()));
+    }
+  }
+}
+
+// Returns what went wrong, or an empty string.
+std::string try_inference(Model& model, bool strict) {
+  Skeleton skeleton(model, TypeDetail::declared);
+  try {
+    onnx::shape_inference::InferShapes(skeleton.proto, onnx::OpSchemaRegistry::Instance(),
+                                       onnx::ShapeInferenceOptions(false, strict, true));
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    return first_line(error.what());
+  }
+  take_types(skeleton.proto.graph(), *model.graph);
+  return {};
+}
+
+// Editing a model's inputs by hand leaves its inner shapes stale.
+void forget_inner_types(Model& model) {
+  for (const Node* node : model.graph->all_nodes()) {
+    const bool inferable = find_signature(node->domain, node->op_type, model.opset(node->domain)) != nullptr;
+    for (Value* value : node->outputs()) {
+      if (!value || (value->is_output() && !node->graph().parent())) continue;
+      value->type.shape.reset();
+      if (inferable && !value->is_output()) value->extras.clear();
+    }
+  }
+}
+
+// Replaces the model's graph by that of a proto that one of ONNX's tools made, and restores what such tools drop.
+void adopt(Model& model, onnx::ModelProto& proto, const WeightTable& weights) {
+  Model rebuilt = read_model(proto, placeholder_reader(weights));
+  std::unordered_map<std::string_view, const Node*> old_nodes;
+  std::unordered_map<std::string_view, const Value*> old_values;
+  for (const Node* node : model.graph->all_nodes()) old_nodes.emplace(node->name, node);
+  for (const Value* value : model.graph->all_values()) old_values.emplace(value->name, value);
+  for (Node* node : rebuilt.graph->all_nodes()) {
+    const auto old = old_nodes.find(node->name);
+    if (!node->name.empty() && old != old_nodes.end()) node->extras = old->second->extras;
+  }
+  for (Value* value : rebuilt.graph->all_values()) {
+    const auto old = old_values.find(value->name);
+    value->extras.clear();
+    if (old == old_values.end()) continue;
+    value->extras = old->second->extras;
+    value->initializer_extras = old->second->initializer_extras;
+    if (!value->graph().parent() && (value->is_input() || value->is_output())) value->type = old->second->type;
+  }
+  rebuilt.graph->extras = model.graph->extras;
+  model.graph = std::move(rebuilt.graph);
+  model.opsets = rebuilt.opsets;
+  model.functions = rebuilt.functions;
+}
+
+// From opset 13 on, a version with the same inputs, attributes and defaults only adds types.
+bool only_gains_types(const onnx::OpSchema* before, const onnx::OpSchema* after) {
+  if (before == after) return true;
+  if (!before || !after || after->deprecated() || before->since_version() < 13) return false;
+  if (before->inputs().size() != after->inputs().size() || before->attributes().size() != after->attributes().size())
+    return false;
+  return std::all_of(before->attributes().begin(), before->attributes().end(), [&](const auto& entry) {
+    const auto found = after->attributes().find(entry.first);
+    return found != after->attributes().end() &&
+           found->second.default_value.SerializeAsString() == entry.second.default_value.SerializeAsString();
+  });
+}
+
+void check_graph_nodes(const onnx::GraphProto& graph, const Model& model) {
+  for (const onnx::NodeProto& node : graph.node()) {
+    const auto* schema =
+        onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(model.opset(node.domain())), node.domain());
+    try {
+      if (schema && !schema->deprecated()) schema->Verify(node);
+    } catch (const std::runtime_error& error) {
+      throw InputError(printable(node.op_type()), " node ", quote(node.name()),
+                       " is invalid: ", first_line(error.what()));
+    }
+    for (const auto& attribute : node.attribute()) {
+      if (attribute.has_g()) check_graph_nodes(attribute.g(), model);
+    }
+  }
+}
+
+}  // namespace
+
+void infer_types(Model& model) {
+  if (try_inference(model, true).empty()) return;
+  forget_inner_types(model);
+  if (const std::string fault = try_inference(model, false); !fault.empty())
+    throw InputError("its types disagree: ", fault);
+}
+
+void check_nodes(const Model& model) { check_graph_nodes(Skeleton(model, TypeDetail::declared).proto.graph(), model); }
+
+std::string find_onnx_fault(const Model& model) {
+  Skeleton skeleton(model, TypeDetail::declared);
+  try {
+    // The full check, without the copy of the model that check_model would make for it.
+    onnx::checker::check_model(skeleton.proto);
+    onnx::shape_inference::InferShapes(skeleton.proto, onnx::OpSchemaRegistry::Instance(),
+                                       onnx::ShapeInferenceOptions(true, 1));
+  } catch (const std::runtime_error& error) {
+    return first_line(error.what());
+  }
+  return {};
+}
+
+void inline_functions(Model& model) {
+  if (model.functions.empty()) return;
+  Skeleton skeleton(model, TypeDetail::declared);
+  std::vector<std::string> domains;
+  for (const auto& function : skeleton.proto.functions()) {
+    domains.push_back(function.domain());
+    // The inliner leaves out the domains that only a function's body imports.
+    for (const auto& opset : function.opset_import()) {
+      if (model.opsets.emplace(opset.domain(), opset.version()).second) *skeleton.proto.add_opset_import() = opset;
+    }
+  }
+  try {
+    onnx::inliner::InlineLocalFunctions(skeleton.proto, true);
+  } catch (const std::exception& error) {
+    throw InputError("its local functions can't be inlined: ", first_line(error.what()));
+  }
+  adopt(model, skeleton.proto, skeleton.weights);
+  for (const Node* node : model.graph->all_nodes()) std::erase(domains, node->domain);
+  for (const std::string& domain : domains) {
+    if (!domain.empty() && model.functions.empty()) model.opsets.erase(domain);
+  }
+}
+
+void raise_opset(Model& model, int64_t opset) {
+  if (opset <= model.opset()) return;
+  std::map<std::string, bool> unchanged;
+  for (const Node* node : model.graph->all_nodes()) {
+    if (!node->domain.empty() || unchanged.contains(node->op_type)) continue;
+    unchanged[node->op_type] =
+        only_gains_types(onnx::OpSchemaRegistry::Schema(node->op_type, static_cast<int>(model.opset())),
+                         onnx::OpSchemaRegistry::Schema(node->op_type, static_cast<int>(opset)));
+  }
+  if (std::all_of(unchanged.begin(), unchanged.end(), [](const auto& entry) { return entry.second; })) {
+    model.opsets[""] = opset;
+    return;
+  }
+  const Skeleton skeleton(model, TypeDetail::declared);
+  onnx::ModelProto converted;
+  try {
+    converted = onnx::version_conversion::ConvertVersion(skeleton.proto, static_cast<int>(opset));
+  } catch (const std::exception& error) {
+    throw UnsupportedError("ONNX can't convert the model to opset ", opset, ": ", first_line(error.what()));
+  }
+  adopt(model, converted, skeleton.weights);
+  make_names_unique(model);
+  infer_types(model);
+}
+
+Model parse_model(std::string_view text) {
+  const size_t start = text.find_first_not_of(" \t\r\n");
+  const bool has_header = start != std::string_view::npos && text[start] == '<';
+  const std::string whole = cat(has_header ? "" : "<ir_version: 8, opset_import: [\"\" : 17]>\n", text);
+  onnx::ModelProto proto;
+  const auto status = onnx::OnnxParser::Parse(proto, whole.c_str());
+  if (!status.IsOK()) throw InputError(status.ErrorMessage());
+  const WeightTable none;
+  Model model = read_model(proto, placeholder_reader(none));
+  infer_types(model);
+  return model;
+}
+
+}  // namespace mpconvert

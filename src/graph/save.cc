@@ -1,0 +1,188 @@
+// Writing ONNX files. Protobuf serializes the model without its large weights, which are streamed into place.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <list>
+#include <set>
+
+#include "core/atomic_file.h"
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/mapped_file.h"
+#include "graph/onnx_io.h"
+#include "graph/proto.h"
+#include "graph/wire.h"
+
+namespace mpconvert {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kProtobufLimit = (uint64_t{1} << 31) - (1 << 20);
+constexpr size_t kPageSize = 4096, kTagLength = 16;
+
+struct DataLocation {
+  std::string file_name;
+  uint64_t offset;
+};
+
+// The index into the weight table if the serialized tensor is a placeholder, which is then parsed into `proto`.
+std::optional<size_t> parse_placeholder(std::string_view tensor, onnx::TensorProto& proto) {
+  for (std::string_view rest = tensor; !rest.empty();) {
+    if (wire::take_field(rest).number != wire::kExternalDataField || !proto.ParseFromString(tensor)) continue;
+    const size_t index = std::stoull(external_entry(proto, "location").substr(1));
+    proto.clear_external_data();
+    proto.clear_data_location();
+    return index;
+  }
+  return std::nullopt;
+}
+
+// With no `locations`, the weights go inline.
+wire::Rope splice_weights(std::string_view skeleton, const WeightTable& weights,
+                          const std::vector<DataLocation>& locations) {
+  return wire::rewrite_tensors(skeleton, [&](std::string_view tensor) {
+    wire::Rope out;
+    onnx::TensorProto proto;
+    const std::optional<size_t> index = parse_placeholder(tensor, proto);
+    if (!index) {
+      out.append(tensor);
+    } else if (locations.empty()) {
+      out.append(std::string_view(proto.SerializeAsString() +
+                                  wire::field_header(wire::kRawDataField, weights[*index].byte_size())));
+      out.append(weights[*index]);
+    } else {
+      set_external_entry(proto, "location", locations[*index].file_name);
+      set_external_entry(proto, "offset", cat(locations[*index].offset));
+      set_external_entry(proto, "length", cat(weights[*index].byte_size()));
+      out.append(std::string_view(proto.SerializeAsString()));
+    }
+    return out;
+  });
+}
+
+// Keeps two runs from interleaving their renames and clean-ups in one folder.
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ >= 0) flock(descriptor_, LOCK_EX);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace
+
+// Data files are named MODEL.HASH.data, after their contents. A new one thus never replaces one that a model still
+// needs, and renaming the model into place switches both at once.
+struct StagedModel::Files {
+  std::string path, sha256;
+  std::list<AtomicFile> staged;  // the model is last
+  std::vector<std::string> hashes, source_paths;
+
+  void write(const wire::Rope& contents) {
+    AtomicFile& file = staged.emplace_back(path);
+    Sha256 hash;
+    contents.stream([&](std::string_view bytes) {
+      hash.update(bytes);
+      file.write(bytes);
+    });
+    file.flush();
+    hashes.push_back(hash.finish());
+  }
+
+  void write_data(std::span<const Weight> weights, std::vector<DataLocation>& locations) {
+    wire::Rope contents;
+    const size_t first = locations.size();
+    for (const Weight& weight : weights) {
+      contents.append(std::string_view(std::string(-contents.size() % kPageSize, '\0')));
+      locations.push_back({"", contents.size()});
+      contents.append(weight);
+    }
+    write(contents);
+    const std::string data_path = cat(path, '.', hashes.back().substr(0, kTagLength), ".data");
+    for (size_t i = first; i < locations.size(); ++i) locations[i].file_name = fs::path(data_path).filename();
+    staged.back().set_path(data_path);
+    if (std::count(hashes.begin(), hashes.end(), hashes.back()) > 1) {
+      staged.pop_back();
+      hashes.pop_back();
+    }
+  }
+
+  void remove_stale_data(const fs::path& folder) const {
+    std::set<fs::path> kept;
+    std::error_code ignored;
+    for (const AtomicFile& file : staged) kept.insert(fs::canonical(file.path(), ignored));
+    for (const std::string& source : source_paths) kept.insert(fs::canonical(source, ignored));
+    const std::string stem = fs::path(path).filename().string() + '.';
+    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+      const std::string name = entry.path().filename();
+      const size_t tag_end = stem.size() + kTagLength;
+      const bool is_ours = name.starts_with(stem) &&
+                           name.find_first_not_of("0123456789abcdef", stem.size()) == tag_end &&
+                           name.substr(tag_end) == ".data";
+      if (is_ours && !kept.contains(fs::canonical(entry.path(), ignored))) fs::remove(entry.path(), ignored);
+    }
+  }
+};
+
+StagedModel::StagedModel(const Model& model, const std::string& path, ExternalData external) : files_(new Files{path}) {
+  for (const auto& file : model.files) files_->source_paths.push_back(file->path());
+  WeightTable weights;
+  std::string skeleton;
+  {
+    google::protobuf::Arena arena;
+    auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
+    write_skeleton(model, TypeDetail::declared, proto, weights);
+    if (!proto.SerializeToString(&skeleton)) throw InputError("even without its weights, the model exceeds 2 GB");
+  }
+  uint64_t inline_size = skeleton.size();
+  for (const Weight& weight : weights) inline_size += weight.byte_size();
+  std::vector<DataLocation> locations;
+  if (external == ExternalData::file_per_tensor) {
+    for (const Weight& weight : weights) files_->write_data({&weight, 1}, locations);
+  } else if (!weights.empty() && (external == ExternalData::one_file || inline_size > kProtobufLimit)) {
+    files_->write_data(weights, locations);
+  }
+  files_->write(splice_weights(skeleton, weights, locations));
+  files_->sha256 = combine_hashes(files_->hashes);
+}
+
+StagedModel::~StagedModel() = default;
+
+void StagedModel::commit() {
+  const fs::path folder = fs::absolute(files_->path).parent_path();
+  const FolderLock lock(folder);
+  for (AtomicFile& file : files_->staged) file.commit();
+  files_->remove_stale_data(folder);
+}
+
+uint64_t StagedModel::byte_size() const {
+  uint64_t total = 0;
+  for (const AtomicFile& file : files_->staged) total += file.size();
+  return total;
+}
+
+const std::string& StagedModel::sha256() const { return files_->sha256; }
+
+std::vector<std::string> StagedModel::data_paths() const {
+  std::vector<std::string> paths;
+  for (const AtomicFile& file : files_->staged) paths.push_back(file.path());
+  paths.pop_back();
+  return paths;
+}
+
+void save_model(const Model& model, const std::string& path, ExternalData external) {
+  StagedModel(model, path, external).commit();
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,25 @@
+#include "pipeline/open_model.h"
+
+#include "core/error.h"
+#include "graph/edit.h"
+#include "graph/onnx_io.h"
+#include "graph/onnx_tools.h"
+
+namespace mpconvert {
+
+Model open_model(const std::string& path) {
+  Model model = load_model(path);
+  try {
+    if (model.graph->outputs().empty()) throw InputError("it has no outputs");
+    freeze_initializers(model);
+    inline_functions(model);
+    make_names_unique(model);
+    check_nodes(model);
+    infer_types(model);
+  } catch (const InputError& error) {
+    throw InputError("can't use ", quote(path), ": ", error.what());
+  }
+  return model;
+}
+
+}  // namespace mpconvert

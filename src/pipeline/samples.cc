@@ -1,0 +1,47 @@
+#include "pipeline/samples.h"
+
+#include <algorithm>
+
+namespace mpconvert {
+namespace {
+
+constexpr size_t kLeastToHoldOut = 32;
+
+DatasetPtr open_labelled(const std::string& path, const Options& options, const Model& model) {
+  DatasetPtr samples = open_dataset(path, model, options.images);
+  return options.labels.empty() ? samples : with_labels(samples, options.labels);
+}
+
+DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
+  if (options.max_examples <= 0) return samples;
+  return subset(samples, choose_indices(samples->size(), options.max_examples, options.synthetic.seed));
+}
+
+}  // namespace
+
+DatasetPtr open_samples(const Options& options, const Model& model) {
+  return options.data.empty() ? synthetic_dataset(model, options.synthetic)
+                              : open_labelled(options.data, options, model);
+}
+
+SampleSplit split_samples(const Options& options, const Model& model) {
+  if (!options.eval_data.empty()) {
+    // The labels belong to the samples that are judged.
+    Options unlabelled = options;
+    unlabelled.labels.clear();
+    return {at_most(open_samples(unlabelled, model), options), open_labelled(options.eval_data, options, model),
+            Evidence::eval_data};
+  }
+  if (options.data.empty()) return {open_samples(options, model), nullptr, Evidence::synthetic};
+  const DatasetPtr samples = at_most(open_samples(options, model), options);
+  const bool judges = options.validate && !options.stats_only;
+  if (!judges || samples->size() < kLeastToHoldOut) return {samples, nullptr, Evidence::calibration_samples};
+  const std::vector<size_t> held_out = choose_indices(samples->size(), samples->size() / 4, options.synthetic.seed + 1);
+  std::vector<size_t> working;
+  for (size_t index = 0; index < samples->size(); ++index) {
+    if (!std::binary_search(held_out.begin(), held_out.end(), index)) working.push_back(index);
+  }
+  return {subset(samples, working), subset(samples, held_out), Evidence::held_out_samples};
+}
+
+}  // namespace mpconvert
