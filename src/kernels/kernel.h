@@ -84,6 +84,7 @@ enum Trait : uint32_t {
   kReadsShape = 1 << 7,     // ignores its inputs' elements
   kAnyLayout = 1 << 8,      // its first input may be channels-last, and its first output may be made so
   kLoadsWeights = 1 << 9,   // large constant inputs arrive unloaded: see kernels/operand.h
+  kBroadcasts = 1 << 10,    // all its inputs are broadcast against each other, as in NumPy
 };
 
 struct Operator {
