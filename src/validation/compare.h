@@ -5,6 +5,7 @@
 
 #include "calibration/statistics.h"
 #include "validation/budget.h"
+#include "validation/output_errors.h"
 #include "validation/results.h"
 
 namespace mpconvert {
@@ -21,10 +22,21 @@ class Reference {
   // The original's multiply-adds on these samples.
   const WorkTable& multiply_adds() const;
 
+  // The same in steps, for callers that run candidates themselves or on some samples only. prepare() runs the original
+  // on those that it has not seen, which is quicker than leaving it to compare(). compare() works from any thread.
+  void prepare(const std::vector<size_t>& samples) const;
+  SampleErrors compare(size_t sample, const Model& candidate, const std::vector<Datum>& outputs) const;
+  Validation conclude(const std::vector<SampleErrors>& samples, const Budget& budget) const;
+
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// The settings that an original runs with: the same kernels, and no rounding beyond its own.
+RunSettings strict(RunSettings settings);
+// The sample in the types that this model's inputs have, which a conversion may have narrowed.
+Feed feed_for(const Model& model, Feed feed);
 
 // The error after each node of `original` that has a counterpart, found by node name and else by value name, with
 // Value::scale undone. The two models run in step, so memory follows the live values.

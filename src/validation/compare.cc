@@ -1,0 +1,207 @@
+#include "validation/compare.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <numeric>
+#include <set>
+
+#include "core/cast.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "validation/verdict.h"
+
+namespace mpconvert {
+namespace {
+
+// The part of the cache limit that one reference may fill with outputs. Those beyond it are computed again.
+constexpr size_t kCacheDivisor = 4;
+
+using Expected = std::shared_ptr<const std::vector<ExpectedOutput>>;
+
+struct Recorder : Observer {
+  Feed values;
+  WorkTable work;
+
+  void on_value(const Value& value, const Tensor& tensor) override { values[value.name] = tensor; }
+  void on_work(const Node& node, int64_t multiply_adds) override { work[node.name] += multiply_adds; }
+};
+
+size_t byte_size(const std::vector<ExpectedOutput>& outputs) {
+  size_t bytes = 0;
+  for (const ExpectedOutput& output : outputs) {
+    if (output.datum.tensor.defined()) bytes += output.datum.tensor.byte_size();
+    if (output.layout.use_count() == 1) bytes += output.layout->size() * sizeof(PartRun);
+    if (!output.datum.sequence) continue;
+    for (const Tensor& tensor : *output.datum.sequence) bytes += tensor.byte_size();
+  }
+  return bytes;
+}
+
+// By name, as another tool may have changed the order, and else by position.
+size_t find_output(const Model& candidate, const std::string& name, size_t position) {
+  const std::vector<Value*>& outputs = candidate.graph->outputs();
+  if (position < outputs.size() && outputs[position]->name == name) return position;
+  const auto named = std::find_if(outputs.begin(), outputs.end(), [&](Value* value) { return value->name == name; });
+  return named == outputs.end() ? position : static_cast<size_t>(named - outputs.begin());
+}
+
+std::vector<size_t> all_indices(size_t count) {
+  std::vector<size_t> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+}  // namespace
+
+struct Reference::State {
+  DatasetPtr samples;
+  RunSettings settings;
+  std::vector<OutputDescription> outputs;
+  std::vector<std::unique_ptr<PartTracer>> tracers;
+  std::unique_ptr<Interpreter> interpreter;
+
+  std::mutex mutex;
+  std::vector<Expected> kept;
+  size_t kept_bytes = 0;
+  std::atomic<bool> full = false;
+  std::vector<bool> has_run;
+  WorkTable work;
+
+  Expected expected(size_t sample);
+};
+
+Expected Reference::State::expected(size_t sample) {
+  if (const std::lock_guard lock(mutex); kept[sample]) return kept[sample];
+  const Feed feed = samples->load(sample);
+  Recorder recorder;
+  std::vector<Datum> results;
+  try {
+    results = interpreter->run(feed, &recorder, sample);
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const InputError& error) {
+    throw InputError("the original model fails on ", samples->name(sample), ": ", error.what());
+  }
+  auto all = std::make_shared<std::vector<ExpectedOutput>>();
+  for (size_t index = 0; index < results.size(); ++index) {
+    all->push_back({results[index], tracers[index] ? tracers[index]->layout(recorder.values) : nullptr});
+  }
+  const std::lock_guard lock(mutex);
+  if (!has_run[sample]) {
+    for (const auto& [node, multiply_adds] : recorder.work) work[node] += multiply_adds;
+  }
+  has_run[sample] = true;
+  if (!full) {
+    kept[sample] = all;
+    kept_bytes += byte_size(*all);
+    full = kept_bytes > cache_limit() / kCacheDivisor;
+  }
+  return all;
+}
+
+Reference::Reference(const Model& original, DatasetPtr samples, const RunSettings& settings)
+    : state_(std::make_unique<State>()) {
+  state_->kept.resize(samples->size());
+  state_->has_run.resize(samples->size());
+  state_->samples = std::move(samples);
+  state_->settings = settings;
+  std::set<std::string> watched;
+  for (OutputRole& role : find_output_roles(original)) {
+    const Value& value = *original.graph->outputs()[state_->outputs.size()];
+    OutputDescription& output = state_->outputs.emplace_back(std::move(role));
+    const auto& tracer = state_->tracers.emplace_back(PartTracer::make(original, value));
+    if (!tracer) continue;
+    output.part_names = tracer->part_names();
+    for (const std::string& name : tracer->needed_values()) watched.insert(name);
+  }
+  state_->interpreter = std::make_unique<Interpreter>(
+      original, strict(settings), [watched](const Value& value) { return watched.contains(value.name); });
+}
+
+Reference::~Reference() = default;
+
+void Reference::prepare(const std::vector<size_t>& samples) const {
+  std::vector<size_t> unseen;
+  std::copy_if(samples.begin(), samples.end(), std::back_inserter(unseen),
+               [&](size_t sample) { return !state_->has_run[sample]; });
+  if (unseen.empty() || state_->full) return;
+  Progress progress("running the original", static_cast<int64_t>(unseen.size()));
+  state_->interpreter->for_each_sample(unseen.size(), [&](size_t index) {
+    if (!state_->full) state_->expected(unseen[index]);
+    progress.advance();
+  });
+}
+
+SampleErrors Reference::compare(size_t sample, const Model& candidate, const std::vector<Datum>& outputs) const {
+  const Expected expected = state_->expected(sample);
+  const std::vector<int64_t> labels = state_->samples->labels(sample);
+  SampleErrors errors;
+  for (const OutputDescription& output : state_->outputs) {
+    const size_t index = errors.size(), found = find_output(candidate, output.role.name, index);
+    errors.push_back(compare_output(output.role, std::max<size_t>(output.part_names.size(), 1), (*expected)[index],
+                                    found < outputs.size() ? outputs[found] : Datum{}, labels));
+  }
+  return errors;
+}
+
+Validation Reference::conclude(const std::vector<SampleErrors>& samples, const Budget& budget) const {
+  return reach_verdict(state_->outputs, samples, budget);
+}
+
+Validation Reference::judge(const Model& candidate, const Budget& budget) const {
+  const Dataset& samples = *state_->samples;
+  prepare(all_indices(samples.size()));
+  std::optional<Interpreter> runnable;
+  try {
+    runnable.emplace(candidate, state_->settings);
+  } catch (const InputError& error) {
+    return {Verdict::fail, cat("the converted model can't be run: ", error.what())};
+  }
+  const Interpreter& interpreter = *runnable;
+  std::vector<SampleErrors> errors(samples.size());
+  std::vector<std::string> failures(samples.size());
+  Progress progress("validating", static_cast<int64_t>(samples.size()));
+  interpreter.for_each_sample(samples.size(), [&](size_t sample) {
+    const Feed feed = feed_for(candidate, samples.load(sample));
+    std::vector<Datum> outputs;
+    try {
+      outputs = interpreter.run(feed, nullptr, sample);
+    } catch (const InputError& error) {
+      failures[sample] = cat("the converted model fails on ", samples.name(sample), ": ", error.what());
+    }
+    errors[sample] = compare(sample, candidate, outputs);
+    progress.advance();
+  });
+  Validation validation = conclude(errors, budget);
+  const auto failure = std::find_if(failures.begin(), failures.end(), [](const auto& text) { return !text.empty(); });
+  if (failure != failures.end()) {
+    validation.verdict = Verdict::fail;
+    validation.reason = *failure;
+  }
+  return validation;
+}
+
+const WorkTable& Reference::multiply_adds() const {
+  const std::vector<bool> has_run = state_->has_run;
+  state_->interpreter->for_each_sample(has_run.size(), [&](size_t sample) {
+    if (!has_run[sample]) state_->expected(sample);
+  });
+  return state_->work;
+}
+
+RunSettings strict(RunSettings settings) {
+  settings.math_mode = MathMode::fp32;
+  settings.native_accumulation = false;
+  return settings;
+}
+
+Feed feed_for(const Model& model, Feed feed) {
+  for (const Value* input : model.graph->inputs()) {
+    const auto given = feed.find(input->name);
+    if (given != feed.end() && input->dtype() != DType::undefined) given->second = cast(given->second, input->dtype());
+  }
+  return feed;
+}
+
+}  // namespace mpconvert

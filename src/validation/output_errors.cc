@@ -1,0 +1,73 @@
+#include "validation/output_errors.h"
+
+#include <algorithm>
+
+#include "core/cast.h"
+#include "core/text.h"
+#include "validation/class_scores.h"
+#include "validation/match_items.h"
+
+namespace mpconvert {
+namespace {
+
+std::vector<Tensor> tensors_of(const Datum& datum) {
+  if (datum.sequence) return *datum.sequence;
+  return datum.empty() ? std::vector<Tensor>{} : std::vector{datum.tensor};
+}
+
+void compare_identifiers(const Tensor& expected, const Tensor& actual, const std::vector<int64_t>& labels,
+                         OutputErrors& errors) {
+  const auto wanted = expected.values<int64_t>(), found = actual.values<int64_t>();
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    errors.matched.add(wanted[i] == found[i]);
+    if (labels.size() != wanted.size()) continue;
+    errors.original_correct.add(wanted[i] == labels[i]);
+    errors.correct.add(found[i] == labels[i]);
+  }
+}
+
+void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor expected, Tensor actual,
+                     const std::vector<int64_t>& labels, OutputErrors& errors) {
+  const bool identifiers = role.kind == OutputRole::Kind::identifiers;
+  expected = cast(expected, identifiers ? DType::int64 : DType::fp32);
+  actual = cast(actual, expected.dtype());
+  if (role.selection || expected.shape() != actual.shape()) {
+    const std::optional<MatchedItems> items = match_items(role, expected, actual);
+    if (!items) {
+      errors.fault = cat("has shape ", actual.shape(), ", not ", expected.shape());
+      return;
+    }
+    errors.matched.add(items->matched.total, items->matched.count);
+    actual = items->actual;
+  } else if (identifiers) {
+    compare_identifiers(expected, actual, labels, errors);
+  }
+  if (identifiers) return;
+
+  const std::vector<PartRun> whole{{expected.size(), 0}};
+  int64_t start = 0;
+  for (const PartRun& run : layout ? *layout : whole) {
+    errors.parts[run.part].add(sum_errors(expected.data<float>() + start, actual.data<float>() + start, run.length));
+    start += run.length;
+  }
+  if (role.ranks_classes) compare_class_scores(role, expected, actual, labels, errors);
+}
+
+}  // namespace
+
+OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
+                            const Datum& actual, const std::vector<int64_t>& labels) {
+  OutputErrors errors{.parts = std::vector<ErrorSums>(part_count)};
+  const std::vector<Tensor> wanted = tensors_of(expected.datum), found = tensors_of(actual);
+  const size_t common = std::min(wanted.size(), found.size());
+  if (wanted.size() != found.size()) {
+    if (!role.variable_length) errors.fault = cat("has ", counted(found.size(), "tensor"), ", not ", wanted.size());
+    errors.matched.add(static_cast<double>(common), static_cast<double>(std::max(wanted.size(), found.size())));
+  }
+  for (size_t i = 0; i < common; ++i) compare_tensors(role, expected.layout, wanted[i], found[i], labels, errors);
+  // A length that may vary and did not is a match, so that one odd sample is weighed against all the others.
+  if (role.variable_length && errors.matched.count == 0 && !role.selection) errors.matched.add(1);
+  return errors;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,138 @@
+#include "validation/output_role.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/function_ref.h"
+#include "core/text.h"
+#include "graph/edit.h"
+
+namespace mpconvert {
+namespace {
+
+using Kind = OutputRole::Kind;
+
+// Whether `found` holds for a node that `value` comes from, looking past those for which `through` does.
+bool comes_from(const Value& value, FunctionRef<bool(const Node&)> found, FunctionRef<bool(const Node&)> through) {
+  std::set<const Node*> seen;
+  std::vector<const Value*> open{&value};
+  while (!open.empty()) {
+    const Node* node = open.back() ? open.back()->producer() : nullptr;
+    open.pop_back();
+    if (!node || !seen.insert(node).second) continue;
+    if (found(*node)) return true;
+    if (!through(*node)) continue;
+    open.insert(open.end(), node->inputs().begin(), node->inputs().end());
+    for (const Graph* graph : node->subgraphs()) {
+      open.insert(open.end(), graph->outputs().begin(), graph->outputs().end());
+    }
+  }
+  return false;
+}
+
+// The node that computes the elements, behind those that only hand them on. Null for inputs and constants.
+const Node* source_of(const Value& value) {
+  const Node* node = value.producer();
+  while (node && carried_inputs(*node).size() == 1 && !node->is_any({"Relu", "Clip"})) {
+    node = node->input(carried_inputs(*node)[0])->producer();
+  }
+  return node;
+}
+
+bool selects(const Node& node) { return node.is_any({"TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique"}); }
+
+bool is_selection(const Value& value) {
+  return comes_from(value, &selects, [](const Node& node) {
+    return !carried_inputs(node).empty() || node.is("Cast") || (node.output() && is_integer(node.output()->dtype()));
+  });
+}
+
+bool has_variable_length(const Value& value) {
+  const auto varies = [](const Node& node) { return node.is("Loop") || (selects(node) && !node.is("TopK")); };
+  return !value.type.static_shape() && comes_from(value, varies, [](const Node&) { return true; });
+}
+
+// Whether the shape is [batch, classes], perhaps followed by ones.
+bool is_one_row_each(const Value& value) {
+  const auto& shape = value.type.shape;
+  return shape && shape->size() >= 2 &&
+         std::all_of(shape->begin() + 2, shape->end(), [](const Dim& dim) { return dim.size == 1; });
+}
+
+bool is_linear_head(const Value& value) {
+  const auto product = [&](const Node& node) {
+    return node.is_any({"MatMul", "Gemm", "Einsum", "LogSoftmax", "MatMulInteger"}) ||
+           (node.is("Conv") && is_one_row_each(value));
+  };
+  return comes_from(value, product, [](const Node& node) {
+    return node.is_any({"Add", "Sub", "Mul", "Div", "Where", "GlobalAveragePool", "ReduceMean"}) ||
+           (carried_inputs(node).size() == 1 && !node.is_any({"Relu", "Clip"}));
+  });
+}
+
+Kind kind_of(const Value& value) {
+  const Node* source = source_of(value);
+  if (!is_float(value.dtype()) && value.dtype() != DType::undefined) {
+    // Pixels and coordinates are rounded quantities, in which being off by one is a small error.
+    const bool rounded = source && source->is_any({"Cast", "QuantizeLinear"}) && is_float(source->input(0)->dtype());
+    return rounded && value.dtype() != DType::boolean ? Kind::quantity : Kind::identifiers;
+  }
+  if (source && source->is_any({"Softmax", "Sigmoid"})) return Kind::probabilities;
+  const auto is_exp = [](const Node& node) { return node.is("Exp"); };
+  if (source && source->is("Div") && comes_from(*source->input(0), is_exp, [](const Node&) { return false; })) {
+    return Kind::probabilities;
+  }
+  const bool named = lower_case(value.name).find("logit") != std::string::npos;
+  return named || is_linear_head(value) ? Kind::logits : Kind::quantity;
+}
+
+int64_t class_axis_of(const Value& value) {
+  const Node* node = value.producer();
+  while (node && node->is_any({"Identity", "Cast"})) node = node->input(0)->producer();
+  if (node && node->is_any({"Softmax", "LogSoftmax"}) && node->has("axis")) return node->integer("axis", -1);
+  const bool image = value.type.shape && value.type.shape->size() >= 4;
+  const bool channels_last = node && node->is_any({"Transpose", "MatMul"});
+  return is_one_row_each(value) || (image && !channels_last) ? 1 : -1;
+}
+
+}  // namespace
+
+std::vector<size_t> carried_inputs(const Node& node) {
+  if (node.is_any({"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Split", "Gather",
+                   "GatherElements", "GatherND", "Compress", "Expand", "Tile", "Relu", "Clip"})) {
+    return {0};
+  }
+  if (node.is("Cast") && node.output() && is_float(node.input(0)->dtype()) == is_float(node.output()->dtype())) {
+    return {0};
+  }
+  if (node.is_any({"Mul", "Div"}) && scalar_constant(node.input(1))) return {0};
+  if (node.is("Mul") && scalar_constant(node.input(0))) return {1};
+  if (node.is_any({"ScatterND", "ScatterElements"}) && node.text("reduction", "none") == "none") return {0, 2};
+  std::vector<size_t> all;
+  for (size_t index = 0; node.is("Concat") && index < node.inputs().size(); ++index) all.push_back(index);
+  return all;
+}
+
+std::vector<OutputRole> find_output_roles(const Model& model) {
+  std::vector<OutputRole> roles;
+  for (const Value* value : model.graph->outputs()) {
+    OutputRole& role = roles.emplace_back(value->name, kind_of(*value), class_axis_of(*value));
+    role.selection = is_selection(*value);
+    role.variable_length = has_variable_length(*value);
+    if (const Node* node = value->producer(); node && node->is_any({"TopK", "NonZero"})) {
+      role.item_axis = node->integer("axis", -1);
+    }
+    // Caches and states have heads as a fourth axis, and come from products as logits do.
+    const bool cache = value->type.shape && value->type.shape->size() > 3 && role.class_axis == 1 &&
+                       !is_one_row_each(*value) && lower_case(value->name).find("logit") == std::string::npos;
+    if (role.kind == Kind::logits && (role.selection || cache)) role.kind = Kind::quantity;
+    role.ranks_classes = (role.kind == Kind::logits || role.kind == Kind::probabilities) && !role.selection;
+  }
+  // If the graph shows no scores, a budget on classes can only mean the outputs that there are.
+  if (std::none_of(roles.begin(), roles.end(), [](const OutputRole& role) { return role.ranks_classes; })) {
+    for (OutputRole& role : roles) role.ranks_classes = role.kind == Kind::quantity && !role.selection;
+  }
+  return roles;
+}
+
+}  // namespace mpconvert

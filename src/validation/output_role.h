@@ -1,0 +1,32 @@
+// What an output means, as far as the graph shows it. This decides how it is compared.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace mpconvert {
+
+struct OutputRole {
+  enum class Kind : uint8_t {
+    quantity,       // compared as numbers
+    logits,         // the same, but an offset common to a row is not signal
+    probabilities,  // a softmax, or independent sigmoids
+    identifiers,    // classes, indices and flags: equal or not
+  };
+  std::string name;
+  Kind kind = Kind::quantity;
+  int64_t class_axis = -1;
+  // Whether KL divergence, top-1 agreement and accuracy are measured on it.
+  bool ranks_classes = false;
+  // It lists what a TopK, NonMaxSuppression or the like has picked, so near ties may change its order.
+  bool selection = false;
+  std::optional<int64_t> item_axis;  // along which it does, if the operator says
+  // Its length depends on the data, so rounding may change it.
+  bool variable_length = false;
+};
+
+std::vector<OutputRole> find_output_roles(const Model& model);
+
+// The inputs whose elements the node hands on, unchanged or all treated alike. Empty for other nodes.
+std::vector<size_t> carried_inputs(const Node& node);
+
+}  // namespace mpconvert

@@ -1,0 +1,18 @@
+// Pools the errors of all samples and holds them against a budget.
+#pragma once
+
+#include "validation/budget.h"
+#include "validation/output_errors.h"
+
+namespace mpconvert {
+
+struct OutputDescription {
+  OutputRole role;
+  std::vector<std::string> part_names;  // empty for one part
+};
+
+// An InputError if the budget names an output that is not among `outputs`.
+Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
+                         const Budget& budget);
+
+}  // namespace mpconvert
