@@ -1,0 +1,124 @@
+// Runs a model on its samples and observes its values.
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "calibration/statistics_state.h"
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "kernels/operators.h"
+
+namespace mpconvert {
+namespace {
+
+// The axis of a product's first input or, with `of_output`, of its result, that has a weight for each index.
+std::optional<int64_t> product_axis(const Node& node, bool of_output) {
+  if (node.is_any({"Conv", "ConvTranspose"})) return 1;
+  if (node.is("Gemm")) return !of_output && node.integer("transA", 0) != 0 ? 0 : -1;
+  if (node.is("MatMul") && node.constant_input(1)) return -1;
+  return std::nullopt;
+}
+
+std::optional<int64_t> choose_channel_axis(const Value& value) {
+  for (const Use& use : value.uses()) {
+    const auto axis = use.index == 0 ? product_axis(*use.node, false) : std::nullopt;
+    if (axis) return axis;
+  }
+  return value.producer() ? product_axis(*value.producer(), true) : std::nullopt;
+}
+
+// The values that reach a softmax through nothing but element-wise operators and moves.
+std::unordered_set<const Value*> find_mask_carriers(const Graph& graph) {
+  constexpr size_t kAttentionMask = 3;
+  std::unordered_set<const Value*> carriers;
+  std::vector<const Value*> pending;
+  const auto reach = [&](const Value* value) {
+    if (value && carriers.insert(value).second) pending.push_back(value);
+  };
+  for (const Node* node : graph.all_nodes()) {
+    if (node->is_any({"Softmax", "LogSoftmax"})) reach(node->input(0));
+    if (node->is("Attention")) reach(node->input(kAttentionMask));
+  }
+  while (!pending.empty()) {
+    const Node* producer = pending.back()->producer();
+    pending.pop_back();
+    if (!producer || !(producer->is("Cast") || has_trait(*producer, kElementwise | kMovesData))) continue;
+    for (const Value* input : producer->inputs()) reach(input);
+  }
+  return carriers;
+}
+
+// Shared by all the samples that run at once: as the order makes no difference, a lock for each value is enough.
+class Collector : public Observer {
+ public:
+  Collector(const Graph& graph, const WatchList& watched) {
+    const auto carriers = find_mask_carriers(graph);
+    for (const Value* value : graph.all_values()) {
+      const bool may_be_float = is_compute_float(value->dtype()) || value->dtype() == DType::undefined;
+      if (value->constant || !may_be_float || (watched && !watched(*value))) continue;
+      Watch& watch = watches_[value];
+      watch.axis = choose_channel_axis(*value);
+      watch.may_hold_masks = carriers.contains(value);
+    }
+  }
+
+  bool watches(const Value& value) const { return watches_.contains(&value); }
+
+  void on_value(const Value& value, const Tensor& tensor) override {
+    const auto found = watches_.find(&value);
+    if (found == watches_.end() || tensor.dtype() != DType::fp32) return;
+    Watch& watch = found->second;
+    const std::lock_guard lock(watch.mutex);
+    if (!watch.statistics) {
+      const std::lock_guard result_lock(result_mutex_);
+      watch.statistics = &result_.tensors[value.name];
+    }
+    watch.statistics->state().add(tensor, watch.axis, watch.may_hold_masks);
+  }
+
+  void on_work(const Node& node, int64_t multiply_adds) override {
+    const std::lock_guard lock(result_mutex_);
+    result_.multiply_adds[node.name] += multiply_adds;
+  }
+
+  ModelStatistics take_result() { return std::move(result_); }
+
+ private:
+  struct Watch {
+    std::optional<int64_t> axis;
+    bool may_hold_masks = false;
+    std::mutex mutex;
+    TensorStatistics* statistics = nullptr;  // until the value is reached
+  };
+  std::unordered_map<const Value*, Watch> watches_;
+  std::mutex result_mutex_;
+  ModelStatistics result_;
+};
+
+}  // namespace
+
+ModelStatistics collect_statistics(const Model& model, const Dataset& samples, const RunSettings& settings,
+                                   const WatchList& watched) {
+  Collector collector(*model.graph, watched);
+  const Interpreter interpreter(model, settings, [&](const Value& value) { return collector.watches(value); });
+  Progress progress("Calibrating", static_cast<int64_t>(samples.size()));
+  interpreter.for_each_sample(samples.size(), [&](size_t index) {
+    const Feed feed = samples.load(index);
+    try {
+      // Seeded by name rather than position, so that a sample draws the same numbers in any shard.
+      const std::string name = samples.name(index);
+      interpreter.run(feed, &collector, mix(0, std::string_view(name).substr(name.rfind('/') + 1)));
+    } catch (const UnsupportedError&) {
+      throw;
+    } catch (const InputError& error) {
+      throw InputError("sample ", quote(samples.name(index)), ": ", error.what());
+    }
+    progress.advance();
+  });
+  ModelStatistics statistics = collector.take_result();
+  statistics.sample_count = samples.size();
+  return statistics;
+}
+
+}  // namespace mpconvert
