@@ -1,0 +1,26 @@
+// Normalizations and GELU that an exporter wrote out as small operators.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace mpconvert {
+
+// Nothing outside a pattern reads a value of its nodes, other than `output`.
+struct Pattern {
+  enum class Kind : uint8_t { layer_norm, rms_norm, gelu, gelu_tanh };
+  Kind kind = Kind::layer_norm;
+  std::vector<Node*> nodes;  // of one graph, in running order; the last produces `output`
+  Value *input = nullptr, *output = nullptr;
+
+  // For normalizations. These are constants; the gain and the bias may be null.
+  Value *epsilon = nullptr, *gain = nullptr, *bias = nullptr;
+  // The normalized axes in rising order, counted from the end (-1 is the last) if the input's rank is known.
+  std::vector<int64_t> axes;
+
+  bool is_normalization() const { return kind == Kind::layer_norm || kind == Kind::rms_norm; }
+};
+
+// Those of `graph` and of all graphs nested in it. No two share a node.
+std::vector<Pattern> find_patterns(const Graph& graph);
+
+}  // namespace mpconvert

@@ -1,0 +1,55 @@
+#include "passes/simplify/simplify.h"
+
+#include <array>
+
+#include "core/text.h"
+#include "graph/edit.h"
+#include "graph/onnx_tools.h"
+#include "passes/simplify/rewrites.h"
+
+namespace mpconvert {
+namespace {
+
+struct Step {
+  size_t (*rewrite)(Model&);
+  std::string_view verb, noun;
+  bool reveals_shapes = false;
+};
+
+size_t remove_dead(Model& model) { return remove_dead_nodes(*model.graph); }
+
+constexpr std::array kSteps = {
+    Step{remove_dead, "removed", "unused node"},
+    Step{remove_no_ops, "removed", "pass-through node"},
+    Step{fold_constants, "folded", "constant node", true},
+    Step{fold_channel_scales, "folded", "per-channel scale or shift node"},
+    Step{fuse_patterns, "fused", "normalization or GELU pattern"},
+};
+
+// Each round follows an inference of shapes. Real models settle in two or three; the limit keeps the time linear.
+constexpr int kMostRounds = 12;
+
+}  // namespace
+
+void simplify(Model& model, std::vector<std::string>& notes) {
+  std::array<size_t, kSteps.size()> counts{};
+  bool changed = true;
+  for (int round = 0; changed && round < kMostRounds; ++round) {
+    changed = false;
+    for (size_t i = 0; i < kSteps.size(); ++i) {
+      const size_t count = kSteps[i].rewrite(model);
+      counts[i] += count;
+      changed |= count > 0;
+      if (count > 0 && kSteps[i].reveals_shapes) infer_types(model);
+    }
+  }
+  verify(model, "simplify");
+
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < kSteps.size(); ++i) {
+    if (counts[i] > 0) parts.push_back(cat(kSteps[i].verb, ' ', counted(counts[i], kSteps[i].noun)));
+  }
+  if (!parts.empty()) notes.push_back(cat("Simplified first: ", join(parts), '.'));
+}
+
+}  // namespace mpconvert
