@@ -12,6 +12,12 @@ namespace mpconvert {
 
 struct Model;
 
+// Where one row of a sample's batch comes from.
+struct RowOrigin {
+  std::string file;
+  size_t position = 0;  // among all rows of the data
+};
+
 // Read on demand, from any thread. It keeps no reference to the model.
 class Dataset {
  public:
@@ -23,6 +29,8 @@ class Dataset {
   virtual std::string name(size_t index) const = 0;
   // The true class of each row of the sample's batch; empty if unknown.
   virtual std::vector<int64_t> labels(size_t /*index*/) const { return {}; }
+  // One entry for each row of the sample's batch; empty if it was not read from files.
+  virtual std::vector<RowOrigin> origins(size_t /*index*/) const { return {}; }
 };
 using DatasetPtr = std::shared_ptr<const Dataset>;
 

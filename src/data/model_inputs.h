@@ -1,0 +1,54 @@
+// A model's inputs, and what the graph does with each.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace mpconvert {
+
+enum class InputRole : uint8_t {
+  signal,    // nothing more is known
+  picture,   // pixels for a 2-D convolution
+  waveform,  // a long run of audio samples
+  state,     // the initial state of a recurrent cell
+  cache,     // past keys or values, which the model extends along `cache_axis`
+  positive,  // under a logarithm, a root or a division
+  fraction,  // under an inverse sine or the like
+  index,     // into a table of `limit` rows
+  position,  // of each token in its sequence
+  mask,      // 1 where a token is real, 0 where it is padding
+  choice,    // compared with the constants in `values`
+  sizes,     // a shape or a count; `values` holds one that works, if known
+  lengths,   // of the sequences in another input
+};
+
+struct ModelInput {
+  std::string name;
+  ValueType type;
+  InputRole role = InputRole::signal;
+  int64_t limit = 0;  // 0 if not known
+  std::vector<double> values;
+  size_t cache_axis = 0;
+  // Sizes that weights demand of dimensions that the type leaves open. Negative axes count from the end.
+  std::map<int64_t, int64_t> demanded_sizes;
+  bool sequence_first = false;  // its first axis is time, not the batch
+  // For pictures: the range of pixel values that the first layer seems to be trained on.
+  double darkest = 0, brightest = 1;
+
+  DType dtype() const { return type.dtype; }
+  size_t rank() const { return type.shape ? type.shape->size() : 0; }
+  const Dim& dim(size_t axis) const { return (*type.shape)[axis]; }
+};
+
+// The inputs that must be fed, in order. An UnsupportedError if one is not a tensor of numbers.
+std::vector<ModelInput> describe_inputs(const Model& model);
+
+// Whether `name` contains one of the words, in any letter case.
+bool mentions(std::string_view name, std::initializer_list<std::string_view> words);
+// What the name of a symbolic dimension says about it.
+bool names_batch(const Dim& dim);
+bool names_sequence(const Dim& dim);
+
+}  // namespace mpconvert
