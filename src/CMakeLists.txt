@@ -19,9 +19,12 @@ add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy)
 add_layer(validation USES calibration LIBRARIES hwy::hwy)
 add_layer(passes USES validation)
 add_layer(pipeline USES passes LIBRARIES nlohmann_json::nlohmann_json)
-add_layer(cli USES pipeline LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_layer(cli USES pipeline LIBRARIES CLI11::CLI11)
 
 set_source_files_properties(core/version.cc PROPERTIES COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}")
+# Optimizing these doubles their build time, and they run once on a few hundred bytes.
+set_source_files_properties(cli/arguments.cc pipeline/config/option_table.cc pipeline/config/binding.cc
+                            pipeline/config/config_file.cc pipeline/reports/inspection.cc PROPERTIES COMPILE_OPTIONS -Og)
 
 add_executable(mpconvert cli/main.cc)
 target_link_libraries(mpconvert PRIVATE mpconvert_cli)

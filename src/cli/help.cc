@@ -1,0 +1,130 @@
+#include "cli/help.h"
+
+#include "core/text.h"
+#include "core/version.h"
+#include "graph/schema.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr size_t kHelpColumn = 32, kLineWidth = 110;
+
+constexpr const char* kPurpose =
+    "Converts an ONNX model to bf16, fp16 or int8, holds it to an error budget, and reports the proof.\n";
+
+constexpr const char* kExitCodes = R"(
+Exit codes:
+  0  Done, within budget; or not validated, with no budget stated
+  1  Written, but the budget is missed, or a stated one could not be checked
+  2  Bad usage or bad input; nothing written
+  3  Could not finish; earlier outputs are intact
+)";
+
+// `term`, and beside it `text`, wrapped.
+std::string two_columns(const std::string& term, std::string_view text, size_t column) {
+  std::string out = "  " + term;
+  size_t position = out.size() + 2 > column ? kLineWidth : out.size();
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, text.find(' '));
+    if (position + word.size() >= kLineWidth) {
+      out += '\n';
+      position = 0;
+    }
+    const size_t gap = position < column ? column - position : 1;
+    out.append(gap, ' ').append(word);
+    position += gap + word.size();
+    text.remove_prefix(std::min(word.size() + 1, text.size()));
+  }
+  return out + '\n';
+}
+
+std::string term_of(const FlagHelp& flag) {
+  return cat(flag.name, flag.alias.empty() ? "" : ", ", flag.alias, flag.value_name.empty() ? "" : " ",
+             flag.value_name);
+}
+
+std::string meaning_of(const FlagHelp& flag) {
+  return cat(flag.help, flag.default_value.empty() ? "" : "; default: ", flag.default_value,
+             flag.repeatable ? "; repeatable" : "", flag.variable.empty() ? "" : "; also ", flag.variable);
+}
+
+std::string synopses() {
+  std::string text = "\nUsage:\n";
+  for (const Command& command : commands()) text += two_columns("mpconvert " + command.synopsis, command.summary, 70);
+  return text;
+}
+
+std::string table_cell(std::string_view text) {
+  std::string out;
+  for (const char character : text) out += character == '|' ? "\\|" : std::string(1, character);
+  return out;
+}
+
+}  // namespace
+
+std::vector<FlagHelp> describe_flags() {
+  const Options defaults = unset_options();
+  std::vector<FlagHelp> flags;
+  for (const OptionGroup& group : option_groups()) {
+    for (const OptionSpec& option : group.options) {
+      const Binding& binding = option.binding;
+      const std::string value = join(binding.get(defaults));
+      const bool is_switch = binding.kind == ValueKind::toggle;
+      flags.push_back({group.title, is_switch && value == "true" ? option.negative_flag() : option.flag(), option.alias,
+                       binding.choices.empty() ? option.value_name : join(binding.choices, "|"), binding.choices,
+                       option.help, is_switch ? "" : value, option.from_environment ? option.variable() : "",
+                       binding.kind >= ValueKind::list, option.commands});
+    }
+  }
+  for (const ControlFlag& flag : control_flags()) {
+    flags.push_back({.group = "The command line",
+                     .name = flag.name,
+                     .alias = flag.alias,
+                     .value_name = flag.value_name,
+                     .help = flag.help,
+                     .commands = flag.commands});
+  }
+  return flags;
+}
+
+std::string usage_text() { return cat(kPurpose, synopses(), "\nmpconvert --help lists the options, with examples.\n"); }
+
+std::string help_text(const Command& command) {
+  std::string text = command.bit == kConvert
+                         ? cat(kPurpose, synopses())
+                         : cat(command.summary, ".\n\nUsage:\n  mpconvert ", command.synopsis, '\n');
+  text += "\nExamples:\n";
+  for (const std::string& example : command.examples) text += cat("  mpconvert ", example, '\n');
+  std::string group;
+  // The first page shows every flag, so that none is hard to find.
+  const unsigned shown = command.bit == kConvert ? unsigned{kEveryCommand} : command.bit;
+  for (const FlagHelp& flag : describe_flags()) {
+    if (!(flag.commands & shown)) continue;
+    if (flag.group != group) text += cat('\n', group = flag.group, ":\n");
+    const char* owner = flag.commands & command.bit ? "" : flag.commands & kCalibrate ? " (calibrate)" : " (inspect)";
+    text += two_columns(term_of(flag), meaning_of(flag) + owner, kHelpColumn);
+  }
+  return command.bit & (kConvert | kCalibrate | kValidate) ? text + kExitCodes : text;
+}
+
+std::string markdown_reference() {
+  std::string text, group;
+  for (const FlagHelp& flag : describe_flags()) {
+    if (flag.group != group)
+      text += cat("\n### ", group = flag.group, "\n\n| Option | Meaning | Commands |\n|---|---|---|\n");
+    std::vector<std::string> takers;
+    for (const Command& command : commands()) {
+      if (flag.commands & command.bit) takers.push_back(command.name);
+    }
+    text += cat("| `", table_cell(term_of(flag)), "` | ", table_cell(meaning_of(flag)), " | ",
+                flag.commands == kEveryCommand ? "all" : join(takers), " |\n");
+  }
+  return text.substr(1);
+}
+
+std::string version_text() {
+  return cat("mpconvert ", version(), "\nONNX ", onnx_library_version(), ", opsets ", kOldestOpset, " to ",
+             newest_opset(), '\n');
+}
+
+}  // namespace mpconvert

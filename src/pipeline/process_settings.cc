@@ -1,0 +1,16 @@
+#include "pipeline/process_settings.h"
+
+#include "core/log.h"
+#include "core/parallel.h"
+
+namespace mpconvert {
+
+void apply_process_settings(const Options& options) {
+  set_verbosity(options.quiet ? Verbosity::quiet : options.verbose ? Verbosity::verbose : Verbosity::normal);
+  set_thread_count(options.threads);
+  set_cache_limit(options.max_memory);
+  set_tracing(options.trace);
+  if (!options.profile.empty()) start_profile();
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,42 @@
+#include "pipeline/report_files.h"
+
+#include "pipeline/config/config_file.h"
+#include "pipeline/paths.h"
+#include "pipeline/reports/formats.h"
+#include "pipeline/text_io.h"
+
+namespace mpconvert {
+namespace {
+
+std::string recipe_text(const Report& report) {
+  Options recipe = without_default_paths(report.options);
+  recipe.save_config.clear();
+  if (report.plan) recipe.plan = report.plan;
+  return config_text(recipe);
+}
+
+}  // namespace
+
+StagedReports::StagedReports(const Report& report) {
+  const auto stage = [&](const std::string& path, std::string (*render)(const Report&)) {
+    if (path == "-") {
+      standard_output_ = render(report);
+    } else if (!path.empty()) {
+      AtomicFile& file = *files_.emplace_back(std::make_unique<AtomicFile>(path));
+      file.write(render(report));
+      file.flush();
+    }
+  };
+  stage(report.options.report, json_report);
+  stage(report.options.html, html_report);
+  stage(report.options.junit, junit_report);
+  // The recipe belongs to the model: if the last good one stays, so does its recipe.
+  if (report.model_written) stage(report.options.save_config, recipe_text);
+}
+
+void StagedReports::commit() {
+  print_to_standard_output(standard_output_);
+  for (const auto& file : files_) file->commit();
+}
+
+}  // namespace mpconvert
