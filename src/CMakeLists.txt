@@ -28,3 +28,11 @@ set_source_files_properties(cli/arguments.cc pipeline/config/option_table.cc pip
 
 add_executable(mpconvert cli/main.cc)
 target_link_libraries(mpconvert PRIVATE mpconvert_cli)
+
+# Until every layer is written: a command is wired in as soon as its file exists.
+foreach(part runtime/interpreter pipeline/convert pipeline/validate_models)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}.cc)
+    get_filename_component(name ${part} NAME)
+    set_property(SOURCE cli/main.cc cli/commands.cc APPEND PROPERTY COMPILE_DEFINITIONS HAS_${name})
+  endif()
+endforeach()
