@@ -1,8 +1,11 @@
 // Samples from files: decides which files are stacks of samples, and reads one sample at a time.
+#include <unistd.h>
+
 #include <algorithm>
 #include <list>
 
 #include "core/log.h"
+#include "core/mapped_file.h"
 #include "data/dataset_views.h"
 #include "data/fit_array.h"
 #include "data/group_arrays.h"
@@ -225,6 +228,23 @@ DatasetPtr open_as_rows(const std::vector<FileGroup>& groups, std::vector<ModelI
   return batched(rows, batch);
 }
 
+// Pictures with no word on their preparation take a preprocessor_config.json from their folder or the model's.
+ImageSettings with_nearby_config(ImageSettings settings, const FileGroup& first, const std::string& folder,
+                                 const Model& model) {
+  const bool is_stated =
+      !settings.preprocess.empty() || !settings.mean.empty() || !settings.std.empty() || settings.scale != 0;
+  if (is_stated || first.files[0].format != FileFormat::picture) return settings;
+  const std::string model_path = model.files.empty() ? "" : model.files[0]->path();
+  for (const std::string& prefix : {folder + '/', model_path.substr(0, model_path.rfind('/') + 1)}) {
+    const std::string config = prefix + "preprocessor_config.json";
+    if (access(config.c_str(), F_OK) != 0) continue;
+    log_warning(cat("preparing pictures as ", quote(config), " says; --preprocess overrides it"));
+    settings.preprocess = config;
+    break;
+  }
+  return settings;
+}
+
 class NoInputs : public Dataset {
  public:
   size_t size() const override { return 1; }
@@ -234,10 +254,11 @@ class NoInputs : public Dataset {
 
 }  // namespace
 
-DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images) {
+DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& settings) {
   const std::vector<ModelInput> inputs = describe_inputs(model);
   if (inputs.empty()) return std::make_shared<NoInputs>();
   const std::vector<FileGroup> groups = find_sample_files(path, inputs, class_count(model));
+  const ImageSettings images = with_nearby_config(settings, groups[0], path, model);
   try {
     return std::make_shared<FileDataset>(groups, inputs, images, outputs_have_open_batch(model));
   } catch (const InputError&) {

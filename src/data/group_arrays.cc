@@ -74,9 +74,19 @@ std::vector<ArrayEntry> GroupReader::entries_of(const SampleFile& file) const {
     case FileFormat::json_lines:
       return parse_json_arrays(open_bytes(file.path)->text(file.offset, file.length));
     case FileFormat::picture:
-      throw UnsupportedError("pictures can't be read; save them as arrays");
+      return {picture_entry(file)};
   }
   return {};
+}
+
+ArrayEntry GroupReader::picture_entry(const SampleFile& file) const {
+  auto input = std::find_if(inputs_.begin(), inputs_.end(), [&](const ModelInput& candidate) {
+    return file.input.empty() ? candidate.role == InputRole::picture : candidate.name == file.input;
+  });
+  if (input == inputs_.end()) input = inputs_.begin();
+  const std::lock_guard lock(mutex_);
+  if (!recipes_.contains(input->name)) recipes_.emplace(input->name, make_recipe(images_, *input));
+  return {input->name, [path = file.path, &recipe = recipes_.at(input->name)] { return open_picture(path, recipe); }};
 }
 
 const ArrayEntry* GroupReader::find_entry(const std::vector<ArrayEntry>& entries, const ModelInput& input) const {
@@ -106,7 +116,8 @@ InputArrays GroupReader::open(const FileGroup& group) const {
     std::vector<ArrayEntry> found = in_file(place, [&] { return entries_of(file); });
     if (found.size() == 1 && !file.input.empty()) found[0].key = file.input;
     for (ArrayEntry& entry : found) {
-      const std::string where = entry.key.empty() ? place : cat(place, ", array ", quote(entry.key));
+      const std::string where =
+          entry.key.empty() || file.format == FileFormat::picture ? place : cat(place, ", array ", quote(entry.key));
       entries.push_back({entry.key, [where, open = std::move(entry.open)] { return in_file(where, open); }});
     }
   }

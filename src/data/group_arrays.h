@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "data/data_settings.h"
+#include "data/picture_recipe.h"
 #include "data/sample_files.h"
 #include "data/stored_array.h"
 
@@ -20,11 +20,14 @@ class GroupReader {
 
  private:
   std::vector<ArrayEntry> entries_of(const SampleFile& file) const;
+  ArrayEntry picture_entry(const SampleFile& file) const;
   const ArrayEntry* find_entry(const std::vector<ArrayEntry>& entries, const ModelInput& input) const;
 
   std::vector<ModelInput> inputs_;
   ImageSettings images_;
   bool has_cache_ = false;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, PictureRecipe> recipes_;  // by input, made when its first picture is met
   mutable std::once_flag renaming_noted_;
 };
 

@@ -1,0 +1,32 @@
+// The steps from a picture to an input's tensor: resize, crop, scale, normalize, order.
+#pragma once
+
+#include "data/data_settings.h"
+#include "data/model_inputs.h"
+#include "data/picture.h"
+#include "data/stored_array.h"
+
+namespace mpconvert {
+
+struct PictureRecipe {
+  std::vector<int64_t> resize;    // none, {short side} or {height, width}
+  int64_t longest_side = 0;       // bounds a resize by the short side
+  std::vector<int64_t> crop;      // none or {height, width}
+  bool crop_rounds_down = false;  // an odd margin: Hugging Face rounds it down, torchvision to even
+  Interpolation interpolation = Interpolation::bilinear;
+  double scale = 1;
+  std::vector<double> mean{0}, std{1};  // one for all channels, or one for each in the tensor's order
+  int64_t channels = 3;
+  bool is_bgr = false, channels_last = false;
+};
+
+// The user's settings, over the preset or configuration file, over what the input's type says.
+PictureRecipe make_recipe(const ImageSettings& settings, const ModelInput& input);
+
+// Applies the settings in a Hugging Face preprocessor_config.json, or in the one that a folder holds.
+void read_preprocessor_config(const std::string& path, PictureRecipe& recipe);
+
+// Without a batch axis. The pixels are decoded when the array is read.
+StoredArray open_picture(const std::string& path, const PictureRecipe& recipe);
+
+}  // namespace mpconvert
