@@ -36,10 +36,15 @@ SampleLabels by_position(const Dataset& dataset, const Tensor& labels) {
   const size_t width = labels.size() / count;
   SampleLabels result(dataset.size());
   for (size_t i = 0; i < dataset.size(); ++i) {
-    for (const RowOrigin& origin : count == rows ? dataset.origins(i) : std::vector<RowOrigin>{{"", i}}) {
-      const int64_t* first = labels.data<int64_t>() + origin.position * width;
+    const auto take = [&](size_t position) {
+      const int64_t* first = labels.data<int64_t>() + position * width;
       result[i].insert(result[i].end(), first, first + width);
+    };
+    if (count != rows) {
+      take(i);
+      continue;
     }
+    for (const RowOrigin& origin : dataset.origins(i)) take(origin.position);
   }
   return result;
 }
