@@ -150,7 +150,8 @@ class FileDataset : public Dataset {
       if (!arrays[i] || (input.type.shape && input.rank() == 0)) continue;
       const Shape& shape = arrays[i]->shape;
       if (!has_open_batch(input) || shape.empty() || fit_shape(shape, input)->front() != shape[0]) return {};
-      if (rows.value_or(shape[0]) != shape[0]) return names_batch(input.dim(0)) && *rows > 1 && shape[0] > 1 ? rows : std::nullopt;
+      if (rows.value_or(shape[0]) != shape[0])
+        return names_batch(input.dim(0)) && *rows > 1 && shape[0] > 1 ? rows : std::nullopt;
       rows = shape[0];
       is_surely_batch |=
           names_batch(input.dim(0)) || input.role == InputRole::picture || input.role == InputRole::index;

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from harness import make_model
 from onnx import numpy_helper
+
 from samples import assert_same_samples, place, read_samples, refusal
 
 COUNT = 12
@@ -111,7 +112,9 @@ FORMS = {
     "stray files": with_stray_files,
     "stacked": stacked(),
     "stacked with the batch axis": stacked(lambda value: value[:, None]),
-    "stacked, compressed, fortran, big-endian": stacked(lambda v: np.asfortranarray(big_endian(v)), np.savez_compressed),
+    "stacked, compressed, fortran, big-endian": stacked(
+        lambda v: np.asfortranarray(big_endian(v)), np.savez_compressed
+    ),
     "a stack per input": stack_per_input,
     "shards": shards,
     "folder per input": per_array("{key}/{index}.npy"),
@@ -221,7 +224,11 @@ def flipped(contents, position):
 GOOD = npz_bytes(**CLEAN[0])
 HUGE = npy_bytes(X[:1]).replace(b"(1, 3, 5, 6), }        ", b"(999999999, 3, 5, 6), }")
 REFUSALS = {
-    "nhwc": ("a.npz", npz_bytes(x=X.transpose(0, 2, 3, 1), ids=IDS), ["'x'", "[batch, 3, 5, 6]", "[12, 5, 6, 3]", "NHWC"]),
+    "nhwc": (
+        "a.npz",
+        npz_bytes(x=X.transpose(0, 2, 3, 1), ids=IDS),
+        ["'x'", "[batch, 3, 5, 6]", "[12, 5, 6, 3]", "NHWC"],
+    ),
     "missing input": ("a.npz", npz_bytes(x=X, tokens=IDS), ["'ids' is missing", "int64[batch, 7]", "'tokens'"]),
     "unnamed arrays": ("a.npz", npz_bytes(arr_0=X, arr_1=IDS), ["'x' is missing", "'arr_0'"]),
     "unequal stacks": ("a.npz", npz_bytes(x=X[:, None], ids=IDS[:5]), ["'ids'", "5 samples", "12"]),
