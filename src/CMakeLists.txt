@@ -21,13 +21,20 @@ add_layer(passes USES validation)
 add_layer(pipeline USES passes LIBRARIES nlohmann_json::nlohmann_json)
 add_layer(cli USES pipeline LIBRARIES CLI11::CLI11)
 
-set_source_files_properties(core/version.cc PROPERTIES COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}")
+string(JOIN ", " libraries "ONNX ${ONNX_VERSION}" "Protobuf ${Protobuf_VERSION}" "oneDNN ${dnnl_VERSION}"
+       "Highway ${hwy_VERSION}" "OpenSSL ${OPENSSL_VERSION}" "zlib ${ZLIB_VERSION}" "libzip ${libzip_VERSION}"
+       "libpng ${PNG_VERSION_STRING}" "libjpeg ${JPEG_VERSION}" "CLI11 ${CLI11_VERSION}"
+       "nlohmann/json ${nlohmann_json_VERSION}")
+set_property(SOURCE core/version.cc PROPERTY COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}"
+                                                                 MPCONVERT_LIBRARIES="${libraries}")
 # Optimizing these doubles their build time, and they run once on a few hundred bytes.
 set_source_files_properties(cli/arguments.cc pipeline/config/option_table.cc pipeline/config/binding.cc
                             pipeline/config/config_file.cc pipeline/reports/inspection.cc PROPERTIES COMPILE_OPTIONS -Og)
 
 add_executable(mpconvert cli/main.cc)
 target_link_libraries(mpconvert PRIVATE mpconvert_cli)
+# An RPATH, unlike a RUNPATH, is searched before LD_LIBRARY_PATH, which often holds another Protobuf or libstdc++.
+target_link_options(mpconvert PRIVATE LINKER:--disable-new-dtags)
 
 # Until every layer is written: a command is wired in as soon as its file exists.
 foreach(part runtime/interpreter pipeline/convert pipeline/validate_models)

@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "core/version.h"
 #include "graph/schema.h"
+#include "kernels/cpu_path.h"
 
 namespace mpconvert {
 namespace {
@@ -123,8 +124,8 @@ std::string markdown_reference() {
 }
 
 std::string version_text() {
-  return cat("mpconvert ", version(), "\nONNX ", onnx_library_version(), ", opsets ", kOldestOpset, " to ",
-             newest_opset(), '\n');
+  return cat("mpconvert ", version(), '\n', two_columns("opsets", cat(kOldestOpset, " to ", newest_opset()), 13),
+             two_columns("CPU path", cpu_path(), 13), two_columns("libraries", library_versions(), 13));
 }
 
 }  // namespace mpconvert
