@@ -1,16 +1,124 @@
 #include "core/buffer.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <cstdlib>
+#include <mutex>
+#include <thread>
+#include <vector>
 
 #include "core/error.h"
 
 namespace mpconvert {
+namespace {
+
+constexpr size_t kAlignment = 64, kHugePage = 2 << 20;
+constexpr size_t kPage = 64 << 10;  // the largest that systems use
+// From this size on, malloc would hand the pages back to the system, and each reuse would fault them in again.
+constexpr size_t kLarge = 64 << 10;
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kReuse = false;
+#else
+constexpr bool kReuse = true;
+#endif
+
+[[noreturn]] void out_of_memory(size_t bytes) {
+  throw SystemError("out of memory: could not allocate ", byte_count(bytes));
+}
+
+struct Block {
+  void* memory;
+  size_t bytes;
+  std::thread::id freed_by;
+};
+
+Block map_block(size_t bytes) {
+  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) out_of_memory(bytes);
+  if (!slack) return {mapped, bytes};
+  // Huge pages need aligned addresses, and take far fewer faults to fill.
+  const size_t before = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  char* start = static_cast<char*>(mapped) + before;
+  if (before) munmap(mapped, before);
+  munmap(start + bytes, slack - before);
+#ifdef MADV_HUGEPAGE
+  madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+  return {start, bytes};
+}
+
+class Spares {
+ public:
+  Spares() { blocks_.reserve(kMostBlocks + 1); }
+
+  // Prefers the block that this thread freed last, which its CPU's cache may still hold.
+  Block take(size_t bytes) {
+    const std::thread::id self = std::this_thread::get_id();
+    const auto fits = [&](const Block& block) { return block.bytes >= bytes && block.bytes <= bytes + bytes / 4; };
+    std::unique_lock lock(mutex_);
+    auto found = std::find_if(blocks_.rbegin(), blocks_.rend(),
+                              [&](const Block& block) { return block.freed_by == self && fits(block); });
+    if (found == blocks_.rend()) found = std::find_if(blocks_.rbegin(), blocks_.rend(), fits);
+    if (found == blocks_.rend()) {
+      lock.unlock();
+      return map_block((bytes + kPage - 1) / kPage * kPage);
+    }
+    const Block block = *found;
+    blocks_.erase(std::next(found).base());
+    bytes_ -= block.bytes;
+    return block;
+  }
+
+  void give_back(void* memory, size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    blocks_.insert(bytes > limit_ ? blocks_.begin() : blocks_.end(), {memory, bytes, std::this_thread::get_id()});
+    bytes_ += bytes;
+    trim();
+  }
+
+  void set_limit(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    limit_ = bytes;
+    trim();
+  }
+
+ private:
+  static constexpr size_t kMostBlocks = 256;
+
+  void trim() {
+    while (bytes_ > limit_ || blocks_.size() > kMostBlocks) {
+      munmap(blocks_.front().memory, blocks_.front().bytes);
+      bytes_ -= blocks_.front().bytes;
+      blocks_.erase(blocks_.begin());
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> blocks_;  // oldest first
+  size_t bytes_ = 0, limit_ = 48'000'000;
+};
+
+// Never destroyed, as tensors in other static objects may be freed later.
+Spares& spares() {
+  static auto* instance = new Spares;
+  return *instance;
+}
+
+}  // namespace
 
 std::shared_ptr<void> allocate_buffer(size_t bytes) {
-  constexpr size_t kAlignment = 64;
-  void* memory = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
-  if (!memory) throw SystemError("out of memory: could not allocate ", byte_count(bytes));
-  return {memory, std::free};
+  if (kReuse && bytes >= kLarge) {
+    const Block block = spares().take(bytes);
+    return {block.memory, [size = block.bytes](void* memory) { spares().give_back(memory, size); }};
+  }
+  // Several times quicker than aligned_alloc.
+  char* memory = static_cast<char*>(std::malloc(bytes + kAlignment));
+  if (!memory) out_of_memory(bytes);
+  return {memory + -reinterpret_cast<uintptr_t>(memory) % kAlignment, [memory](void*) { std::free(memory); }};
 }
+
+void set_spare_buffer_limit(size_t bytes) { spares().set_limit(bytes); }
 
 }  // namespace mpconvert

@@ -16,10 +16,18 @@ DType compute_dtype(const Datum& datum);
 Tensor dense(const Datum& datum);
 // The same as [N, ..., C].
 Tensor channels_last(const Datum& datum);
+// From [N, C, ...] to [N, ..., C], and back.
+Tensor channels_last(const Tensor& tensor);
+Tensor channels_first(const Tensor& tensor);
 // From [N, ..., C].
 Datum from_channels_last(Tensor tensor);
 
+// As dense(), but not cached: for a constant that is about to be cached in another form.
+Tensor dense_once(const Datum& datum);
 // The constant through the process's cache, with 16-bit floats widened if `widen`.
 Tensor load_cached(const Weight& weight, bool widen);
+
+// An UnsupportedError if the node's first input is known to be other than fp32, fp16 or bf16.
+void require_compute_float(const Setup& setup);
 
 }  // namespace mpconvert

@@ -1,0 +1,91 @@
+#include "kernels/cache.h"
+
+#include "core/buffer.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr size_t weight_share(size_t limit) { return limit / 16 * 13; }
+constexpr size_t primitive_share(size_t limit) { return limit / 8; }
+
+}  // namespace
+
+std::shared_ptr<const void> BoundedCache::get(uint64_t key, FunctionRef<Item()> make) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = index_.find(key); found != index_.end()) {
+      entries_.splice(entries_.begin(), entries_, found->second);
+      entries_.front().used_at = ++clock_;
+      return entries_.front().item.object;
+    }
+  }
+  const Item item = make();
+  const std::lock_guard lock(mutex_);
+  if (!index_.contains(key) && item.bytes <= limit_) admit(key, item);
+  return item.object;
+}
+
+void BoundedCache::admit(uint64_t key, const Item& item) {
+  // Threads that run samples side by side miss the same key in quick succession, which says nothing about the others.
+  constexpr uint64_t kSameTurn = 64;
+  constexpr size_t kMostMissesKept = 1 << 16;
+  ++clock_;
+  if (const auto missed = missed_at_.find(key); missed != missed_at_.end()) {
+    if (clock_ - missed->second < std::min<uint64_t>(kSameTurn, entries_.size())) return;
+    while (bytes_ + item.bytes > limit_ && entries_.back().used_at < missed->second) evict_oldest();
+    missed_at_.erase(missed);
+  }
+  if (bytes_ + item.bytes > limit_) {
+    if (missed_at_.size() >= kMostMissesKept) missed_at_.clear();
+    missed_at_[key] = clock_;
+    return;
+  }
+  entries_.push_front({key, clock_, item});
+  index_[key] = entries_.begin();
+  bytes_ += item.bytes;
+}
+
+void BoundedCache::evict_oldest() {
+  bytes_ -= entries_.back().item.bytes;
+  index_.erase(entries_.back().key);
+  entries_.pop_back();
+}
+
+void BoundedCache::set_limit(size_t limit) {
+  const std::lock_guard lock(mutex_);
+  limit_ = limit;
+  while (bytes_ > limit_) evict_oldest();
+}
+
+size_t BoundedCache::limit() const {
+  const std::lock_guard lock(mutex_);
+  return limit_;
+}
+
+// The caches are never destroyed: freeing them would only delay the exit.
+BoundedCache& weight_cache() {
+  static auto* cache = new BoundedCache(weight_share(kDefaultCacheLimit));
+  return *cache;
+}
+
+BoundedCache& primitive_cache() {
+  static auto* cache = new BoundedCache(primitive_share(kDefaultCacheLimit));
+  return *cache;
+}
+
+Tensor cached_tensor(uint64_t key, FunctionRef<Tensor()> make) {
+  constexpr size_t kBookkeeping = 256;
+  const auto object = weight_cache().get(key, [&]() -> BoundedCache::Item {
+    const auto tensor = std::make_shared<const Tensor>(make());
+    return {tensor, tensor->byte_size() + kBookkeeping};
+  });
+  return *static_cast<const Tensor*>(object.get());
+}
+
+void divide_cache_limit(size_t bytes) {
+  weight_cache().set_limit(weight_share(bytes));
+  primitive_cache().set_limit(primitive_share(bytes));
+  set_spare_buffer_limit(bytes - weight_share(bytes) - primitive_share(bytes));
+}
+
+}  // namespace mpconvert

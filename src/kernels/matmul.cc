@@ -1,0 +1,165 @@
+// MatMul and Gemm.
+#include <algorithm>
+
+#include "core/cast.h"
+#include "core/parallel.h"
+#include "kernels/broadcast.h"
+#include "kernels/formula.h"
+#include "kernels/onednn.h"
+#include "kernels/operand.h"
+#include "kernels/product_precision.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr size_t kMostOnednnAxes = 6;
+
+Tensor transposed_if(bool transposed, const Tensor& matrix) { return transposed ? transpose(matrix, {1, 0}) : matrix; }
+
+template <class T>
+void multiply_plainly(int64_t m, int64_t n, int64_t k, const T* a, const T* b, T* out) {
+  parallel_for(m, kElementGrain / (n * k), [&](int64_t begin, int64_t end) {
+    std::fill(out + begin * n, out + end * n, 0);
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t term = 0; term < k; ++term) {
+        const T factor = a[row * k + term];
+        for (int64_t column = 0; column < n; ++column) out[row * n + column] += factor * b[term * n + column];
+      }
+    }
+  });
+}
+
+// The cases that oneDNN lacks, one pair of matrices at a time. The ranks are equal.
+void multiply_each(const Tensor& a, const Tensor& b, Tensor& result, const KernelContext& context) {
+  const int64_t m = a.dim(-2), k = a.dim(-1), n = b.dim(-1);
+  const auto batch_of = [](const Tensor& tensor) { return Shape(tensor.shape().begin(), tensor.shape().end() - 2); };
+  const Shape batch = batch_of(result);
+  const Shape a_strides = broadcast_strides(batch_of(a), batch), b_strides = broadcast_strides(batch_of(b), batch);
+  for (int64_t item = 0; item < element_count(batch); ++item) {
+    int64_t a_at = 0, b_at = 0, rest = item;
+    for (size_t axis = batch.size(); axis-- > 0; rest /= batch[axis]) {
+      a_at += rest % batch[axis] * a_strides[axis] * m * k;
+      b_at += rest % batch[axis] * b_strides[axis] * k * n;
+    }
+    const auto plainly = [&]<class T>(T) {
+      multiply_plainly(m, n, k, a.data<T>() + a_at, b.data<T>() + b_at, result.mutable_data<T>() + item * m * n);
+    };
+    if (a.dtype() == DType::fp32 && is_half(context.accumulator)) {
+      multiply_with_accumulator(context.accumulator, m, n, k, a.data<float>() + a_at, b.data<float>() + b_at,
+                                result.mutable_data<float>() + item * m * n);
+    } else {
+      a.dtype() == DType::fp32 ? plainly(float{}) : a.dtype() == DType::fp64 ? plainly(double{}) : plainly(uint64_t{});
+    }
+  }
+}
+
+// Whether `weights` is a constant matrix that is worth packing for oneDNN.
+bool is_dense_layer(const Tensor& input, const Datum& weights, bool transposed, const KernelContext& context) {
+  if (!weights.weight || input.dtype() != DType::fp32 || compute_dtype(weights) != DType::fp32) return false;
+  const Shape shape = shape_of(weights);
+  return !is_half(context.accumulator) && shape.size() == 2 && element_count(shape) > 0 && input.size() > 0 &&
+         input.rank() > 0 && input.dim(-1) == shape[transposed];
+}
+
+void run_matmul(Call& call) {
+  const Tensor a = dense(operand(call, 0));
+  const Datum& b = operand(call, 1);
+  if (!is_dense_layer(a, b, false, *call.context)) return call.set(0, matmul(a, dense(b), call.context));
+  const Tensor product =
+      onednn_dense_layer(a.reshaped({a.size() / a.dim(-1), a.dim(-1)}), b, false, nullptr, *call.context);
+  Shape shape = a.shape();
+  shape.back() = product.dim(1);
+  call.set(0, product.reshaped(shape));
+}
+
+Tensor scaled(Tensor tensor, float factor) {
+  if (factor == 1) return tensor;
+  Datum operands[] = {{std::move(tensor)}};
+  return evaluate({{{.real = [](Arguments a) { return a.x * a.alpha; }, .alpha = factor}}}, operands, false);
+}
+
+Kernel make_gemm(Setup& setup) {
+  const bool transpose_a = setup.integer("transA", 0), transpose_b = setup.integer("transB", 0);
+  return [=, alpha = setup.real("alpha", 1), beta = setup.real("beta", 1)](Call& call) {
+    const Datum& b = operand(call, 1);
+    const Shape b_shape = shape_of(b);
+    if (shape_of(operand(call, 0)).size() != 2 || b_shape.size() != 2) throw InputError("A and B must be matrices");
+    const Tensor a = transposed_if(transpose_a, dense(call.inputs[0]));
+    const Tensor c = call.inputs.size() > 2 && beta != 0 ? scaled(dense(call.inputs[2]), beta) : Tensor();
+    const int64_t n = b_shape[transpose_b ? 0 : 1];
+    if (c.defined()) broadcast_strides(c.shape(), {a.dim(0), n});
+    const bool packs = is_dense_layer(a, b, transpose_b, *call.context);
+    const bool is_bias = packs && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
+    Datum terms[] = {{scaled(packs ? onednn_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
+                                   : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
+                             alpha)},
+                     {c}};
+    call.set(0, c.defined() && !is_bias ? evaluate({{element_function("Add"), 0, 1}}, terms, false) : terms[0].tensor);
+  };
+}
+
+constexpr Operator kRows[] = {
+    {"MatMul", [](Setup&) { return Kernel(run_matmul); }, kProduct | kLoadsWeights},
+    {"Gemm", make_gemm, kProduct | kLoadsWeights},
+};
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b, const KernelContext* given_context) {
+  const KernelContext& context = context_or_default(given_context);
+  if (a.dtype() != b.dtype() || a.rank() == 0 || b.rank() == 0 || a.dim(-1) != b.dim(b.rank() == 1 ? 0 : -2)) {
+    throw InputError("can't multiply ", a, " by ", b);
+  }
+  if (a.dtype() != DType::fp32 && a.dtype() != DType::fp64 && a.dtype() != DType::uint64) {
+    // Unsigned products wrap, and their low bits are those of the signed ones.
+    const DType wide = is_half(a.dtype()) ? DType::fp32 : DType::uint64;
+    return cast(matmul(cast(a, wide), cast(b, wide), given_context), a.dtype());
+  }
+  Shape a_shape = a.shape(), b_shape = b.shape();
+  if (b.rank() == 1) b_shape.push_back(1);
+  const size_t rank = std::max(a_shape.size(), b_shape.size());
+  a_shape.insert(a_shape.begin(), rank - a_shape.size(), 1);
+  b_shape.insert(b_shape.begin(), rank - b_shape.size(), 1);
+  const int64_t m = a_shape[rank - 2], n = b_shape.back();
+  Shape shape = broadcast_shapes({a_shape.begin(), a_shape.end() - 2}, {b_shape.begin(), b_shape.end() - 2});
+  Shape final_shape = shape;
+  shape.insert(shape.end(), {m, n});
+  if (a.rank() > 1) final_shape.push_back(m);
+  if (b.rank() > 1) final_shape.push_back(n);
+  if (a.size() == 0 || b.size() == 0) return Tensor::zeros(a.dtype(), final_shape);
+
+  Tensor result(a.dtype(), shape);
+  const bool floats = a.dtype() == DType::fp32;
+  const Tensor left = floats ? keep_bits(a, context.product_bits) : a,
+               right = floats ? keep_bits(b, context.product_bits) : b;
+  if (floats && !is_half(context.accumulator) && rank <= kMostOnednnAxes) {
+    onednn_matmul({left.data<float>(), a_shape}, {right.data<float>(), b_shape}, result.mutable_data<float>(), shape,
+                  context.reference);
+  } else {
+    multiply_each(left.reshaped(a_shape), right.reshaped(b_shape), result, context);
+  }
+  return result.reshaped(final_shape);
+}
+
+void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a,
+          const float* b, float beta, float* c, const KernelContext* given_context) {
+  const KernelContext& context = context_or_default(given_context);
+  if (m == 0 || n == 0) return;
+  if (k > 0 && !context.reference && context.product_bits == KernelContext().product_bits &&
+      !is_half(context.accumulator)) {
+    return onednn_sgemm(transpose_a, transpose_b, m, n, k, alpha, a, transpose_a ? m : k, b, transpose_b ? k : n, beta,
+                        c);
+  }
+  const auto matrix = [](const float* data, int64_t rows, int64_t columns, bool transposed) {
+    const std::shared_ptr<const void> borrowed(std::shared_ptr<void>(), data);
+    return transposed_if(transposed,
+                         Tensor::view(DType::fp32, transposed ? Shape{columns, rows} : Shape{rows, columns}, borrowed));
+  };
+  const Tensor product = matmul(matrix(a, m, k, transpose_a), matrix(b, k, n, transpose_b), &context);
+  const float* terms = product.data<float>();
+  for (int64_t i = 0; i < m * n; ++i) c[i] = alpha * terms[i] + (beta == 0 ? 0 : beta * c[i]);
+}
+
+OperatorRows matmul_operators() { return kRows; }
+
+}  // namespace mpconvert

@@ -1,0 +1,18 @@
+// If, Loop and Scan: the operators that run graphs.
+#pragma once
+
+#include "runtime/program.h"
+
+namespace mpconvert {
+
+struct ControlOperator {
+  std::string_view name;
+  // Checks the node, and returns the graphs that become Step::bodies.
+  std::vector<const Graph*> (*read)(Setup&);
+  void (*run)(Execution&, const Step&, Call&);
+};
+
+// Null if the node is none of them.
+const ControlOperator* find_control_operator(const Node& node);
+
+}  // namespace mpconvert

@@ -1,0 +1,179 @@
+#include "runtime/interpreter.h"
+
+#include <algorithm>
+
+#include "core/cast.h"
+#include "core/parallel.h"
+#include "runtime/execution.h"
+#include "runtime/representation.h"
+
+namespace mpconvert {
+namespace {
+
+void require_supported(const Plan& plan) {
+  if (plan.unsupported.empty()) return;
+  throw UnsupportedError("the model uses what can't be run:\n  ", join(plan.unsupported, "\n  "));
+}
+
+// Floats follow the graph's type, so that one sample serves a model and its conversion alike.
+Datum fitted(Datum datum, const Value& value) {
+  const DType given = datum.tensor.dtype(), wanted = value.dtype();
+  if (!datum.tensor.defined() || wanted == DType::undefined || given == wanted) return datum;
+  if (!is_compute_float(given) || !is_compute_float(wanted)) {
+    throw InputError("value ", quote(value.name), " must be ", wanted, ", but is ", datum.tensor);
+  }
+  return {cast(datum.tensor, wanted)};
+}
+
+// Each thread then holds one sample's values, and perhaps the layer that it is packing.
+bool suits_parallel_samples(const Plan& plan) {
+  constexpr double kMostBytesInAll = 1e9, kCopiesOfLargest = 8;
+  double weights = 0, largest = 0;
+  for (const Slot& slot : plan.slots) {
+    double bytes = sizeof(float);
+    if (slot.constant) {
+      weights += slot.recipe_size ? 0 : bytes * static_cast<double>(slot.constant->size());
+    } else if (slot.value->type.shape) {
+      for (const Dim& dim : *slot.value->type.shape) bytes *= static_cast<double>(std::max<int64_t>(dim.size, 1));
+      largest = std::max(largest, bytes);
+    }
+  }
+  return (weights + kCopiesOfLargest * largest) * thread_count() <= kMostBytesInAll;
+}
+
+}  // namespace
+
+struct Interpreter::Program {
+  static constexpr size_t kRun = 256;
+
+  std::unique_ptr<Plan> plan;
+  const Block& main = plan->blocks.front();
+  // The main graph's values that are no constants, in order of definition, and the latest end of each kRun of them.
+  std::vector<const Slot*> values;
+  std::vector<size_t> run_ends;
+  // Stepping node by node must not pay for a table of all slots each time.
+  std::mutex mutex;
+  std::vector<std::vector<Datum>> spare_tables;
+
+  explicit Program(std::unique_ptr<Plan> made) : plan(std::move(made)) {
+    for (const Slot& slot : plan->slots) {
+      if (slot.owner != &main || slot.constant) continue;
+      if (values.size() % kRun == 0) run_ends.push_back(0);
+      values.push_back(&slot);
+      run_ends.back() = std::max(run_ends.back(), slot.end);
+    }
+  }
+
+  std::vector<const Slot*> live_at(size_t position) const {
+    std::vector<const Slot*> live;
+    for (size_t run = 0; run < run_ends.size() && values[run * kRun]->first <= position; ++run) {
+      if (run_ends[run] <= position) continue;
+      for (size_t index = run * kRun; index < std::min(values.size(), (run + 1) * kRun); ++index) {
+        if (values[index]->first <= position && position < values[index]->end) live.push_back(values[index]);
+      }
+    }
+    return live;
+  }
+
+  // Runs the frame's steps up to `end`, and lets `collect` read the values that are live there.
+  void run(Frame& frame, size_t end, Observer* observer, FunctionRef<void(const Execution&)> collect) {
+    if (frame.position > end || end > main.steps.size())
+      throw InternalError("can't run from node ", frame.position, " to ", end);
+    std::vector<Datum> table = take_table();
+    const std::vector<const Slot*> incoming = live_at(frame.position);
+    for (const Slot* slot : incoming) {
+      const auto found = frame.live.find(slot->value->name);
+      if (found == frame.live.end()) throw InternalError("the frame lacks value ", quote(slot->value->name));
+      table[slot->index] = fitted(std::move(found->second), *slot->value);
+    }
+    frame.live.clear();
+    Execution execution(table, observer, frame.sample);
+    execution.run_steps(main, frame.position, end);
+    collect(execution);
+    for (const Slot* slot : incoming) table[slot->index] = {};
+    for (; frame.position < end; ++frame.position) {
+      for (const Slot* slot : main.steps[frame.position].outputs) {
+        if (slot) table[slot->index] = {};
+      }
+    }
+    const std::lock_guard lock(mutex);
+    spare_tables.push_back(std::move(table));
+  }
+
+  std::vector<Datum> take_table() {
+    const std::lock_guard lock(mutex);
+    if (spare_tables.empty()) return std::vector<Datum>(plan->slots.size());
+    std::vector<Datum> table = std::move(spare_tables.back());
+    spare_tables.pop_back();
+    return table;
+  }
+};
+
+std::vector<std::string> find_unsupported(const Model& model) {
+  return plan_model(model, {.kernels = KernelChoice::reference}, {})->unsupported;
+}
+
+Interpreter::Interpreter(const Model& model, const RunSettings& settings, const WatchList& watched)
+    : program_(std::make_unique<Program>(plan_model(model, settings, watched))) {
+  require_supported(*program_->plan);
+}
+
+Interpreter::~Interpreter() = default;
+
+std::vector<Datum> Interpreter::run(const Feed& feed, Observer* observer, uint64_t sample) const {
+  return finish(start(feed, observer, sample), observer);
+}
+
+Frame Interpreter::start(const Feed& feed, Observer* observer, uint64_t sample) const {
+  Frame frame = {.sample = sample};
+  const Execution execution({}, observer, sample);
+  for (const Slot* slot : program_->main.inputs) {
+    const Value& input = *slot->value;
+    const auto found = feed.find(input.name);
+    if (found == feed.end() && input.type.kind != ValueType::Kind::optional_tensor) {
+      throw InputError("input ", quote(input.name), " is missing");
+    }
+    const Datum datum = found == feed.end() ? Datum() : fitted({found->second}, input);
+    execution.report(*slot, datum);
+    if (slot->end > 0) frame.live[input.name] = datum;
+  }
+  return frame;
+}
+
+void Interpreter::advance(Frame& frame, size_t end, Observer* observer) const {
+  program_->run(frame, end, observer, [&](const Execution& execution) {
+    for (const Slot* slot : program_->live_at(end)) frame.live[slot->value->name] = canonical(execution.read(slot));
+  });
+}
+
+std::vector<Datum> Interpreter::finish(Frame frame, Observer* observer) const {
+  std::vector<Datum> outputs;
+  program_->run(frame, program_->main.steps.size(), observer, [&](const Execution& execution) {
+    for (const Slot* slot : program_->main.outputs) outputs.push_back(canonical(execution.read(slot)));
+  });
+  return outputs;
+}
+
+std::vector<std::string> Interpreter::live_names(size_t position) const {
+  std::vector<std::string> names;
+  for (const Slot* slot : program_->live_at(position)) names.push_back(slot->value->name);
+  return names;
+}
+
+void Interpreter::for_each_sample(size_t count, FunctionRef<void(size_t)> body) const {
+  if (suits_parallel_samples(*program_->plan)) return parallel_tasks(static_cast<int64_t>(count), body);
+  for (size_t index = 0; index < count; ++index) body(index);
+}
+
+std::vector<Datum> evaluate_constant_node(const Node& node, int64_t opset) {
+  const std::unique_ptr<Plan> plan = plan_node(node, opset);
+  require_supported(*plan);
+  const Block& block = plan->blocks.front();
+  if (block.steps[0].kernel) return run_on_constants(block.steps[0]);
+  std::vector<Datum> table(plan->slots.size());
+  std::vector<Datum> outputs = Execution(table, nullptr, 0).run_body(block, {}, 0);
+  for (Datum& output : outputs) output = canonical(output);
+  return outputs;
+}
+
+}  // namespace mpconvert

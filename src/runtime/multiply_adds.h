@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "kernels/kernel.h"
+
+namespace mpconvert {
+
+// The work of a product that has just run.
+int64_t multiply_adds(const Node& node, const Call& call);
+
+}  // namespace mpconvert

@@ -1,0 +1,233 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/hash.h"
+#include "graph/edit.h"
+#include "kernels/operators.h"
+#include "runtime/constants.h"
+#include "runtime/control_flow.h"
+#include "runtime/fusion.h"
+
+namespace mpconvert {
+namespace {
+
+using Opsets = std::map<std::string, int64_t>;
+
+bool is_computable(DType dtype) {
+  return dtype == DType::undefined || dtype == DType::boolean || dtype == DType::fp64 || is_compute_float(dtype) ||
+         is_integer(dtype);
+}
+
+void check_types(const std::vector<Value*>& values) {
+  for (const Value* value : values) {
+    if (value && value->type.kind == ValueType::Kind::other) throw UnsupportedError("maps and sparse tensors");
+    if (value && !is_computable(value->dtype())) throw UnsupportedError("type ", value->dtype());
+  }
+}
+
+KernelContext context_for(const Node& node, uint32_t traits, const RunSettings& settings) {
+  KernelContext context = {.reference = settings.kernels == KernelChoice::reference};
+  const DType dtype = node.input(0) ? node.input(0)->dtype() : DType::undefined;
+  // A product of dequantized values stands for an integer one, which no math mode touches.
+  const auto is_dequantized = [](const Value* value) {
+    return value && value->producer() && value->producer()->is("DequantizeLinear");
+  };
+  const bool quantized = is_dequantized(node.input(0)) && is_dequantized(node.input(1));
+  if (traits & kProduct && dtype == DType::fp32 && !quantized && settings.math_mode != MathMode::fp32) {
+    context.product_bits = info(settings.math_mode == MathMode::tf32 ? DType::fp16 : DType::bf16).precision_bits;
+  }
+  if (settings.native_accumulation && traits & (kProduct | kSums) && is_half(dtype)) context.accumulator = dtype;
+  return context;
+}
+
+// Decides when each of the block's own values is dropped, and which steps may overwrite their inputs.
+void plan_lifetimes(Block& block) {
+  const size_t count = block.steps.size();
+  const auto is_own = [&](const Slot* slot) { return slot && slot->owner == &block && !slot->constant; };
+  for (size_t position = 0; position < count; ++position) {
+    const Step& step = block.steps[position];
+    const size_t runs_at = step.fusion ? step.fusion->members.back() : position;
+    for (const auto* slots : {&step.inputs, &step.captures}) {
+      for (Slot* slot : *slots) {
+        if (!is_own(slot)) continue;
+        slot->end = position + 1;
+        slot->dropped_after = std::max(slot->dropped_after, runs_at);
+      }
+    }
+    for (Slot* slot : step.outputs) {
+      if (!is_own(slot)) continue;
+      slot->first = slot->end = position + 1;
+      slot->dropped_after = position;
+    }
+  }
+  for (Slot* slot : block.outputs) {
+    if (is_own(slot)) slot->end = slot->dropped_after = kNoPosition;
+  }
+  const auto schedule_drops = [&](const std::vector<Slot*>& slots) {
+    for (const Slot* slot : slots) {
+      if (is_own(slot) && slot->dropped_after < count) block.steps[slot->dropped_after].drops.push_back(slot);
+    }
+  };
+  const auto mark_takes = [&](Step& step, size_t position) {
+    constexpr size_t kMostCompared = 16;
+    for (const Slot* slot : step.inputs) {
+      step.takes.push_back(step.kernel && step.inputs.size() <= kMostCompared && is_own(slot) &&
+                           slot->dropped_after == position &&
+                           std::count(step.inputs.begin(), step.inputs.end(), slot) == 1);
+    }
+  };
+  schedule_drops(block.inputs);
+  for (size_t position = 0; position < count; ++position) {
+    schedule_drops(block.steps[position].outputs);
+    mark_takes(block.steps[position], position);
+  }
+  for (Fusion& fusion : block.fusions) mark_takes(fusion.step, fusion.members.back());
+}
+
+class Planner {
+ public:
+  Planner(const RunSettings& settings, const WatchList& watched) : settings_(settings), watched_(watched) {}
+
+  const Block* add_block(const Opsets& opsets, const std::vector<Value*>& inputs, const std::vector<Node*>& nodes,
+                         const std::vector<Value*>& outputs) {
+    Block& block = plan_->blocks.emplace_back();
+    for (const Value* input : inputs) block.inputs.push_back(define(input, &block));
+    for (const Node* node : nodes) add_step(block, *node, opsets);
+    for (const Value* output : outputs) block.outputs.push_back(find(output));
+    if (settings_.kernels == KernelChoice::fast && faults_.empty()) fuse_steps(block, opset_of(opsets, ""));
+    plan_lifetimes(block);
+    return &block;
+  }
+
+  const Block* add_graph(const Opsets& opsets, const Graph& graph) {
+    return add_block(opsets, graph.required_inputs(), graph.nodes(), graph.outputs());
+  }
+
+  void check_inputs(const Graph& graph) {
+    using enum ValueType::Kind;
+    for (const Value* input : graph.required_inputs()) {
+      const ValueType::Kind kind = input->type.kind;
+      if (kind == sequence || kind == optional_sequence || kind == other || !is_computable(input->dtype())) {
+        refuse(cat("input of type ", input->type), cat("input ", quote(input->name)));
+      }
+    }
+  }
+
+  std::unique_ptr<Plan> finish() {
+    for (const auto& [fault, places] : faults_) {
+      plan_->unsupported.push_back(
+          cat(fault, " (", places.first, places.second > 1 ? cat(" and ", places.second - 1, " more") : "", ')'));
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  static int64_t opset_of(const Opsets& opsets, const std::string& domain) {
+    const auto found = opsets.find(domain);
+    return found == opsets.end() ? 1 : found->second;
+  }
+
+  Slot* define(const Value* value, const Block* owner) {
+    if (!value) return nullptr;
+    Slot& slot = plan_->slots.emplace_back();
+    slot.index = plan_->slots.size() - 1;
+    slot.value = value;
+    slot.owner = owner;
+    slot.watched = owner && watched_ && watched_(*value);
+    return slots_[value] = &slot;
+  }
+
+  Slot* find(const Value* value) {
+    if (!value) return nullptr;
+    if (const auto found = slots_.find(value); found != slots_.end()) return found->second;
+    if (!value->constant) throw InputError("value ", quote(value->name), " is read before it is defined");
+    Slot* slot = define(value, nullptr);
+    make_constant(*slot, *value->constant);
+    return slot;
+  }
+
+  void make_constant(Slot& slot, const Weight& weight) {
+    constexpr size_t kSmall = 32 << 10, kMostResident = 16 << 20;
+    slot.constant = weight;
+    slot.resident = weight.byte_size() <= (resident_bytes_ < kMostResident ? kSmall : 64);
+    if (slot.resident) resident_bytes_ += weight.byte_size();
+  }
+
+  void refuse(const std::string& fault, const std::string& place) {
+    ++faults_.try_emplace(fault, place, 0).first->second.second;
+  }
+
+  void add_step(Block& block, const Node& node, const Opsets& opsets) {
+    Step& step = block.steps.emplace_back();
+    step.node = &node;
+    step.seed = mix(settings_.seed, node.name.empty() && node.output() ? node.output()->name : node.name);
+    for (const Value* input : node.inputs()) step.inputs.push_back(find(input));
+    const int64_t opset = opset_of(opsets, node.domain);
+    const auto refuse_node = [&](std::string_view cause) {
+      refuse(cat(printable(node.domain), node.domain.empty() ? "" : ".", printable(node.op_type), ": ", cause),
+             cat("node ", quote(node.name)));
+    };
+    try {
+      Setup setup(node, opset);
+      implement(step, setup, opsets);
+      for (const std::string& name : setup.unread_attributes()) refuse_node(cat("attribute ", quote(name)));
+    } catch (const InputError& error) {
+      refuse_node(error.what());
+    }
+    for (const Value* output : node.outputs()) step.outputs.push_back(define(output, &block));
+    if (!faults_.empty()) return;
+    if (const std::optional<Weight> result = deferred_result(step, opset)) {
+      make_constant(*step.outputs[0], *result);
+      step.is_deferred = true;
+    }
+  }
+
+  void implement(Step& step, Setup& setup, const Opsets& opsets) {
+    const Node& node = *step.node;
+    if (std::none_of(node.outputs().begin(), node.outputs().end(), [](const Value* output) { return output; })) {
+      throw InputError("it has no outputs");
+    }
+    const Operator* row = find_operator(node.domain, node.op_type);
+    const ControlOperator* control = find_control_operator(node);
+    if (!row && !control) throw UnsupportedError("not implemented");
+    check_types(node.inputs());
+    check_types(node.outputs());
+    if (row) {
+      step.traits = row->traits;
+      step.context = context_for(node, row->traits, settings_);
+      step.kernel = row->make(setup);
+      return;
+    }
+    for (const Graph* body : control->read(setup)) step.bodies.push_back(add_graph(opsets, *body));
+    for (const Value* value : captured_values(node)) step.captures.push_back(find(value));
+    step.control = control->run;
+  }
+
+  const RunSettings& settings_;
+  const WatchList& watched_;
+  std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
+  std::unordered_map<const Value*, Slot*> slots_;
+  std::map<std::string, std::pair<std::string, size_t>> faults_;  // the first place, and how many there are
+  size_t resident_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> plan_model(const Model& model, const RunSettings& settings, const WatchList& watched) {
+  Planner planner(settings, watched);
+  planner.check_inputs(*model.graph);
+  planner.add_graph(model.opsets, *model.graph);
+  return planner.finish();
+}
+
+std::unique_ptr<Plan> plan_node(const Node& node, int64_t opset) {
+  const RunSettings settings;
+  const WatchList none;
+  Planner planner(settings, none);
+  planner.add_block({{"", opset}}, {}, {const_cast<Node*>(&node)}, node.outputs());
+  return planner.finish();
+}
+
+}  // namespace mpconvert
