@@ -17,7 +17,7 @@ add_layer(runtime USES kernels)
 add_layer(data USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG)
 add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy)
 add_layer(validation USES calibration LIBRARIES hwy::hwy)
-add_layer(passes USES validation)
+add_layer(passes USES validation LIBRARIES hwy::hwy)
 add_layer(pipeline USES passes LIBRARIES nlohmann_json::nlohmann_json)
 add_layer(cli USES pipeline LIBRARIES CLI11::CLI11)
 

@@ -73,6 +73,27 @@ std::string try_inference(Model& model, bool strict) {
   return {};
 }
 
+// Inference stops at an unknown operator, but MatMul(x, w) still says that x and its result have the type of w.
+void share_element_types(const Node& node, const Model& model) {
+  const auto is_untyped = [](const Value* value) { return value && value->type.kind == ValueType::Kind::unknown; };
+  if (std::none_of(node.inputs().begin(), node.inputs().end(), is_untyped) &&
+      std::none_of(node.outputs().begin(), node.outputs().end(), is_untyped))
+    return;
+  const Signature* signature = find_signature(node.domain, node.op_type, model.opset(node.domain));
+  // The inputs of control flow share a type parameter without sharing a type.
+  if (!signature || signature->inputs.empty() || !node.subgraphs().empty()) return;
+  std::vector<std::pair<Value*, const Formal*>> slots;
+  for (size_t i = 0; i < node.inputs().size(); ++i) slots.emplace_back(node.input(i), &signature->input(i));
+  for (size_t i = 0; i < node.outputs().size(); ++i) slots.emplace_back(node.output(i), &signature->output(i));
+  for (const auto& [value, formal] : slots) {
+    for (const auto& [known, known_formal] : slots) {
+      if (!is_untyped(value) || !known || known->type.kind != ValueType::Kind::tensor) continue;
+      if (known_formal->type_parameter == formal->type_parameter)
+        value->type = {ValueType::Kind::tensor, known->dtype()};
+    }
+  }
+}
+
 // Editing a model's inputs by hand leaves its inner shapes stale.
 void forget_inner_types(Model& model) {
   for (const Node* node : model.graph->all_nodes()) {
@@ -142,10 +163,16 @@ void check_graph_nodes(const onnx::GraphProto& graph, const Model& model) {
 }  // namespace
 
 void infer_types(Model& model) {
-  if (try_inference(model, true).empty()) return;
-  forget_inner_types(model);
-  if (const std::string fault = try_inference(model, false); !fault.empty())
-    throw InputError("its types disagree: ", fault);
+  if (!try_inference(model, true).empty()) {
+    forget_inner_types(model);
+    const std::string fault = try_inference(model, false);
+    if (!fault.empty()) throw InputError("its types disagree: ", fault);
+  }
+  // Forward, backward and forward again reaches both sides of each unknown operator.
+  std::vector<Node*> nodes = model.graph->all_nodes();
+  for (int pass = 0; pass < 3; ++pass, std::reverse(nodes.begin(), nodes.end())) {
+    for (const Node* node : nodes) share_element_types(*node, model);
+  }
 }
 
 void check_nodes(const Model& model) { check_graph_nodes(Skeleton(model, TypeDetail::declared).proto.graph(), model); }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/hash.h"
+
 namespace mpconvert {
 namespace {
 
@@ -24,6 +26,18 @@ DatasetPtr open_samples(const Options& options, const Model& model) {
                               : open_labelled(options.data, options, model);
 }
 
+std::string fingerprint(const Dataset& samples) {
+  Sha256 hash;
+  for (size_t index = 0; index < samples.size(); ++index) {
+    const std::string name = samples.name(index);
+    hash.update(name.substr(name.rfind('/') + 1) + '\n');
+  }
+  // Folders of 000.npz, 001.npz… differ only in their contents.
+  for (const auto& [input, tensor] : samples.load(0))
+    hash.update({reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()});
+  return hash.finish();
+}
+
 SampleSplit split_samples(const Options& options, const Model& model) {
   if (!options.eval_data.empty()) {
     // The labels belong to the samples that are judged.
@@ -41,7 +55,7 @@ SampleSplit split_samples(const Options& options, const Model& model) {
   for (size_t index = 0; index < samples->size(); ++index) {
     if (!std::binary_search(held_out.begin(), held_out.end(), index)) working.push_back(index);
   }
-  return {subset(samples, working), subset(samples, held_out), Evidence::held_out_samples};
+  return {subset(samples, working), subset(samples, held_out), Evidence::held_out_samples, samples};
 }
 
 }  // namespace mpconvert

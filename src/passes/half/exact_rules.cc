@@ -1,0 +1,86 @@
+// Arithmetic on shapes, indices, coordinates and positions stays fp32: fp16 counts exactly only to 2048, bf16 to 256.
+#include <algorithm>
+#include <unordered_set>
+
+#include "kernels/operators.h"
+#include "passes/half/planner.h"
+
+namespace mpconvert {
+namespace {
+
+bool is_cheap(const Node& node) {
+  return has_trait(node, kElementwise | kMovesData) || node.is_any({"CumSum", "Cast"});
+}
+
+bool is_float_activation(const Value* value) { return value && !value->constant && is_float(value->dtype()); }
+
+// Positions times frequencies, as rotary embeddings write it.
+bool is_outer_product(const Node& node) {
+  if (!node.is("MatMul")) return false;
+  const auto &left = node.input(0)->type.shape, &right = node.input(1)->type.shape;
+  return (left && !left->empty() && left->back().size == 1) ||
+         (right && right->size() >= 2 && right->end()[-2].size == 1);
+}
+
+bool starts_counting(const Node& node) {
+  if (node.is("Range")) return true;
+  // Bytes fit in either format.
+  return node.is_any({"Cast", "CastLike"}) && is_integer(node.input(0)->dtype()) &&
+         info(node.input(0)->dtype()).bits > 8;
+}
+
+void keep_what_follows_integers(const HalfPlanner& planner) {
+  std::unordered_set<const Value*> counts;
+  for (const Node* node : planner.nodes) {
+    size_t activations = 0, counted = 0;
+    for (const Value* input : node->inputs()) {
+      activations += is_float_activation(input);
+      counted += is_float_activation(input) && counts.contains(input);
+    }
+    const bool continues = counted > 0 && ((counted == activations && is_cheap(*node)) || is_outer_product(*node));
+    if (!continues && !starts_counting(*node)) continue;
+    planner.keep(*node, "arithmetic on shapes, indices or positions");
+    if (!node->is_any({"Sin", "Cos"})) counts.insert(node->outputs().begin(), node->outputs().end());
+  }
+}
+
+// Whether the node turns this input into a position or a whole number, where a small error makes a large one.
+bool reads_exactly(const Node& node, size_t input) {
+  if (node.is("Cast")) return node.output() && is_integer(node.output()->dtype());
+  if (node.is_any({"Floor", "Ceil", "Round", "Mod", "Range", "AffineGrid"})) return true;
+  if (node.is_any({"Resize", "Upsample", "GridSample", "RoiAlign", "MaxRoiPool"})) return input > 0;
+  if (node.is("OneHot")) return input < 2;
+  return node.is("NonMaxSuppression") && input == 0;
+}
+
+void keep_what_leads_to_integers(const HalfPlanner& planner) {
+  std::unordered_set<const Value*> exact;
+  const auto feeds_product = [](const Value* value) {
+    return std::any_of(value->uses().begin(), value->uses().end(),
+                       [](const Use& use) { return has_trait(*use.node, kProduct | kNormalization); });
+  };
+  for (auto entry = planner.nodes.rbegin(); entry != planner.nodes.rend(); ++entry) {
+    const Node& node = **entry;
+    const bool computes_exact =
+        is_cheap(node) && std::any_of(node.outputs().begin(), node.outputs().end(), [&](const Value* value) {
+          return exact.contains(value) && !feeds_product(value);
+        });
+    for (size_t i = 0; i < node.inputs().size(); ++i) {
+      const Value* input = node.input(i);
+      if (!input || !is_float(input->dtype()) || !(computes_exact || reads_exactly(node, i))) continue;
+      exact.insert(input);
+      // Resize reads its scales in fp32 whatever it computes in.
+      if (computes_exact || !node.is_any({"Resize", "Upsample", "OneHot"}))
+        planner.keep(node, "computes indices or coordinates");
+    }
+  }
+}
+
+}  // namespace
+
+void keep_exact_arithmetic(const HalfPlanner& planner) {
+  keep_what_follows_integers(planner);
+  keep_what_leads_to_integers(planner);
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,111 @@
+#include "passes/half/planner.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/text.h"
+#include "graph/schema.h"
+#include "kernels/operators.h"
+#include "passes/half/slots.h"
+
+namespace mpconvert {
+namespace {
+
+// The first opset from `from` on that lets the node compute in `dtype`; 0 if there is none.
+int64_t first_opset_for(const Node& node, DType dtype, int64_t from) {
+  for (int64_t opset = from; opset <= newest_opset(); ++opset) {
+    if (can_compute_in(node, dtype, opset)) return opset;
+  }
+  return 0;
+}
+
+// Casts inside a DQ → operator → Q group would keep runtimes from fusing it.
+bool is_in_quantized_group(const Node& node) {
+  if (has_trait(node, kProduct)) return is_quantized_product(node);
+  const Node* reader = node.output() ? node.output()->sole_reader() : nullptr;
+  return reader && reader->op_type == "QuantizeLinear" && is_dequantized(node.input(0));
+}
+
+// Empty if nothing stands in the way.
+std::string obstacle(const Node& node, DType dtype, const Model& model) {
+  if (node.op_type.find("Linear") != std::string::npos || is_in_quantized_group(node)) return "already quantized";
+  if (can_compute_in(node, dtype, model.opset())) return {};
+  if (!node.domain.empty() || !find_signature("", node.op_type, model.opset())) return "not a standard ONNX operator";
+  if (const int64_t needed = first_opset_for(node, dtype, model.opset()))
+    return cat("needs opset ", needed, " for ", dtype);
+  const auto& inputs = node.inputs();
+  const bool untyped = std::any_of(inputs.begin(), inputs.end(),
+                                   [](const Value* value) { return value && value->dtype() == DType::undefined; });
+  return untyped ? "the type of an input is not known" : cat("ONNX has no ", dtype, " form of it");
+}
+
+}  // namespace
+
+HalfPlanner::HalfPlanner(const Model& prepared, DType half, PrecisionPlan& edited)
+    : model(prepared), dtype(half), plan(edited), nodes(prepared.graph->all_nodes()) {
+  for (const Node* node : nodes) {
+    if (const auto found = plan.nodes.find(node->name); found != plan.nodes.end()) entries_[node] = &found->second;
+  }
+}
+
+NodePlan* HalfPlanner::entry(const Node* node) const {
+  const auto found = entries_.find(node);
+  return found == entries_.end() ? nullptr : found->second;
+}
+
+bool HalfPlanner::is_reduced(const Node* node) const { return entry(node) && entry(node)->float_dtype == dtype; }
+
+void HalfPlanner::keep(const Node& node, std::string_view reason) const {
+  if (!is_reduced(&node) || entry(&node)->pinned || native_dtype(node) == dtype) return;
+  entry(&node)->float_dtype = native_dtype(node);
+  entry(&node)->reason = reason;
+}
+
+int64_t half_opset(const Model& model, DType dtype, int64_t max_opset) {
+  // A cheap node is not worth shutting out older runtimes; every one that runs bf16 knows opset 17.
+  const int64_t limit_for_cheap_nodes = dtype == DType::bf16 ? 17 : 0;
+  int64_t opset = model.opset();
+  std::set<std::string_view> seen;
+  for (const Node* node : model.graph->all_nodes()) {
+    if (native_dtype(*node) == DType::undefined || !seen.insert(node->op_type).second) continue;
+    const int64_t needed = first_opset_for(*node, dtype, opset);
+    if (needed == 0) seen.erase(node->op_type);
+    const bool worth_it = has_trait(*node, kProduct) || needed <= limit_for_cheap_nodes;
+    if (worth_it && (max_opset == 0 || needed <= max_opset)) opset = std::max(opset, needed);
+  }
+  return opset;
+}
+
+void plan_half(const Model& prepared, DType dtype, const PlanContext& context, PrecisionPlan& plan) {
+  const HalfSettings& settings = context.settings.half;
+  const HalfPlanner planner(prepared, dtype, plan);
+  for (const Node* node : planner.nodes) {
+    NodePlan* entry = planner.entry(node);
+    if (!entry) continue;
+    const bool is_forced = entry->pinned && (entry->float_dtype == dtype || entry->quantized);
+    if (entry->pinned && !is_forced) continue;
+    if (std::string reason = obstacle(*node, dtype, prepared); !reason.empty()) {
+      if (is_forced && !entry->quantized)
+        context.notes.push_back(cat(*node, " can't be forced to ", dtype, ": ", reason));
+      entry->float_dtype = native_dtype(*node);
+      entry->reason = std::move(reason);
+      continue;
+    }
+    entry->float_dtype = dtype;
+    if (!is_forced)
+      entry->reason = native_dtype(*node) == dtype ? cat("already ", dtype)
+                      : settings.pure              ? "pure mode"
+                                                   : "no rule keeps it in fp32";
+    entry->pinned |= settings.pure && context.settings.dtype == dtype;
+  }
+  if (!settings.pure) {
+    keep_exact_arithmetic(planner);
+    keep_wide_statistics(planner, settings);
+    if (context.statistics && context.real_data) keep_coarse_values(planner, *context.statistics);
+  }
+  fit_ranges(planner, context);
+  if (!settings.pure && !settings.convert_io) remove_islands(planner);
+  settle_sequences(planner);
+}
+
+}  // namespace mpconvert

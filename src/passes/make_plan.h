@@ -1,0 +1,16 @@
+#pragma once
+
+#include "passes/plan.h"
+
+namespace mpconvert {
+
+// The opset that these settings need the model to have: its own if that will do, and never above --max-opset.
+int64_t needed_opset(const Model& model, const PassSettings& settings);
+
+// An entry for each node that handles floats, which leaves the node as it is.
+PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason);
+
+// The first plan: the user's word, then the rules, then what the statistics say.
+PrecisionPlan make_plan(const Model& prepared, const PlanContext& context);
+
+}  // namespace mpconvert

@@ -1,0 +1,116 @@
+#include "pipeline/observe.h"
+
+#include <algorithm>
+
+#include "calibration/statistics_file.h"
+#include "core/error.h"
+#include "validation/compare.h"
+
+namespace mpconvert {
+namespace {
+
+DatasetPtr spread(const DatasetPtr& samples, size_t count) {
+  return subset(samples, choose_indices(samples->size(), count, 0));
+}
+
+DatasetPtr shard_of(const DatasetPtr& samples, const Options& options) {
+  std::vector<size_t> indices;
+  for (size_t index = options.shard_index; index < samples->size(); index += options.shard_count)
+    indices.push_back(index);
+  return subset(samples, indices);
+}
+
+void read_statistics(const std::string& model_sha256, const Options& options, Observations& observed) {
+  StatisticsFile file = load_statistics(options.stats);
+  if (file.model_sha256 != model_sha256) {
+    throw InputError(quote(options.stats), " holds the statistics of another model, ", quote(file.model_name),
+                     "; run mpconvert calibrate on this one");
+  }
+  if (std::ssize(file.shards) != file.shard_count) {
+    throw InputError(quote(options.stats), " holds ", file.shards.size(), " of ", file.shard_count,
+                     " shards; join them all with mpconvert merge");
+  }
+  observed.statistics = std::move(file.statistics);
+  observed.real_data = !file.synthetic;
+  // Samples that these statistics saw are not held out, whatever this run does with them.
+  const DatasetPtr& all = observed.samples.before_holding_out;
+  if (all && fingerprint(*all) == file.data_fingerprint) observed.samples.evidence = Evidence::calibration_samples;
+}
+
+void calibrate(const Model& prepared, const std::string& model_sha256, const Options& options, Observations& observed) {
+  const DatasetPtr& samples = observed.samples.working;
+  StatisticsFile file{options.model.substr(options.model.rfind('/') + 1),
+                      model_sha256,
+                      fingerprint(*samples),
+                      options.data.empty(),
+                      options.shard_count,
+                      {options.shard_index},
+                      collect_statistics(prepared, *prefetched(shard_of(samples, options)), strict(options.run))};
+  observed.file_contents = serialize_statistics(file);
+  observed.statistics = std::move(file.statistics);
+  // Asking to calibrate on synthetic inputs is asking for fixed ranges from them.
+  observed.real_data = true;
+}
+
+// Only as much as the plan can use: extremes matter to fp16 and int8 alone, and fp32 needs just the work counted.
+ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& samples, const Options& options) {
+  const DType dtype = options.passes.dtype;
+  const DatasetPtr chosen = dtype == DType::fp32   ? spread(samples, 2)
+                            : dtype == DType::bf16 ? spread(samples, 12)
+                                                   : samples;
+  const bool needs_values =
+      dtype != DType::fp32 && (dtype != DType::int8 || !options.data.empty() || is_half(options.passes.float_dtype));
+  const WatchList watched = needs_values ? WatchList() : [](const Value&) { return false; };
+  return collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched);
+}
+
+}  // namespace
+
+Observations observe(const Model& original, const Model& prepared, const std::shared_future<std::string>& model_sha256,
+                     Report& report) {
+  const Options& options = report.options;
+  const bool has_data = !options.data.empty(), reads_file = !options.calibrate && !options.stats.empty();
+  Observations observed;
+  if (!options.validate) observed.why_not_run = "--no-validate was given";
+  const bool runs = options.validate || options.calibrate || (has_data && !reads_file);
+  // A wrong folder or --shape is the user's to mend, whether or not the model can be run.
+  const bool inputs_stated =
+      has_data || !options.eval_data.empty() || !options.synthetic.shapes.empty() || !options.synthetic.dims.empty();
+  if (inputs_stated) observed.samples = split_samples(options, original);
+  try {
+    if (runs) {
+      if (const auto missing = find_unsupported(original); !missing.empty())
+        throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
+      if (!inputs_stated) observed.samples = split_samples(options, original);
+      if (options.calibrate) {
+        calibrate(prepared, model_sha256.get(), options, observed);
+      } else if (!reads_file) {
+        observed.statistics = collect_for_plan(prepared, observed.samples.working, options);
+        observed.real_data = has_data;
+      } else {
+        Interpreter(original, strict(options.run)).run(observed.samples.working->load(0));
+      }
+    }
+    if (has_data) observed.calibration_samples = observed.samples.working;
+  } catch (const UnsupportedError& error) {
+    if (options.calibrate) throw InputError("can't calibrate a model that can't be run: ", error.what());
+    observed.why_not_run = error.what();
+  } catch (const InputError& error) {
+    if (has_data || options.calibrate) throw;
+    observed.why_not_run =
+        cat("the model does not run on synthetic inputs (give --data, --shape or --dim): ", error.what());
+  }
+  if (reads_file) read_statistics(model_sha256.get(), options, observed);
+  if (observed.statistics && observed.real_data) report.calibration_samples = observed.statistics->sample_count;
+  return observed;
+}
+
+DatasetPtr samples_for_layers(const SampleSplit& samples, const WorkTable& work) {
+  constexpr int64_t kWorkToSpend = 4'000'000'000;
+  int64_t per_sample = 1;
+  for (const auto& [name, multiply_adds] : work) per_sample += multiply_adds;
+  return spread(samples.verdict ? samples.verdict : samples.working,
+                std::clamp<int64_t>(kWorkToSpend / per_sample, 1, 8));
+}
+
+}  // namespace mpconvert

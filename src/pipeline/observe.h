@@ -1,0 +1,27 @@
+// Opens the samples, and gets the statistics: from a run, or from a file.
+#pragma once
+
+#include <future>
+
+#include "calibration/statistics.h"
+#include "pipeline/samples.h"
+
+namespace mpconvert {
+
+struct Observations {
+  SampleSplit samples;
+  DatasetPtr calibration_samples;  // the user's; null without --data
+  std::optional<ModelStatistics> statistics;
+  bool real_data = false;     // whether the statistics come from the user's samples
+  std::string file_contents;  // the statistics file, if one is to be written
+  std::string why_not_run;    // empty if the model can be validated
+};
+
+// A model that can't be run is an error only for `calibrate`. The user's own samples must fit it.
+Observations observe(const Model& original, const Model& prepared, const std::shared_future<std::string>& model_sha256,
+                     Report& report);
+
+// The few samples that the per-layer errors are measured on: fewer for a larger model.
+DatasetPtr samples_for_layers(const SampleSplit& samples, const WorkTable& work);
+
+}  // namespace mpconvert
