@@ -2,6 +2,7 @@
 
 #include "graph/edit.h"
 #include "passes/half/apply_half.h"
+#include "passes/weight_only/weight_only.h"
 
 namespace mpconvert {
 
@@ -9,6 +10,8 @@ Rewritten apply_plan(const Model& prepared, const PrecisionPlan& plan, const Pas
   Rewritten rewritten{prepared.clone()};
   apply_half(rewritten, plan, settings);
   verify(rewritten.model, "the 16-bit rewrite");
+  apply_weight_only(rewritten, plan, settings);
+  verify(rewritten.model, "quantizing");
   return rewritten;
 }
 

@@ -8,6 +8,7 @@
 #include "passes/half/planner.h"
 #include "passes/half/slots.h"
 #include "passes/overrides.h"
+#include "passes/weight_only/weight_only.h"
 
 namespace mpconvert {
 namespace {
@@ -59,6 +60,8 @@ int64_t needed_opset(const Model& model, const PassSettings& settings) {
   };
   if (is_half(float_dtype(settings))) ask_for(half_opset(model, float_dtype(settings), settings.max_opset));
   if (settings.weights_dtype == DType::bf16) ask_for(kFirstOpsetWithBf16);
+  if (settings.dtype != DType::int8 && is_integer(settings.weights_dtype.value_or(DType::fp32)))
+    ask_for(kWeightOnlyOpset);
   return opset;
 }
 
@@ -83,6 +86,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   }
   const DType storage = settings.weights_dtype.value_or(settings.dtype);
   if (storage != settings.dtype && is_compute_float(storage)) plan_storage(prepared, storage, context, plan);
+  plan_weight_only(prepared, context, plan);
   return plan;
 }
 
