@@ -1,0 +1,17 @@
+#pragma once
+
+#include "passes/int8/channel_groups.h"
+#include "passes/plan.h"
+
+namespace mpconvert {
+
+struct ChannelFactors {
+  std::vector<float> divisors;  // for each id
+  double gain_db = 0;           // by how much they are expected to lower the noise in the readers' results
+};
+
+// Tries several strengths, and returns the one under which rounding the activations and the weights adds the least
+// noise. No gain if a reader's input has no statistics for its channels.
+ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& statistics, const PassSettings& settings);
+
+}  // namespace mpconvert
