@@ -102,8 +102,10 @@ class Rewriter {
   }
 
   void record(const Value& value, const Grid& grid) {
-    result_.quantized_values.push_back({value.origin_name(), grid.dtype,
-                                        {grid.range.min / value.scale, grid.range.max / value.scale}, grid.scale,
+    result_.quantized_values.push_back({value.origin_name(),
+                                        grid.dtype,
+                                        {grid.range.min / value.scale, grid.range.max / value.scale},
+                                        grid.scale,
                                         grid.zero_point});
   }
 
@@ -128,7 +130,8 @@ class Rewriter {
 
   // Where the corrected bias goes, if anywhere. A convolution or Gemm that has none can be given one.
   static std::optional<Use> bias_place(const Product& product, const Int8Tuning& codes) {
-    if (product.bias || codes.bias_shift.empty() || product.node->is("MatMul") || product.node->input(2)) return product.bias;
+    if (product.bias || codes.bias_shift.empty() || product.node->is("MatMul") || product.node->input(2))
+      return product.bias;
     return Use{product.node, 2};
   }
 
@@ -136,7 +139,8 @@ class Rewriter {
     std::vector<float> bias = bias_values(product);
     const Node& node = *product.node;
     const float factor = node.real("alpha", 1) * node.input(0)->scale * product.weight->constant->scale;
-    for (size_t channel = 0; channel < codes.bias_shift.size(); ++channel) bias[channel] += factor * codes.bias_shift[channel];
+    for (size_t channel = 0; channel < codes.bias_shift.size(); ++channel)
+      bias[channel] += factor * codes.bias_shift[channel];
     return bias;
   }
 

@@ -94,8 +94,10 @@ class NoiseModel {
     double free_peak = 0, fixed_peak = 0;
     for (size_t id = 0; id < count; ++id) {
       const double importance = std::max(importance_[id], mean_importance * 1e-6);
-      const double peak = std::clamp(std::max(peaks_[id], kQuietShare * std::sqrt(typical / importance)), highest / kMostRaise, highest);
-      raw[id] = std::pow(peak, strength.activation) / std::pow(std::max(importance, mean_importance * 1e-2), strength.weight / 2);
+      const double peak = std::clamp(std::max(peaks_[id], kQuietShare * std::sqrt(typical / importance)),
+                                     highest / kMostRaise, highest);
+      raw[id] = std::pow(peak, strength.activation) /
+                std::pow(std::max(importance, mean_importance * 1e-2), strength.weight / 2);
       if (group_.fixed[id]) {
         fixed_peak = std::max(fixed_peak, peaks_[id]);
       } else {
@@ -169,7 +171,8 @@ class NoiseModel {
 
   // With one scale for a whole weight, its rows are rounded just as the channels of an activation are.
   void add_writer(const ChannelGroup::Layer& layer, double input_power) {
-    const auto reach = static_cast<float>(std::sqrt(input_power * static_cast<double>(layer.product.weight->layout.depth)));
+    const auto reach =
+        static_cast<float>(std::sqrt(input_power * static_cast<double>(layer.product.weight->layout.depth)));
     std::vector<Range> ranges(layer.ids.size());
     scan(layer.product, 1, [&](int64_t output, int64_t, float largest, float) {
       ranges[output].max = std::max(ranges[output].max, largest * reach);
@@ -209,7 +212,8 @@ class NoiseModel {
 
 }  // namespace
 
-ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& statistics, const PassSettings& settings) {
+ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& statistics,
+                              const PassSettings& settings) {
   ChannelFactors best{std::vector<float>(group.fixed.size(), 1)};
   NoiseModel model(group, settings);
   if (!model.observe(statistics)) return best;

@@ -12,6 +12,7 @@ struct ChannelFactors {
 
 // Tries several strengths, and returns the one under which rounding the activations and the weights adds the least
 // noise. No gain if a reader's input has no statistics for its channels.
-ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& statistics, const PassSettings& settings);
+ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& statistics,
+                              const PassSettings& settings);
 
 }  // namespace mpconvert

@@ -35,11 +35,14 @@ const Weight* fp32_constant(const Node& node, size_t input) {
 std::optional<Product> find_editable_layer(Node& node) {
   const std::optional<Product> product = find_product(node);
   const bool editable = product && product->weight && product->weight->axis && fp32_constant(node, 1) &&
-                        node.input(1)->sole_reader() && (product->is_convolution() || node.constant_input(1)->shape().size() == 2);
+                        node.input(1)->sole_reader() &&
+                        (product->is_convolution() || node.constant_input(1)->shape().size() == 2);
   return editable && node.integer("transA", 0) == 0 ? product : std::nullopt;
 }
 
-size_t spatial_axes(const Product& layer) { return layer.is_convolution() ? layer.node->constant_input(1)->shape().size() - 2 : 0; }
+size_t spatial_axes(const Product& layer) {
+  return layer.is_convolution() ? layer.node->constant_input(1)->shape().size() - 2 : 0;
+}
 
 ConstantEdit weight_edit(const Product& layer, const std::vector<int>& ids, bool of_outputs) {
   const LayerAxes axes = layer_axes(layer);
@@ -68,7 +71,8 @@ std::optional<ConstantEdit> operand_edit(Node& node, size_t input, const Channel
 // Whether a convolution's integers reach the value unbroken, so that a Mul would come too late and cut the chain.
 bool follows_convolution(const Value& value) {
   const Node* node = value.producer();
-  while (node && (moves_data(*node) || node->is_any({"Relu", "Clip", "Add", "Concat", "AveragePool", "GlobalAveragePool"}))) {
+  while (node &&
+         (moves_data(*node) || node->is_any({"Relu", "Clip", "Add", "Concat", "AveragePool", "GlobalAveragePool"}))) {
     node = node->input(0)->producer();
   }
   return node && node->is_any({"Conv", "DequantizeLinear"});
@@ -138,13 +142,14 @@ class Tracer {
     if (!before || before->size() < 3 || !is_single_axis(map, before->size() - 2)) return false;
     if (node.is_any({"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"})) return true;
     if (node.is("Pad")) {
-      const Shape pads = node.constant_input(1) && !node.input(3) ? to_integers(node.constant_input(1)->load()) : Shape{};
+      const Shape pads =
+          node.constant_input(1) && !node.input(3) ? to_integers(node.constant_input(1)->load()) : Shape{};
       return pads.size() == 2 * before->size() && pads[1] == 0 && pads[before->size() + 1] == 0 &&
              (!node.input(2) || scalar_constant(node.input(2)) == 0.0);
     }
     return node.is("Resize") && node.text("coordinate_transformation_mode", "") != "tf_crop_and_resize" &&
            (!after || after->size() != before->size() || (*after)[1].size < 0 ? next_reads_channels(node, map)
-                                                                             : (*after)[1].size == map.dims[0]);
+                                                                              : (*after)[1].size == map.dims[0]);
   }
 
   // A Resize to computed sizes has no inferred shape, but what reads it may show that the channels stay.
@@ -181,7 +186,8 @@ class Tracer {
     const Weight* gain = fp32_constant(node, 1);
     const auto& shape = node.input(0)->type.shape;
     const bool channels_first = node.is_any({"BatchNormalization", "InstanceNormalization"});
-    if (!gain || gain->shape().size() != 1 || gain->size() < 2 || (channels_first && (!shape || shape->size() < 2))) return;
+    if (!gain || gain->shape().size() != 1 || gain->size() < 2 || (channels_first && (!shape || shape->size() < 2)))
+      return;
     const ChannelMap map = fresh_map(gain->size(), channels_first ? shape->size() - 2 : 0);
     const ChannelMap flat{gain->shape(), map.ids};
     if (node.input(2)) {
@@ -314,7 +320,8 @@ class Tracer {
       std::iota(map.ids.begin(), map.ids.end(), 0);
       const auto [found, is_new] = group_of.emplace(node->input(0), groups.size());
       if (is_new) {
-        groups.push_back({.fixed = std::vector<bool>(map.ids.size()), .members = {{node->input(0), map}}, .needs_multiply = true});
+        groups.push_back(
+            {.fixed = std::vector<bool>(map.ids.size()), .members = {{node->input(0), map}}, .needs_multiply = true});
       }
       ChannelGroup& group = groups[found->second];
       if (!group.needs_multiply || group.members[0].map.dims != map.dims) continue;
@@ -335,7 +342,8 @@ LayerAxes layer_axes(const Product& layer) {
   const Node& node = *layer.node;
   const Weight& weight = *node.constant_input(1);
   const Shape& shape = weight.shape();
-  return {shape[0], shape[1], weight.size() / (shape[0] * shape[1]), node.integer("group", 1), *layer.weight->axis == 1};
+  return {shape[0], shape[1], weight.size() / (shape[0] * shape[1]), node.integer("group", 1),
+          *layer.weight->axis == 1};
 }
 
 std::vector<ChannelGroup> find_channel_groups(const Graph& graph) { return Tracer().run(graph); }

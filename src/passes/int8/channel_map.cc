@@ -100,7 +100,9 @@ std::optional<ChannelMap> gathered(const Node& node, ChannelMap map) {
 }
 
 std::optional<ChannelMap> sliced(const Node& node, ChannelMap map) {
-  const auto list = [&](size_t input) { return node.constant_input(input) ? to_integers(node.constant_input(input)->load()) : Shape{}; };
+  const auto list = [&](size_t input) {
+    return node.constant_input(input) ? to_integers(node.constant_input(input)->load()) : Shape{};
+  };
   const Shape starts = list(1), ends = list(2), axes = list(3), steps = node.input(4) ? list(4) : Shape(axes.size(), 1);
   if (axes.empty()) return std::nullopt;
   for (size_t index = 0; index < axes.size(); ++index) {
@@ -110,7 +112,8 @@ std::optional<ChannelMap> sliced(const Node& node, ChannelMap map) {
     if (size == 1) continue;
     if (index >= std::min({starts.size(), ends.size(), steps.size()}) || steps[index] < 1) return std::nullopt;
     const int64_t start = std::clamp<int64_t>(from_front(starts[index], size), 0, size);
-    const int64_t end = std::clamp<int64_t>(from_front(ends[index], size), 0, size), step = std::min(steps[index], size);
+    const int64_t end = std::clamp<int64_t>(from_front(ends[index], size), 0, size),
+                  step = std::min(steps[index], size);
     if (end <= start) return std::nullopt;
     map = narrowed(map, axis, start, (end - start + step - 1) / step, step);
   }

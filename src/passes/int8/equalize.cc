@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "core/parallel.h"
+#include "core/text.h"
 #include "graph/edit.h"
 #include "passes/int8/channel_factors.h"
 #include "passes/int8/int8.h"
@@ -26,7 +27,9 @@ bool is_smoothing(const ChannelGroup& group) {
 }
 
 bool is_allowed(const ChannelGroup& group, const Int8Settings& settings) {
-  const auto has_stated_range = [&](const ChannelGroup::Member& member) { return settings.ranges.contains(member.value->name); };
+  const auto has_stated_range = [&](const ChannelGroup::Member& member) {
+    return settings.ranges.contains(member.value->name);
+  };
   return (is_smoothing(group) ? settings.smooth_quant : settings.equalize) &&
          std::none_of(group.members.begin(), group.members.end(), has_stated_range);
 }
@@ -63,12 +66,14 @@ struct Rescaled {
   std::vector<float> extremes;  // all minima, then all maxima
 };
 
-Rescaled describe(const ChannelGroup::Member& member, const std::vector<float>& divisors, const ModelStatistics& statistics) {
+Rescaled describe(const ChannelGroup::Member& member, const std::vector<float>& divisors,
+                  const ModelStatistics& statistics) {
   Rescaled result{member.value};
   const TensorStatistics* known = statistics.find(member.value->name);
   const std::vector<Range> ranges = known ? known->channel_ranges() : std::vector<Range>{};
   const auto& shape = member.value->type.shape;
-  if (ranges.size() != member.map.ids.size() || known->channel_axis() == 0 || (known->channel_axis() == 1 && !shape)) return result;
+  if (ranges.size() != member.map.ids.size() || known->channel_axis() == 0 || (known->channel_axis() == 1 && !shape))
+    return result;
   if (!is_single_axis(member.map, known->channel_axis() == 1 ? shape->size() - 2 : 0)) return result;
   result.axis = known->channel_axis();
   for (const auto end : {&Range::min, &Range::max}) {
@@ -98,12 +103,14 @@ void observe_again(const Model& model, const std::vector<Rescaled>& rescaled, Mo
   const CalibrationMethod method = context.settings.int8.method;
   const bool needs_all = method != CalibrationMethod::automatic && method != CalibrationMethod::naive;
   const size_t count = context.samples->size();
-  const DatasetPtr samples = subset(context.samples, choose_indices(count, needs_all ? count : kMostSamples, context.run.seed));
-  ModelStatistics fresh =
-      collect_statistics(model, *prefetched(samples), context.run, [&](const Value& value) { return watched.contains(&value); });
+  const DatasetPtr samples =
+      subset(context.samples, choose_indices(count, needs_all ? count : kMostSamples, context.run.seed));
+  ModelStatistics fresh = collect_statistics(model, *prefetched(samples), context.run,
+                                             [&](const Value& value) { return watched.contains(&value); });
   for (const Rescaled& entry : rescaled) {
     if (entry.axis && samples->size() < count) {
-      fresh.tensors[entry.value->name].add(Tensor::from({2, std::ssize(entry.extremes) / 2}, entry.extremes), entry.axis);
+      fresh.tensors[entry.value->name].add(Tensor::from({2, std::ssize(entry.extremes) / 2}, entry.extremes),
+                                           entry.axis);
     }
     if (const TensorStatistics* seen = fresh.find(entry.value->name)) statistics.tensors[entry.value->name] = *seen;
   }
@@ -121,7 +128,8 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
   const std::vector<ChannelGroup> groups = find_channel_groups(*prepared.graph);
   std::vector<ChannelFactors> factors(groups.size());
   parallel_tasks(std::ssize(groups), [&](int64_t index) {
-    if (is_allowed(groups[index], settings)) factors[index] = choose_factors(groups[index], statistics, context.settings);
+    if (is_allowed(groups[index], settings))
+      factors[index] = choose_factors(groups[index], statistics, context.settings);
   });
 
   std::vector<Rescaled> rescaled;
@@ -130,8 +138,8 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
     const ChannelGroup& group = groups[index];
     const auto& [divisors, gain_db] = factors[index];
     if (gain_db < (group.needs_multiply ? kLeastPaidGainDb : kLeastFreeGainDb)) continue;
-    log_detail(cat("rescaling the channels of ", quote(group.readers[0].product.node->input(0)->name), ": ", fixed(gain_db, 1),
-                   " dB less noise expected"));
+    log_detail(cat("rescaling the channels of ", quote(group.readers[0].product.node->input(0)->name), ": ",
+                   fixed(gain_db, 1), " dB less noise expected"));
     (is_smoothing(group) ? smoothed : equalized) += group.readers.size();
     for (const ConstantEdit& edit : group.edits) apply_edit(edit, divisors);
     for (const ChannelGroup::Member& member : group.members) {

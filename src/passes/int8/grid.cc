@@ -26,7 +26,8 @@ Grid static_grid(Range range, DType float_dtype, const PassSettings& settings) {
   // A Clip can be left to the quantizer only if the last code does not overshoot its bound.
   if (grid.dtype == DType::uint8 && low == 0 && scale * 255 > high) scale = std::nextafter(scale, 0.F);
   grid.scale = representable_scale(std::max(scale, kLeastScale), float_dtype);
-  if (grid.dtype == DType::uint8) grid.zero_point = static_cast<int>(std::min(std::nearbyint(-low / grid.scale), 255.F));
+  if (grid.dtype == DType::uint8)
+    grid.zero_point = static_cast<int>(std::min(std::nearbyint(-low / grid.scale), 255.F));
   return grid;
 }
 

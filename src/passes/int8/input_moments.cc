@@ -21,7 +21,8 @@ struct Window {
 
 std::vector<Window> find_windows(const Node& node, const Shape& input, const Shape& kernel) {
   const size_t axes = kernel.size() - 2;
-  const Shape strides = node.integers("strides", Shape(axes, 1)), dilations = node.integers("dilations", Shape(axes, 1));
+  const Shape strides = node.integers("strides", Shape(axes, 1)),
+              dilations = node.integers("dilations", Shape(axes, 1));
   const Shape pads = node.integers("pads", Shape(2 * axes, 0));
   const std::string auto_pad = node.text("auto_pad", "NOTSET");
   std::vector<Window> windows;
@@ -50,8 +51,10 @@ std::vector<int64_t> spread_positions(int64_t count, int64_t wanted, Random& ran
   return positions;
 }
 
-void append_patches(const Product& layer, const Tensor& input, int64_t wanted, Random& random, std::vector<float>& rows) {
-  const std::vector<Window> windows = find_windows(*layer.node, input.shape(), layer.weight->constant->constant->shape());
+void append_patches(const Product& layer, const Tensor& input, int64_t wanted, Random& random,
+                    std::vector<float>& rows) {
+  const std::vector<Window> windows =
+      find_windows(*layer.node, input.shape(), layer.weight->constant->constant->shape());
   const int64_t channels = input.dim(1), plane = input.size() / (input.dim(0) * channels);
   int64_t count = input.dim(0);
   for (const Window& window : windows) count *= window.count;
@@ -126,7 +129,8 @@ void accumulate(const std::vector<float>& rows, const WeightLayout& layout, Inpu
     for (int64_t block = begin; block < end; ++block) {
       const int64_t first = block % per_group * moments.block, size = std::min(moments.block, layout.columns() - first);
       moments.products[block].resize(size * size);
-      add_products(&rows[block / per_group * layout.columns() + first], count, width, size, moments.products[block].data());
+      add_products(&rows[block / per_group * layout.columns() + first], count, width, size,
+                   moments.products[block].data());
     }
   });
 }
@@ -134,7 +138,9 @@ void accumulate(const std::vector<float>& rows, const WeightLayout& layout, Inpu
 class MomentObserver : public Observer {
  public:
   MomentObserver(const std::vector<Product>& layers, int64_t block, size_t samples)
-      : layers_(layers), moments_(layers.size(), InputMoments{.block = block}), samples_(static_cast<int64_t>(samples)) {
+      : layers_(layers),
+        moments_(layers.size(), InputMoments{.block = block}),
+        samples_(static_cast<int64_t>(samples)) {
     for (size_t index = 0; index < layers.size(); ++index) readers_[layers[index].node->input(0)].push_back(index);
   }
 
@@ -146,7 +152,9 @@ class MomentObserver : public Observer {
       const Product& layer = layers_[index];
       const WeightLayout& layout = layer.weight->layout;
       // The interpreter reports a misfit when it gets to the node.
-      if (layer.is_convolution() && (tensor.rank() < 3 || tensor.dim(1) * layout.taps != layout.groups * layout.columns())) continue;
+      if (layer.is_convolution() &&
+          (tensor.rank() < 3 || tensor.dim(1) * layout.taps != layout.groups * layout.columns()))
+        continue;
       const int64_t total = std::max<int64_t>(1024, kRowsPerColumn * std::min(moments_[index].block, layout.columns()));
       std::vector<float> rows;
       (layer.is_convolution() ? append_patches : append_rows)(layer, tensor, total / samples_ + 1, random_, rows);

@@ -18,9 +18,9 @@ CodeRules code_rules(const Product& product, float input_scale, DType scale_dtyp
   const WeightOperand& weight = *product.weight;
   // ONNX Runtime's integer MatMul fails on a stack of matrices with a scale for each column.
   const bool stacked = !product.is_convolution() && weight.constant->constant->shape().size() > 2;
-  CodeRules rules{
-      .per_channel = settings.int8.per_channel && opset >= kPerChannelOpset && weight.axis && !(stacked && target.fuses_groups),
-      .scale_dtype = scale_dtype};
+  CodeRules rules{.per_channel = settings.int8.per_channel && opset >= kPerChannelOpset && weight.axis &&
+                                 !(stacked && target.fuses_groups),
+                  .scale_dtype = scale_dtype};
   // Depthwise kernels widen before they multiply, and so do those for two unsigned operands.
   const bool no_integer_kernel = target.fuses_groups && product.node->is("ConvTranspose");
   if (!product.is_depthwise() && weight.input == 1 && !no_integer_kernel) rules.pairing = target.pairing;

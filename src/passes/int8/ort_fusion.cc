@@ -49,9 +49,10 @@ bool reaches_quantizer(const Value& value) {
   return std::any_of(value.uses().begin(), value.uses().end(), [](const Use& use) {
     const Node& reader = *use.node;
     if (reader.is("QuantizeLinear")) return true;
-    const bool constant_operand = reader.is_any({"Add", "Mul", "BatchNormalization"}) &&
-                                  (reader.constant_input(0) || reader.constant_input(1));
-    return (moves_data(reader) || reader.is_any({"Relu", "Clip"}) || constant_operand) && reaches_quantizer(*reader.output());
+    const bool constant_operand =
+        reader.is_any({"Add", "Mul", "BatchNormalization"}) && (reader.constant_input(0) || reader.constant_input(1));
+    return (moves_data(reader) || reader.is_any({"Relu", "Clip"}) || constant_operand) &&
+           reaches_quantizer(*reader.output());
   });
 }
 

@@ -43,7 +43,8 @@ float width(Range range) { return range.max - range.min; }
 
 class Placer {
  public:
-  Placer(const Model& model, const std::vector<Product>& products, const PrecisionPlan& plan, const PassSettings& settings)
+  Placer(const Model& model, const std::vector<Product>& products, const PrecisionPlan& plan,
+         const PassSettings& settings)
       : nodes_(model.graph->all_nodes()),
         opset_(model.opset()),
         plan_(plan),
@@ -103,7 +104,8 @@ class Placer {
 
   bool may_follow(const Node& node) const {
     const NodePlan& planned = entry(node);
-    return (keeps_grid(node) || !follower_kernel(node).empty()) && node.output() && !(planned.pinned && !planned.quantized);
+    return (keeps_grid(node) || !follower_kernel(node).empty()) && node.output() &&
+           !(planned.pinned && !planned.quantized);
   }
 
   bool is_forced(const Node& node) const { return settings_.int8.quantize_all || entry(node).quantized; }
@@ -121,7 +123,8 @@ class Placer {
   }
 
   bool leads_on(const Node& node) const {
-    return std::any_of(node.outputs().begin(), node.outputs().end(), [&](const Value* out) { return wanted_.contains(out); });
+    return std::any_of(node.outputs().begin(), node.outputs().end(),
+                       [&](const Value* out) { return wanted_.contains(out); });
   }
 
   // The node's result, or that of a Relu or Clip after it which the quantizer's own clamping makes needless.
@@ -130,7 +133,8 @@ class Placer {
     const std::optional<Range> bounds = reader ? clamp_bounds(*reader) : std::nullopt;
     if (!bounds || &reader->graph() != &node.graph() || !has_static_grid(reader->output())) return node.output();
     const Grid grid = *planned(*reader->output());
-    const bool inside = grid.dtype == DType::uint8 && grid.scale * static_cast<float>(-grid.zero_point) >= bounds->min &&
+    const bool inside = grid.dtype == DType::uint8 &&
+                        grid.scale * static_cast<float>(-grid.zero_point) >= bounds->min &&
                         grid.scale * static_cast<float>(255 - grid.zero_point) <= bounds->max;
     return inside ? reader->output() : node.output();
   }

@@ -136,7 +136,8 @@ class Planner {
     }
     if (!tuning) {
       if (!storage_pays(table) && !entry.pinned) return;
-      std::optional<Int8Tuning> own = nearest_codes(table, {settings_.int8.per_channel, Pairing::none, compute_dtype(node)});
+      std::optional<Int8Tuning> own =
+          nearest_codes(table, {settings_.int8.per_channel, Pairing::none, compute_dtype(node)});
       if (!own) return;
       tuning = std::make_shared<Int8Tuning>(std::move(*own));
     }
@@ -165,7 +166,8 @@ class Planner {
       return;
     }
     const bool fit = settings.optimize_weights && weights <= kMostFittedWeights;
-    if (settings.optimize_weights && !fit) context_.notes.emplace_back("Weight fitting was skipped: the model is too large.");
+    if (settings.optimize_weights && !fit)
+      context_.notes.emplace_back("Weight fitting was skipped: the model is too large.");
     // Time grows with the weights times the block.
     const int64_t block = !fit ? 0 : weights < 4'000'000 ? 512 : 144;
     std::vector<InputMoments> all_moments = measure_inputs(model_, layers, block, context_);
@@ -204,7 +206,8 @@ void plan_int8(const Model& prepared, const PlanContext& context, PrecisionPlan&
   check_target(context);
   plan_ranges(prepared, context, plan);
   if (context.settings.int8.per_channel && prepared.opset() < kPerChannelOpset) {
-    context.notes.push_back(cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
+    context.notes.push_back(
+        cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
   }
   Planner(prepared, context, plan).run();
 }

@@ -60,7 +60,8 @@ std::optional<Use> find_bias(const Product& product) {
   if (!product.is_layer()) return std::nullopt;
   Node* node = product.node;
   const int64_t channels = product.weight->layout.channels;
-  if (!node->is("MatMul")) return is_channel_vector(node->input(2), channels) ? std::optional(Use{node, 2}) : std::nullopt;
+  if (!node->is("MatMul"))
+    return is_channel_vector(node->input(2), channels) ? std::optional(Use{node, 2}) : std::nullopt;
   Node* add = node->output()->sole_reader();
   if (!add || !add->is("Add")) return std::nullopt;
   const size_t other = add->input(0) == node->output() ? 1 : 0;
@@ -87,9 +88,7 @@ bool Product::is_depthwise() const {
   return layout.groups > 1 && layout.groups == layout.channels && layout.depth == layout.taps;
 }
 
-bool Product::is_layer() const {
-  return weight && weight->axis && weight->layout.depth == weight->layout.columns();
-}
+bool Product::is_layer() const { return weight && weight->axis && weight->layout.depth == weight->layout.columns(); }
 
 Value* float_constant(Value* value) {
   if (value && value->producer() && value->producer()->is("Cast")) value = value->producer()->input(0);
@@ -99,7 +98,8 @@ Value* float_constant(Value* value) {
 std::optional<Product> find_product(Node& node) {
   if (!node.is_any({"Conv", "ConvTranspose", "MatMul", "Gemm"})) return std::nullopt;
   if (!node.input(0) || !node.input(1) || !node.output()) return std::nullopt;
-  if (!is_compute_float(node.input(0)->dtype()) || node.input(1)->dtype() != node.input(0)->dtype()) return std::nullopt;
+  if (!is_compute_float(node.input(0)->dtype()) || node.input(1)->dtype() != node.input(0)->dtype())
+    return std::nullopt;
   Product product{.node = &node};
   for (const size_t input : {0, 1}) {
     std::optional<WeightOperand> operand = find_operand(node, input);
@@ -132,7 +132,8 @@ std::vector<WeightOperand> find_recurrent_weights(const Node& node) {
   for (const size_t input : {1, 2}) {
     Value* constant = float_constant(node.input(input));
     if (!constant || rank_of(*constant->constant) != 3 || constant->constant->size() == 0) continue;
-    weights.push_back({.constant = constant, .input = input, .layout = layout_along(constant->constant->shape(), 0, 1)});
+    weights.push_back(
+        {.constant = constant, .input = input, .layout = layout_along(constant->constant->shape(), 0, 1)});
   }
   return weights;
 }

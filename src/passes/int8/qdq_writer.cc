@@ -14,7 +14,8 @@ constexpr int64_t kDynamicQuantizeOpset = 11;
 
 // Under an id that follows from its contents, so that caches know it again in the next rewrite.
 Weight repeatable(const Tensor& tensor) {
-  uint64_t id = mix(static_cast<uint64_t>(tensor.dtype()), {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()});
+  uint64_t id =
+      mix(static_cast<uint64_t>(tensor.dtype()), {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()});
   for (const int64_t size : tensor.shape()) id = mix(id, static_cast<uint64_t>(size));
   return Weight::deferred(tensor.dtype(), tensor.shape(), [tensor] { return tensor; }, id);
 }
@@ -49,7 +50,8 @@ Weight shifted_to_unsigned(const Weight& codes) {
 Value* transpose_if(bool wanted, Node& node, Value* matrix, const std::string& stem) {
   if (!wanted) return matrix;
   const Shape shape = *matrix->type.static_shape();
-  return node.graph().emit(&node, "Transpose", stem + "_t", {matrix}, ValueType::tensor(matrix->dtype(), {shape[1], shape[0]}));
+  return node.graph().emit(&node, "Transpose", stem + "_t", {matrix},
+                           ValueType::tensor(matrix->dtype(), {shape[1], shape[0]}));
 }
 
 }  // namespace
@@ -71,7 +73,8 @@ Value* detach_result(Value& value, std::string_view suffix) {
   return detached;
 }
 
-void produce(Value& result, Node* position, std::string op_type, std::string_view suffix, const std::vector<Value*>& inputs) {
+void produce(Value& result, Node* position, std::string op_type, std::string_view suffix,
+             const std::vector<Value*>& inputs) {
   Graph& graph = result.graph();
   const std::string name = graph.unique_node_name(cat(short_stem(result.name), suffix));
   graph.add_node(position, std::move(op_type), name, inputs)->set_output(0, &result);
@@ -89,11 +92,13 @@ Value* QdqWriter::zero_points(Graph& graph, DType dtype, int value, const Shape&
   return constant(graph, stem, repeatable(points));
 }
 
-QdqWriter::Quantized QdqWriter::quantize(Graph& graph, Node* position, Value& value, const Grid& grid, const std::string& stem) {
+QdqWriter::Quantized QdqWriter::quantize(Graph& graph, Node* position, Value& value, const Grid& grid,
+                                         const std::string& stem) {
   if (!grid.is_static()) return quantize_at_run_time(graph, position, value, grid.dtype, stem);
   Value* scale = constant(graph, stem + "_s", floats({grid.scale}, {}, value.dtype()));
   Value* zero = zero_points(graph, grid.dtype, grid.zero_point, {});
-  return {graph.emit(position, "QuantizeLinear", stem + "_q", {&value, scale, zero}, retyped(value.type, grid.dtype)), scale, zero};
+  return {graph.emit(position, "QuantizeLinear", stem + "_q", {&value, scale, zero}, retyped(value.type, grid.dtype)),
+          scale, zero};
 }
 
 QdqWriter::Quantized QdqWriter::quantize_at_run_time(Graph& graph, Node* position, Value& value, DType dtype,
@@ -146,7 +151,8 @@ bool QdqWriter::quantize_for(Use use, const Grid& grid) {
   if (is_new) {
     const std::string stem = short_stem(value.name);
     const Quantized pair = quantize(graph, use.node, value, grid, stem);
-    copy = graph.emit(use.node, "DequantizeLinear", stem + "_dq", {pair.codes, pair.scale, pair.zero_point}, value.type);
+    copy =
+        graph.emit(use.node, "DequantizeLinear", stem + "_dq", {pair.codes, pair.scale, pair.zero_point}, value.type);
     stand_for(*copy, value);
   }
   use.node->set_input(use.index, copy);
@@ -168,7 +174,8 @@ void QdqWriter::dequantize_weight(Node& node, const WeightOperand& weight, const
   node.set_input(weight.input, restored);
 }
 
-void QdqWriter::expand_weight(Node& node, const WeightOperand& weight, const Weight& codes, const std::vector<float>& scales) {
+void QdqWriter::expand_weight(Node& node, const WeightOperand& weight, const Weight& codes,
+                              const std::vector<float>& scales) {
   Graph &graph = node.graph(), &home = weight.constant->graph();
   const DType dtype = node.input(weight.input)->dtype();
   const ValueType type = ValueType::tensor(dtype, codes.shape());
@@ -181,11 +188,13 @@ void QdqWriter::expand_weight(Node& node, const WeightOperand& weight, const Wei
   }
   Value* wide = graph.emit(&node, "Cast", stem + "_c", {constant(home, stem + "_q", codes)}, type,
                            {{"to", static_cast<int64_t>(dtype)}});
-  Value* restored = graph.emit(&node, "Mul", stem + "_dq", {wide, constant(home, stem + "_s", floats(scales, shape, dtype))}, type);
+  Value* restored =
+      graph.emit(&node, "Mul", stem + "_dq", {wide, constant(home, stem + "_s", floats(scales, shape, dtype))}, type);
   node.set_input(weight.input, transpose_if(weight.transposed, node, restored, stem));
 }
 
-void QdqWriter::expand_rows(Node& gather, const WeightOperand& table, const Weight& codes, const std::vector<float>& scales) {
+void QdqWriter::expand_rows(Node& gather, const WeightOperand& table, const Weight& codes,
+                            const std::vector<float>& scales) {
   Graph &graph = gather.graph(), &home = table.constant->graph();
   Value& result = *gather.output();
   Node* position = gather.next();
@@ -193,7 +202,8 @@ void QdqWriter::expand_rows(Node& gather, const WeightOperand& table, const Weig
   gather.set_input(0, constant(home, stem + "_q", codes));
   Value* rows = detach_result(result, "_q");
   rows->type.dtype = DType::int8;
-  Value* wide = graph.emit(position, "Cast", stem + "_c", {rows}, result.type, {{"to", static_cast<int64_t>(result.dtype())}});
+  Value* wide =
+      graph.emit(position, "Cast", stem + "_c", {rows}, result.type, {{"to", static_cast<int64_t>(result.dtype())}});
   const Shape shape = scales.size() == 1 ? Shape{} : Shape{static_cast<int64_t>(scales.size()), 1};
   Value* factors = constant(home, stem + "_s", floats(scales, shape, result.dtype()));
   if (!shape.empty()) {

@@ -51,6 +51,7 @@ std::string short_stem(const std::string& name);
 // Moves the value's producer to a new value, which is returned, so that other nodes can come between the two.
 Value* detach_result(Value& value, std::string_view suffix);
 // Makes a new node before `position` the producer of `result`.
-void produce(Value& result, Node* position, std::string op_type, std::string_view suffix, const std::vector<Value*>& inputs);
+void produce(Value& result, Node* position, std::string op_type, std::string_view suffix,
+             const std::vector<Value*>& inputs);
 
 }  // namespace mpconvert

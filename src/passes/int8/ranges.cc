@@ -41,7 +41,8 @@ std::optional<float> gate_opens_at(const Value& gate, const Value& x) {
 Range useful_range(const Value& value, int depth = 0);
 
 Range useful_to(const Node& reader, const Value& value, int depth) {
-  if (const std::optional<Range> bounds = clamp_bounds(reader)) return reader.input(0) == &value ? *bounds : kEverything;
+  if (const std::optional<Range> bounds = clamp_bounds(reader))
+    return reader.input(0) == &value ? *bounds : kEverything;
   for (const Saturating& row : kSaturating) {
     if (reader.is(row.op_type)) return row.inputs;
   }
@@ -158,7 +159,8 @@ void apply_overrides(const std::vector<Value*>& values, const PlanContext& conte
       throw InputError(quote(name), " has no calibrated range, so it needs both min_calib_range and max_calib_range");
     }
     const Range base = calibrated ? known->second.range : Range{};
-    const Range range{static_cast<float>(stated.min.value_or(base.min)), static_cast<float>(stated.max.value_or(base.max))};
+    const Range range{static_cast<float>(stated.min.value_or(base.min)),
+                      static_cast<float>(stated.max.value_or(base.max))};
     if (!(range.min < range.max) || !std::isfinite(range.min) || !std::isfinite(range.max)) {
       throw InputError("the calibration range of ", quote(name), ", ", range.min, " to ", range.max,
                        ", is empty or not finite");

@@ -264,7 +264,8 @@ float representable_scale(float scale, DType dtype) {
 std::optional<Int8Tuning> nearest_codes(const WeightOperand& weight, const CodeRules& rules) {
   const Weight source = *weight.constant->constant;
   const WeightLayout layout = weight.layout;
-  const Limits limits = find_limits(load_floats(source), layout, find_partners(layout, rules.pairing), rules.per_channel);
+  const Limits limits =
+      find_limits(load_floats(source), layout, find_partners(layout, rules.pairing), rules.per_channel);
   if (!limits.finite) return std::nullopt;
   const std::vector<float> scales = legal_scales(limits.guarded, rules);
   const auto produce = [source, layout, scales, pairing = rules.pairing] {
@@ -340,7 +341,8 @@ std::vector<float> mean_output_error(const WeightOperand& weight, const Int8Tuni
   const int8_t* code = codes.data<int8_t>();
   const int64_t per_group = layout.channels / layout.groups;
   std::vector<float> errors(layout.channels), scales(layout.channels);
-  for (size_t channel = 0; channel < scales.size(); ++channel) scales[channel] = tuning.scales[channel % tuning.scales.size()];
+  for (size_t channel = 0; channel < scales.size(); ++channel)
+    scales[channel] = tuning.scales[channel % tuning.scales.size()];
   for (int64_t outer = 0; outer < layout.outer; ++outer) {
     for (int64_t group = 0; group < layout.groups; ++group) {
       const float* means = &input_means[group * layout.columns() + outer * layout.inner];
