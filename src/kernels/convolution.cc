@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/half.h"
+#include "kernels/arguments.h"
 #include "kernels/formula.h"
 #include "kernels/onednn.h"
 #include "kernels/operand.h"

@@ -4,6 +4,7 @@
 
 #include "core/cast.h"
 #include "core/parallel.h"
+#include "kernels/arguments.h"
 #include "kernels/broadcast.h"
 #include "kernels/context.h"
 #include "kernels/formula.h"

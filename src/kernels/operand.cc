@@ -75,9 +75,4 @@ Tensor load_cached(const Weight& weight, bool widen) {
   return tensor.reshaped(weight.shape());
 }
 
-void require_compute_float(const Setup& setup) {
-  const DType dtype = setup.input_dtype(0);
-  if (dtype != DType::undefined && !is_compute_float(dtype)) throw UnsupportedError("type ", dtype);
-}
-
 }  // namespace mpconvert

@@ -27,7 +27,4 @@ Tensor dense_once(const Datum& datum);
 // The constant through the process's cache, with 16-bit floats widened if `widen`.
 Tensor load_cached(const Weight& weight, bool widen);
 
-// An UnsupportedError if the node's first input is known to be other than fp32, fp16 or bf16.
-void require_compute_float(const Setup& setup);
-
 }  // namespace mpconvert

@@ -5,6 +5,7 @@
 #include "core/cast.h"
 #include "core/half.h"
 #include "core/parallel.h"
+#include "kernels/arguments.h"
 #include "kernels/broadcast.h"
 #include "kernels/context.h"
 #include "kernels/geometry.h"

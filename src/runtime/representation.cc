@@ -129,7 +129,8 @@ void adapt_outputs(const Step& step, const Adaptation& adaptation, std::span<Dat
     const DType format = declared == DType::undefined ? adaptation.widened : declared;
     output.rounded_to = output.tensor.dtype() == DType::fp32 && is_half(format) ? format : DType::undefined;
     // Scatter can add, and an old Pad has its fill value in an fp32 attribute.
-const bool is_copy = step.traits & kAnyType && format == adaptation.widened && !step.node->has("reduction") && !step.node->has("value");
+    const bool is_copy = step.traits & kAnyType && format == adaptation.widened && !step.node->has("reduction") &&
+                         !step.node->has("value");
     if (is_half(output.rounded_to) && !step.rounds_itself && !is_copy) round_in_place(output.tensor, format);
   }
 }
