@@ -1,7 +1,9 @@
 # Installs the command, the C++ API and the manual. tools/package.py adds the shared libraries and their licences.
 include(CMakePackageConfigHelpers)
 
-set_target_properties(mpconvert PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/mpconvert" INSTALL_RPATH_USE_LINK_PATH ON)
+# Built with this path too: CMake would else reserve room for it with empty entries, which mean the current folder.
+set_target_properties(mpconvert PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/mpconvert" INSTALL_RPATH_USE_LINK_PATH ON
+                                           BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS mpconvert DESTINATION bin)
 
 # In the order that a linker needs.

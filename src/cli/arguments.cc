@@ -7,6 +7,12 @@
 namespace mpconvert {
 
 Arguments parse_arguments(int argc, char** argv, const std::vector<Flag>& flags) {
+  // CLI11 would take the next word for the value of --data=$UNSET.
+  for (const std::string_view word : std::vector<std::string_view>(argv + 1, argv + argc)) {
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      throw InputError(printable(word.substr(0, word.size() - 1)), " needs a value");
+    }
+  }
   CLI::App app;
   app.set_help_flag();
   app.allow_extras();
