@@ -27,13 +27,11 @@ struct Recorder : Observer {
   void on_work(const Node& node, int64_t multiply_adds) override { work[node.name] += multiply_adds; }
 };
 
-size_t byte_size(const std::vector<ExpectedOutput>& outputs) {
+size_t bytes_held(const std::vector<ExpectedOutput>& outputs) {
   size_t bytes = 0;
   for (const ExpectedOutput& output : outputs) {
-    if (output.datum.tensor.defined()) bytes += output.datum.tensor.byte_size();
+    bytes += byte_size(output.datum);
     if (output.layout.use_count() == 1) bytes += output.layout->size() * sizeof(PartRun);
-    if (!output.datum.sequence) continue;
-    for (const Tensor& tensor : *output.datum.sequence) bytes += tensor.byte_size();
   }
   return bytes;
 }
@@ -94,7 +92,7 @@ Expected Reference::State::expected(size_t sample) {
   has_run[sample] = true;
   if (!full) {
     kept[sample] = all;
-    kept_bytes += byte_size(*all);
+    kept_bytes += bytes_held(*all);
     full = kept_bytes > cache_limit() / kCacheDivisor;
   }
   return all;

@@ -55,6 +55,12 @@ void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor ex
 
 }  // namespace
 
+size_t byte_size(const Datum& datum) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors_of(datum)) bytes += tensor.byte_size();
+  return bytes;
+}
+
 OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
                             const Datum& actual, const std::vector<int64_t>& labels) {
   OutputErrors errors{.parts = std::vector<ErrorSums>(part_count)};

@@ -25,6 +25,8 @@ struct ExpectedOutput {
   PartLayout layout;  // null for one part
 };
 
+size_t byte_size(const Datum& datum);
+
 // `labels` has the true class of each row, or is empty.
 OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
                             const Datum& actual, const std::vector<int64_t>& labels);

@@ -1,0 +1,39 @@
+// Restates a validation in terms that add up: noise, and how much of the allowed noise it takes.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "validation/results.h"
+
+namespace mpconvert {
+
+// One number for each channel. A channel is an output, or a part of a joined one.
+using PerChannel = std::vector<double>;
+
+// Noise at least this many times the signal means non-finite values or a wrong shape.
+inline constexpr double kRuinedNoise = 1e15;
+
+class Channels {
+ public:
+  explicit Channels(const Validation& validation);
+
+  size_t size() const { return channels_.size(); }
+  size_t output_of(size_t channel) const { return channels_[channel].first; }
+  // Noise power over signal power.
+  PerChannel noise(const Validation& validation) const;
+  // Noise over the most that would meet the aim, which is above the budget by the spread between samples. Limits of all
+  // kinds are turned into this. `least_sqnr_db` is a further aim for some outputs, by index.
+  PerChannel loads(const Validation& validation, const std::map<size_t, double>& least_sqnr_db) const;
+
+ private:
+  std::vector<std::pair<size_t, std::string>> channels_;  // the output, and the part's name or none
+};
+
+// The same for a whole output and the bare budget: above 1 exactly if it misses.
+double output_load(const Validation& validation, size_t output);
+bool is_ruined(const Validation& validation);
+double highest(const PerChannel& values);
+
+}  // namespace mpconvert

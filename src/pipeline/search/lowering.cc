@@ -1,0 +1,144 @@
+#include "pipeline/search/lowering.h"
+
+#include <algorithm>
+
+namespace mpconvert {
+namespace {
+
+// With more changed units than this, neighbours are tried together.
+constexpr size_t kMostScreened = 48;
+constexpr int kMostMisses = 6;
+
+// Takes some neighbouring units back by one kind of change.
+struct Retreat {
+  std::vector<std::pair<size_t, Choice>> choices;
+  double saving = 0;
+  PerChannel added;  // to the loads
+};
+
+std::vector<Choice> lowerings(const Choice& from) {
+  std::vector<Choice> choices{{}};
+  if (from.level > 1) choices.push_back({1});
+  if (from.float_output && from.method) choices.insert(choices.end(), {{0, true}, {0, false, from.method}});
+  return choices;
+}
+
+class Lowerer {
+ public:
+  Lowerer(const Units& units, Prober& prober, const Effort& effort, Choices choices, PerChannel loads,
+          FunctionRef<PerChannel(const Choices&)> evaluate)
+      : units_(units),
+        prober_(prober),
+        effort_(effort),
+        evaluate_(evaluate),
+        choices_(std::move(choices)),
+        loads_(std::move(loads)) {}
+
+  void run() {
+    std::vector<Retreat> open = screen(list_retreats());
+    std::stable_sort(open.begin(), open.end(), [](const Retreat& a, const Retreat& b) {
+      constexpr double kNegligible = 1e-3;
+      return a.saving / (highest(a.added) + kNegligible) > b.saving / (highest(b.added) + kNegligible);
+    });
+    // Each batch holds what is predicted to fit. After a miss the next is half as large.
+    size_t most = open.size();
+    for (int misses = 0; misses < kMostMisses && !effort_.timed_out();) {
+      const std::vector<size_t> batch = fitting(open, most);
+      if (batch.empty()) break;
+      Choices trial = choices_;
+      for (const size_t index : batch) take(open[index], trial);
+      const PerChannel loads = evaluate_(trial);
+      if (highest(loads) <= 1) {
+        choices_ = trial;
+        loads_ = loads;
+      } else if (++misses; batch.size() > 1) {
+        most = batch.size() / 2;
+        continue;
+      }
+      for (auto index = batch.rbegin(); index != batch.rend(); ++index) {
+        open.erase(open.begin() + static_cast<ptrdiff_t>(*index));
+      }
+    }
+  }
+
+ private:
+  // False if a cheaper choice has been made meanwhile.
+  bool take(const Retreat& retreat, Choices& choices) const {
+    bool taken = false;
+    for (const auto& [unit, choice] : retreat.choices) {
+      if (units_.cost(unit, choice) >= units_.cost(unit, choices[unit])) continue;
+      choices[unit] = choice;
+      taken = true;
+    }
+    return taken;
+  }
+
+  std::vector<Retreat> list_retreats() const {
+    const auto changed = static_cast<size_t>(
+        std::count_if(choices_.begin(), choices_.end(), [](const Choice& choice) { return choice != Choice{}; }));
+    std::vector<Retreat> retreats;
+    std::optional<size_t> cheap;  // the retreat that the next cheap unit may join
+    for (size_t unit = 0; unit < choices_.size(); ++unit) {
+      if (choices_[unit] == Choice{}) continue;
+      for (const Choice& choice : lowerings(choices_[unit])) {
+        const bool joins = !units_.all()[unit].has_product && choice == Choice{};
+        const bool has_room = cheap && retreats[*cheap].choices.size() * kMostScreened < changed;
+        Retreat& retreat = joins && has_room ? retreats[*cheap] : retreats.emplace_back();
+        if (joins && !has_room) cheap = retreats.size() - 1;
+        retreat.choices.emplace_back(unit, choice);
+        retreat.saving += units_.cost(unit, choices_[unit]) - units_.cost(unit, choice);
+      }
+    }
+    return retreats;
+  }
+
+  // Measures what each retreat adds, in the company of all other changes.
+  std::vector<Retreat> screen(std::vector<Retreat> retreats) {
+    const PrecisionPlan plan = units_.plan(choices_);
+    prober_.set_base(plan);
+    const PerChannel now = prober_.noise(plan);
+    std::vector<Retreat> screened;
+    for (Retreat& retreat : retreats) {
+      if (effort_.exhausted()) break;
+      Choices trial = choices_;
+      take(retreat, trial);
+      retreat.added = prober_.noise(units_.plan(trial));
+      for (size_t at = 0; at < now.size(); ++at) {
+        double& added = retreat.added[at];
+        added = added >= kRuinedNoise ? added : now[at] > 0 ? std::max(added / now[at] - 1, 0.0) * loads_[at] : 0;
+      }
+      screened.push_back(std::move(retreat));
+    }
+    return screened;
+  }
+
+  std::vector<size_t> fitting(const std::vector<Retreat>& open, size_t most) const {
+    std::vector<size_t> batch;
+    Choices trial = choices_;
+    PerChannel loads = loads_;
+    for (size_t index = 0; index < open.size() && batch.size() < most; ++index) {
+      PerChannel after = loads;
+      for (size_t at = 0; at < after.size(); ++at) after[at] += open[index].added[at];
+      if (highest(after) > 1 || !take(open[index], trial)) continue;
+      loads = after;
+      batch.push_back(index);
+    }
+    return batch;
+  }
+
+  const Units& units_;
+  Prober& prober_;
+  const Effort& effort_;
+  FunctionRef<PerChannel(const Choices&)> evaluate_;
+  Choices choices_;
+  PerChannel loads_;
+};
+
+}  // namespace
+
+void lower_needless(const Units& units, Prober& prober, const Effort& effort, Choices choices, PerChannel loads,
+                       FunctionRef<PerChannel(const Choices&)> evaluate) {
+  Lowerer(units, prober, effort, std::move(choices), std::move(loads), evaluate).run();
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,231 @@
+#include "pipeline/search/search.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/log.h"
+#include "passes/apply_plan.h"
+#include "pipeline/search/lowering.h"
+#include "pipeline/search/raiser.h"
+
+namespace mpconvert {
+namespace {
+
+// In estimated seconds: one probe, one evaluation, and all probes of a stage.
+constexpr double kProbeSeconds = 0.02, kEvaluationSeconds = 2, kRankingSeconds = 20, kLoweringSeconds = 8;
+constexpr size_t kMostProbeSamples = 16, kLeastEvaluationSamples = 16, kMostEvaluationSamples = 256;
+// A first plan that takes at most this part of the allowed noise on a few samples goes straight to the verdict.
+constexpr size_t kGlanceSamples = 4;
+constexpr double kComfortableLoad = 0.4;
+constexpr int kMostRounds = 24, kMostRetries = 4;
+
+// A plan as measured on the search samples.
+struct Evaluation {
+  Choices choices;
+  std::vector<SampleErrors> errors;
+  Validation validation;
+};
+
+bool misses(const Validation& validation) {
+  for (size_t output = 0; output < validation.outputs.size(); ++output) {
+    if (output_load(validation, output) > 1) return true;
+  }
+  return false;
+}
+
+class Search {
+ public:
+  Search(const SearchInput& input, PrecisionPlan first)
+      : input_(input),
+        first_(std::move(first)),
+        effort_(input),
+        samples_(cached(input.search_samples, cache_limit() / 8)),
+        reference_(input.original, samples_, input.context.run),
+        trials_(input.prepared, input.context.settings, input.context.run, reference_, samples_) {
+    const size_t most = effort_.samples_for(kEvaluationSeconds, kLeastEvaluationSamples, kMostEvaluationSamples);
+    working_ = choose_indices(samples_->size(), input.verdict_samples ? most : samples_->size(), 0);
+    if (input.verdict_samples) held_out_.emplace(input.original, input.verdict_samples, input.context.run);
+  }
+
+  SearchResult run() {
+    if (!input_.options.search) return {first_, judge(first_)};
+    std::optional<Validation> verdict;
+    if (held_out_ && looks_comfortable()) verdict = judge(first_);
+    if (verdict && !misses(*verdict)) return {first_, *verdict};
+    current_ = measure(first_);
+    if (!misses(current_.validation)) {
+      if (!verdict) verdict = held_out_ ? judge(first_) : current_.validation;
+      if (!misses(*verdict)) return {first_, *verdict};
+    } else {
+      verdict.reset();
+    }
+    return repair(std::move(verdict));
+  }
+
+ private:
+  Validation judge(const PrecisionPlan& plan) const {
+    const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
+    return (held_out_ ? *held_out_ : reference_).judge(rewritten.model, input_.budget);
+  }
+
+  bool looks_comfortable() {
+    for (const size_t position : choose_indices(working_.size(), kGlanceSamples, 0)) {
+      glanced_samples_.push_back(working_[position]);
+    }
+    glanced_ = trials_.run(first_, glanced_samples_);
+    const Validation validation = reference_.conclude(glanced_, input_.budget);
+    return highest(Channels(validation).loads(validation, {})) <= kComfortableLoad;
+  }
+
+  // The first call, which is for the first plan, reuses the glance.
+  Evaluation measure(const PrecisionPlan& plan, Choices choices = {}) {
+    std::vector<size_t> rest;
+    std::set_difference(working_.begin(), working_.end(), glanced_samples_.begin(), glanced_samples_.end(),
+                        std::back_inserter(rest));
+    std::vector<SampleErrors> errors = rest.empty() ? std::vector<SampleErrors>{} : trials_.run(plan, rest);
+    for (size_t at = 0; at < glanced_samples_.size(); ++at) {
+      const auto position = std::find(working_.begin(), working_.end(), glanced_samples_[at]) - working_.begin();
+      errors.insert(errors.begin() + position, glanced_[at]);
+    }
+    glanced_samples_.clear();
+    effort_.spend(rest.size());
+    Validation validation = reference_.conclude(errors, input_.budget);
+    return {std::move(choices), std::move(errors), std::move(validation)};
+  }
+
+  PerChannel loads(const Evaluation& evaluation) const { return channels_->loads(evaluation.validation, floors_); }
+
+  double cost(const Choices& choices) const {
+    double sum = 0;
+    for (size_t unit = 0; unit < choices.size(); ++unit) sum += units_->cost(unit, choices[unit]);
+    return sum;
+  }
+
+  // Plans that meet the aim come first, then those that meet the budget; the cheapest of them, or else the closest.
+  std::pair<int, double> rank(const Evaluation& evaluation) const {
+    const double load = highest(loads(evaluation));
+    if (load <= 1) return {0, cost(evaluation.choices)};
+    if (misses(evaluation.validation)) return {2, load};
+    return {1, floors_.empty() ? cost(evaluation.choices) : load};
+  }
+
+  Evaluation evaluate(const Choices& choices) {
+    Evaluation evaluation = measure(units_->plan(choices), choices);
+    log_detail(cat("search: SQNR ", fixed(evaluation.validation.min_sqnr_db().value_or(0), 2), " dB, ",
+                   fixed(highest(loads(evaluation)), 2), " of the noise aimed at, cost ", fixed(cost(choices), 4), ", ",
+                   counted(effort_.trials(), "trial")));
+    if (rank(evaluation) < rank(best_)) best_ = evaluation;
+    return evaluation;
+  }
+
+  void choose_probe_samples() {
+    const size_t count = is_ruined(current_.validation) ? 1 : effort_.samples_for(kProbeSeconds, 2, kMostProbeSamples);
+    std::vector<size_t> samples = telling_samples(current_.errors, *channels_, loads(current_), count);
+    for (size_t& sample : samples) sample = working_[sample];
+    prober_.emplace(input_, *channels_, subset(samples_, samples), effort_);
+  }
+
+  void raise_until_met() {
+    effort_.allow(kRankingSeconds, 0.6);
+    std::optional<Raiser> raiser;
+    for (int round = 0; highest(loads(current_)) > 1 && !effort_.timed_out(); ++round) {
+      // Non-finite values hide all other errors, and may show on any one sample, so each round looks afresh.
+      const bool ruined = is_ruined(current_.validation);
+      if (!raiser) {
+        choose_probe_samples();
+        raiser.emplace(*units_, *prober_, effort_, current_.choices);
+      }
+      Choices choices = current_.choices;
+      const bool raised = round < kMostRounds && raiser->raise(loads(current_), choices, why_);
+      if (!raised && effort_.timed_out()) return;
+      current_ = evaluate(raised ? choices : units_->all_raised());
+      if (!raised) return;
+      if (ruined) raiser.reset();
+    }
+  }
+
+  void lower() {
+    if (highest(loads(best_)) > 1 || effort_.timed_out()) return;
+    effort_.allow(kLoweringSeconds, 0.7);
+    current_ = best_;
+    choose_probe_samples();
+    lower_needless(*units_, *prober_, effort_, current_.choices, loads(current_),
+                   [&](const Choices& choices) { return loads(evaluate(choices)); });
+  }
+
+  // The held-out samples say only how much less noise is wanted on each output. They never rank a node.
+  void tighten(const Validation& verdict) {
+    constexpr double kStepDb = 0.3, kMostDb = 6;
+    ++report_.retries;
+    for (size_t output = 0; output < verdict.outputs.size(); ++output) {
+      const double load = output_load(verdict, output);
+      if (load <= 1) continue;
+      floors_[output] = current_.validation.outputs[output].error.sqnr_db + std::min(10 * std::log10(load), kMostDb) +
+                        kStepDb * static_cast<double>(report_.retries * report_.retries);
+    }
+  }
+
+  // `verdict` is the first plan's, if that missed on the held-out samples alone.
+  SearchResult repair(std::optional<Validation> verdict) {
+    report_.ran = true;
+    report_.first_sqnr_db = (verdict ? *verdict : current_.validation).min_sqnr_db();
+    channels_.emplace(current_.validation);
+    units_.emplace(input_.prepared, first_, input_.context, input_.multiply_adds);
+    why_.resize(units_->all().size());
+    current_.choices.resize(units_->all().size());
+    const Choices untouched = current_.choices;
+    best_ = current_;
+    do {
+      if (verdict) tighten(*verdict);
+      const Choices judged = best_.choices;
+      raise_until_met();
+      lower();
+      current_ = best_;
+      if (misses(best_.validation) && !effort_.was_hurried()) {
+        input_.context.notes.emplace_back("No plan meets the budget, not even with every node raised that may be.");
+        return finish(untouched, judge(first_));
+      }
+      if (verdict && best_.choices == judged) break;
+      verdict = judge(units_->plan(best_.choices));
+    } while (held_out_ && misses(*verdict) && report_.retries < kMostRetries && !effort_.timed_out());
+    return finish(best_.choices, std::move(*verdict));
+  }
+
+  SearchResult finish(const Choices& choices, Validation verdict) {
+    PrecisionPlan plan = units_->plan(choices, why_);
+    for (const auto& [name, node] : plan.nodes) {
+      const NodePlan& before = first_.nodes.at(name);
+      report_.nodes_raised += node.format() != before.format() || node.weights_dtype != before.weights_dtype;
+    }
+    for (const Choice& choice : choices) report_.repairs += choice.float_output + choice.method.has_value();
+    report_.plans_tried = effort_.trials();
+    report_.timed_out = effort_.was_hurried();
+    return {std::move(plan), std::move(verdict), report_};
+  }
+
+  const SearchInput& input_;
+  PrecisionPlan first_;
+  Effort effort_;
+  DatasetPtr samples_;
+  Reference reference_;
+  std::optional<Reference> held_out_;
+  Trials trials_;
+  std::vector<size_t> working_, glanced_samples_;
+  std::vector<SampleErrors> glanced_;
+
+  std::optional<Channels> channels_;
+  std::optional<Units> units_;
+  std::optional<Prober> prober_;
+  std::map<size_t, double> floors_;  // the least SQNR of outputs that missed on the held-out samples
+  std::vector<std::string> why_;
+  Evaluation current_, best_;
+  SearchReport report_;
+};
+
+}  // namespace
+
+SearchResult meet_budget(const SearchInput& input, PrecisionPlan first) {
+  return Search(input, std::move(first)).run();
+}
+
+}  // namespace mpconvert
