@@ -17,9 +17,8 @@ constexpr double kPerNodeRun = 2e-6, kPerNodeRewrite = 4e-5;
 Effort::Effort(const SearchInput& input)
     : deadline_(now_seconds() + input.options.time_limit.value_or(INFINITY)), stage_deadline_(deadline_) {
   const ModelStatistics* statistics = input.context.statistics;
-  const auto samples = static_cast<double>(std::max<uint64_t>(statistics ? statistics->sample_count : 1, 1));
   for (const auto& [node, work] : input.multiply_adds) {
-    sample_seconds_ += kPerMultiplyAdd * static_cast<double>(work) / samples;
+    sample_seconds_ += kPerMultiplyAdd * static_cast<double>(work);
   }
   for (const Value* value : input.prepared.graph->all_values()) {
     if (value->constant) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/log.h"
+#include "core/text.h"
 #include "passes/apply_plan.h"
 #include "pipeline/search/lowering.h"
 #include "pipeline/search/raiser.h"

@@ -14,7 +14,7 @@ struct SearchInput {
   Budget budget;
   DatasetPtr search_samples;
   DatasetPtr verdict_samples;  // null: judge on search_samples
-  WorkTable multiply_adds;     // of `prepared`, by node name
+  WorkTable multiply_adds;     // of `prepared` for one sample, by node name
 };
 
 struct SearchResult {
