@@ -178,13 +178,7 @@ class Conversion {
       validation.layer_sample_count = few->size();
     }
     describe_plan(prepared_, plan_, rewritten_, work_, statistics(), report_);
-    if (!options_.min_share) return;
-    const bool enough = report_.share >= *options_.min_share;
-    validation.checks.push_back(
-        {.metric = "min_share", .limit = *options_.min_share, .measured = report_.share, .passed = enough});
-    if (enough || validation.verdict == Verdict::fail) return;
-    validation.verdict = Verdict::fail;
-    validation.reason = cat("the share is ", fixed(report_.share, 3), ", below --min-share ", *options_.min_share);
+    check_share(report_);
   }
 
   // Everything is staged before anything is replaced.

@@ -128,4 +128,15 @@ void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewri
   describe_values(plan, rewritten, statistics, report);
 }
 
+void check_share(Report& report) {
+  const std::optional<double>& least = report.options.min_share;
+  if (!least) return;
+  Validation& validation = report.validation;
+  const bool enough = report.share >= *least;
+  validation.checks.push_back({.metric = "min_share", .limit = *least, .measured = report.share, .passed = enough});
+  if (enough || validation.verdict == Verdict::fail) return;
+  validation.verdict = Verdict::fail;
+  validation.reason = cat("the share is ", fixed(report.share, 3), ", below --min-share ", *least);
+}
+
 }  // namespace mpconvert

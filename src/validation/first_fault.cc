@@ -23,7 +23,8 @@ size_t worst_output(const Validation& validation) {
 }
 
 // The layers from which a path of layers below `carries_db` leads to the output.
-std::set<const LayerResult*> trace_back(const Value& output, const std::vector<LayerResult>& layers, double carries_db) {
+std::set<const LayerResult*> trace_back(const Value& output, const std::vector<LayerResult>& layers,
+                                        double carries_db) {
   std::map<std::string, const LayerResult*> by_node;
   for (const LayerResult& layer : layers) by_node[layer.node] = &layer;
   std::set<const LayerResult*> reached;

@@ -1,6 +1,7 @@
 #include "validation/output_errors.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/cast.h"
 #include "core/text.h"
@@ -53,7 +54,29 @@ void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor ex
   if (role.ranks_classes) compare_class_scores(role, expected, actual, labels, errors);
 }
 
+double noise_of(const OutputErrors& errors) {
+  constexpr double kRuin = 1e100;
+  double noise = errors.fault.empty() ? errors.matched.count - errors.matched.total : kRuin;
+  for (const ErrorSums& part : errors.parts) noise += part.non_finite || part.lost_masks ? kRuin : part.power.noise;
+  return noise;
+}
+
 }  // namespace
+
+std::vector<size_t> order_by_noise(const std::vector<SampleErrors>& samples, const std::vector<double>& weights) {
+  std::vector<double> scores(samples.size());
+  for (size_t output = 0; output < weights.size(); ++output) {
+    double total = 0;
+    for (const SampleErrors& sample : samples) total += noise_of(sample[output]);
+    for (size_t at = 0; total > 0 && at < samples.size(); ++at) {
+      scores[at] += weights[output] * noise_of(samples[at][output]) / total;
+    }
+  }
+  std::vector<size_t> order(samples.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return scores[a] > scores[b]; });
+  return order;
+}
 
 size_t byte_size(const Datum& datum) {
   size_t bytes = 0;

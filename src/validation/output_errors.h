@@ -25,6 +25,9 @@ struct ExpectedOutput {
   PartLayout layout;  // null for one part
 };
 
+// The samples' positions, by falling part of the noise on each output. `weights` has one for each output.
+std::vector<size_t> order_by_noise(const std::vector<SampleErrors>& samples, const std::vector<double>& weights);
+
 size_t byte_size(const Datum& datum);
 
 // `labels` has the true class of each row, or is empty.

@@ -56,7 +56,8 @@ struct Validation {
   std::string reason;  // why it failed, or was not validated
   std::vector<OutputResult> outputs;
   std::vector<Check> checks;
-  std::vector<LayerResult> layers;  // in running order
+  std::vector<LayerResult> layers;    // in running order
+  std::vector<size_t> worst_samples;  // a few, in rising order
   size_t sample_count = 0, layer_sample_count = 0;
 
   // The worst output's; absent if nothing was compared.

@@ -224,6 +224,16 @@ std::string describe_miss(const std::vector<Check>& checks) {
   return {};
 }
 
+std::vector<size_t> find_worst_samples(const std::vector<SampleErrors>& samples, const Validation& validation) {
+  constexpr size_t kCount = 4;
+  std::vector<double> weights;
+  for (const OutputResult& output : validation.outputs) weights.push_back(std::pow(10, -output.error.sqnr_db / 10));
+  std::vector<size_t> worst = order_by_noise(samples, weights);
+  worst.resize(std::min(worst.size(), kCount));
+  std::sort(worst.begin(), worst.end());
+  return worst;
+}
+
 }  // namespace
 
 Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
@@ -248,6 +258,7 @@ Validation reach_verdict(const std::vector<OutputDescription>& outputs, const st
   if (validation.reason.empty()) {
     validation.reason = describe_unchecked(budget, validation.checks, budget.outputs.size() < outputs.size());
   }
+  validation.worst_samples = find_worst_samples(samples, validation);
   validation.verdict = validation.reason.empty() ? Verdict::pass : Verdict::fail;
   return validation;
 }

@@ -38,8 +38,11 @@ std::vector<int32_t> tap_places(const Node& node, const Shape& input, const Shap
   int64_t positions = 1, taps = 1;
   for (size_t axis = 0; axis < axes; ++axis) {
     const int64_t length = input[axis + 2], steps = result[axis + 2], width = weights[axis + 2];
-    const int64_t needed = std::max<int64_t>((steps - 1) * strides[axis] + (width - 1) * dilations[axis] + 1 - length, 0);
-    const int64_t pad = auto_pad == "SAME_UPPER" ? needed / 2 : auto_pad == "SAME_LOWER" ? (needed + 1) / 2 : pads[axis];
+    const int64_t needed =
+        std::max<int64_t>((steps - 1) * strides[axis] + (width - 1) * dilations[axis] + 1 - length, 0);
+    const int64_t pad = auto_pad == "SAME_UPPER"   ? needed / 2
+                        : auto_pad == "SAME_LOWER" ? (needed + 1) / 2
+                                                   : pads[axis];
     std::vector<int32_t> next;
     for (int64_t position = 0; position < positions * steps; ++position) {
       for (int64_t tap = 0; tap < taps * width; ++tap) {
@@ -98,7 +101,8 @@ void SaturatingLayer::find_pairs(const Tensor& weights, Pairing pairing) {
   pairs_.resize(channels);
   for (int64_t channel = 0; channel < channels; ++channel) {
     const auto weight = [&](int64_t at) -> int16_t {
-      return weights.data<int8_t>()[by_row ? channel * depth + at % inputs * taps + at / inputs : at * channels + channel];
+      return weights
+          .data<int8_t>()[by_row ? channel * depth + at % inputs * taps + at / inputs : at * channels + channel];
     };
     for (int32_t at = 0; at < depth; ++at) {
       if (at % run % 2 == 0 || std::abs(weight(at - 1) + weight(at)) <= kLargestSafeSum) continue;
@@ -121,7 +125,8 @@ std::vector<float> SaturatingLayer::matrix_losses(const Tensor& codes) const {
   std::vector<float> losses(rows * channels);
   parallel_for(rows, 8, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
-      const std::vector<uint8_t> row(codes.data<uint8_t>() + index * depth, codes.data<uint8_t>() + (index + 1) * depth);
+      const std::vector<uint8_t> row(codes.data<uint8_t>() + index * depth,
+                                     codes.data<uint8_t>() + (index + 1) * depth);
       for (int64_t channel = 0; channel < channels; ++channel) {
         losses[index * channels + channel] = static_cast<float>(lost_sum(channel, row));
       }
@@ -130,7 +135,8 @@ std::vector<float> SaturatingLayer::matrix_losses(const Tensor& codes) const {
   return losses;
 }
 
-std::vector<float> SaturatingLayer::convolution_losses(const Tensor& codes, uint8_t padding, const Shape& result) const {
+std::vector<float> SaturatingLayer::convolution_losses(const Tensor& codes, uint8_t padding,
+                                                       const Shape& result) const {
   const int64_t groups = node_->integer("group", 1), inputs = weight_shape_[1], per_group = weight_shape_[0] / groups;
   const int64_t plane = element_count(std::span(codes.shape()).subspan(2));
   const int64_t positions = element_count(std::span(result).subspan(2));
@@ -164,10 +170,12 @@ Tensor SaturatingLayer::result(const Tensor& exact, const Feed& observed) const 
   };
   const Tensor one = Tensor::scalar(1.0F), codes = as_unsigned(read(codes_, {}));
   const uint8_t padding = *as_unsigned(read(zero_point_, Tensor::zeros(codes_->dtype(), {}))).data<uint8_t>();
-  const std::vector<float> losses = convolution_ ? convolution_losses(codes, padding, exact.shape()) : matrix_losses(codes);
+  const std::vector<float> losses =
+      convolution_ ? convolution_losses(codes, padding, exact.shape()) : matrix_losses(codes);
 
   const std::vector<float> weight_scales = to_floats(read(weight_scale_, one));
-  const double unit = to_floats(read(scale_, one))[0] * node_->real("alpha", 1) / to_floats(read(output_scale_, one))[0];
+  const double unit =
+      to_floats(read(scale_, one))[0] * node_->real("alpha", 1) / to_floats(read(output_scale_, one))[0];
   const size_t run = convolution_ ? element_count(std::span(exact.shape()).subspan(2)) : 1;
   Tensor values = cast(exact, DType::fp64).clone();
   for (size_t at = 0; at < losses.size(); ++at) {

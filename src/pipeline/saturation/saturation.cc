@@ -59,7 +59,8 @@ Saturation simulate_saturation(const Model& converted, const TargetProfile& targ
   Progress progress("simulating saturation", static_cast<int64_t>(samples.size()));
   interpreter.for_each_sample(samples.size(), [&](size_t sample) {
     const Feed feed = feed_for(converted, samples.load(sample));
-    errors[sample] = reference.compare(sample, converted, run_saturating(interpreter, layers, feed, sample, sums[sample]));
+    errors[sample] =
+        reference.compare(sample, converted, run_saturating(interpreter, layers, feed, sample, sums[sample]));
     progress.advance();
   });
   result.validation = reference.conclude(errors, budget);

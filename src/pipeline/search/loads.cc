@@ -19,8 +19,8 @@ double load_of(const Check& check) {
   if (check.metric == "min_sqnr_db") return power_of(check.limit - check.measured);
   if (check.metric == "max_kl") return ratio(check.measured, check.limit);
   if (check.metric == "max_abs_error") return std::pow(ratio(check.measured, check.limit), 2);
-  const double flips = check.metric == "min_agreement" ? ratio(1 - check.measured, 1 - check.limit)
-                                                       : ratio(check.measured, check.limit);
+  const double flips =
+      check.metric == "min_agreement" ? ratio(1 - check.measured, 1 - check.limit) : ratio(check.measured, check.limit);
   return std::clamp(flips * flips, check.passed ? 0 : 1.1, kMostFlipLoad);
 }
 
@@ -64,7 +64,8 @@ PerChannel Channels::noise(const Validation& validation) const {
     double db = name.empty() ? output.error.sqnr_db : kSqnrLimitDb;
     for (const PartResult& part : output.parts) {
       if (part.name == name) db = part.error.sqnr_db;
-      const bool has_channel = std::find(channels_.begin(), channels_.end(), std::pair(index, part.name)) != channels_.end();
+      const bool has_channel =
+          std::find(channels_.begin(), channels_.end(), std::pair(index, part.name)) != channels_.end();
       if (name.empty() && has_channel && part.error.sqnr_db <= output.error.sqnr_db) db = kSqnrLimitDb;
     }
     noise.push_back(db >= kSqnrLimitDb ? 0 : power_of(-db));
@@ -93,6 +94,8 @@ bool is_ruined(const Validation& validation) {
                      [&](const OutputResult& output) { return is_ruined(validation, output); });
 }
 
-double highest(const PerChannel& values) { return values.empty() ? 0 : *std::max_element(values.begin(), values.end()); }
+double highest(const PerChannel& values) {
+  return values.empty() ? 0 : *std::max_element(values.begin(), values.end());
+}
 
 }  // namespace mpconvert

@@ -137,7 +137,7 @@ class Lowerer {
 }  // namespace
 
 void lower_needless(const Units& units, Prober& prober, const Effort& effort, Choices choices, PerChannel loads,
-                       FunctionRef<PerChannel(const Choices&)> evaluate) {
+                    FunctionRef<PerChannel(const Choices&)> evaluate) {
   Lowerer(units, prober, effort, std::move(choices), std::move(loads), evaluate).run();
 }
 

@@ -1,7 +1,6 @@
 #include "pipeline/search/prober.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace mpconvert {
 namespace {
@@ -37,17 +36,10 @@ Model with_outputs(const Model& model, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const std::vector<Value*>& outputs = copy.graph->outputs();
     Value* value = find_value(copy, name);
-    if (std::find(outputs.begin(), outputs.end(), value) == outputs.end()) copy.graph->set_output(outputs.size(), value);
+    if (std::find(outputs.begin(), outputs.end(), value) == outputs.end())
+      copy.graph->set_output(outputs.size(), value);
   }
   return copy;
-}
-
-double noise_of(const OutputErrors& errors) {
-  double noise = errors.fault.empty() ? errors.matched.count - errors.matched.total : kRuinedNoise;
-  for (const ErrorSums& part : errors.parts) {
-    noise += part.power.noise + kRuinedNoise * static_cast<double>(part.non_finite + part.lost_masks);
-  }
-  return noise;
 }
 
 }  // namespace
@@ -75,19 +67,10 @@ PerChannel Prober::noise(const PrecisionPlan& plan) {
 
 std::vector<size_t> telling_samples(const std::vector<SampleErrors>& errors, const Channels& channels,
                                     const PerChannel& loads, size_t count) {
-  std::vector<double> scores(errors.size());
-  for (size_t channel = 0; channel < channels.size(); ++channel) {
-    const size_t output = channels.output_of(channel);
-    double total = 0;
-    for (const SampleErrors& sample : errors) total += noise_of(sample[output]);
-    for (size_t at = 0; total > 0 && at < errors.size(); ++at) {
-      scores[at] += loads[channel] * noise_of(errors[at][output]) / total;
-    }
-  }
-  std::vector<size_t> order(errors.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (count >= order.size()) return order;
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return scores[a] > scores[b]; });
+  std::vector<double> weights(errors.front().size());
+  for (size_t channel = 0; channel < channels.size(); ++channel) weights[channels.output_of(channel)] += loads[channel];
+  std::vector<size_t> order = order_by_noise(errors, weights);
+  count = std::min(count, order.size());
   const size_t worst = (count + 1) / 2, others = count - worst;
   for (size_t at = 0; at < others; ++at) order[worst + at] = order[worst + (order.size() - worst) * at / others];
   order.resize(count);

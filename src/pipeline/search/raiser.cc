@@ -95,7 +95,7 @@ double Raiser::least_cost(const Block& block) const {
   return least;
 }
 
-PerChannel Raiser::total_noise(Choice Block::*choice) const {
+PerChannel Raiser::total_noise(Choice Block::* choice) const {
   PerChannel total = floor_;
   for (const Block& block : blocks_) {
     const PerChannel& noise = block.noise.at(block.*choice);
@@ -161,9 +161,9 @@ bool Raiser::raise(const PerChannel& loads, Choices& choices, std::vector<std::s
       const size_t channel = std::max_element(excess.begin(), excess.end()) - excess.begin();
       const double caused = block.noise.at(block.choice)[channel];
       const std::string subject = block.units.size() > 1 ? "it and its neighbours" : "it";
-      const std::string blame = caused >= kRuinedNoise ? " made an output non-finite or misshapen"
-                                                       : cat(" caused ", fixed(100 * caused / now[channel], 1),
-                                                             "% of the remaining error");
+      const std::string blame =
+          caused >= kRuinedNoise ? " made an output non-finite or misshapen"
+                                 : cat(" caused ", fixed(100 * caused / now[channel], 1), "% of the remaining error");
       block.noise[*step->choice] = expected_noise(block, *step->choice);
       block.choice = *step->choice;
       for (const size_t unit : block.units) {

@@ -35,7 +35,7 @@ class Raiser {
   PerChannel expected_noise(const Block& block, const Choice& choice) const;
   double cost(const Block& block, const Choice& choice) const;
   double least_cost(const Block& block) const;
-  PerChannel total_noise(Choice Block::*choice) const;
+  PerChannel total_noise(Choice Block::* choice) const;
   std::optional<Step> best_step(const PerChannel& weights, const PerChannel& excess) const;
 
   const Units& units_;

@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "passes/apply_plan.h"
+#include "passes/half/range_scaling.h"
 #include "pipeline/search/lowering.h"
 #include "pipeline/search/raiser.h"
 
@@ -18,7 +19,7 @@ constexpr size_t kMostProbeSamples = 16, kLeastEvaluationSamples = 16, kMostEval
 // A first plan that takes at most this part of the allowed noise on a few samples goes straight to the verdict.
 constexpr size_t kGlanceSamples = 4;
 constexpr double kComfortableLoad = 0.4;
-constexpr int kMostRounds = 24, kMostRetries = 4;
+constexpr int kMostRounds = 24, kMostRetries = 4, kMostBackOffs = 4;
 
 // A plan as measured on the search samples.
 struct Evaluation {
@@ -154,10 +155,30 @@ class Search {
                    [&](const Choices& choices) { return loads(evaluate(choices)); });
   }
 
+  bool may_back_off() const { return input_.context.settings.half.scaling == HalfSettings::Scaling::dynamic; }
+
+  // Smaller range scales cost nothing, so they are tried first, and kept if they end the overflow.
+  void back_off_while_ruined() {
+    PrecisionPlan plan = first_;
+    for (int step = 0; step < kMostBackOffs && is_ruined(current_.validation) && may_back_off(); ++step) {
+      if (!back_off_scales(plan)) return;
+      Evaluation evaluation = measure(plan);
+      if (is_ruined(evaluation.validation)) continue;
+      first_ = plan;
+      current_ = std::move(evaluation);
+      ++report_.repairs;
+    }
+  }
+
   // The held-out samples say only how much less noise is wanted on each output. They never rank a node.
   void tighten(const Validation& verdict) {
     constexpr double kStepDb = 0.3, kMostDb = 6;
     ++report_.retries;
+    if (is_ruined(verdict) && may_back_off() && back_off_scales(first_)) {
+      ++report_.repairs;
+      best_ = current_ = measure(units_->plan(current_.choices), current_.choices);
+      return;
+    }
     for (size_t output = 0; output < verdict.outputs.size(); ++output) {
       const double load = output_load(verdict, output);
       if (load <= 1) continue;
@@ -170,6 +191,7 @@ class Search {
   SearchResult repair(std::optional<Validation> verdict) {
     report_.ran = true;
     report_.first_sqnr_db = (verdict ? *verdict : current_.validation).min_sqnr_db();
+    back_off_while_ruined();
     channels_.emplace(current_.validation);
     units_.emplace(input_.prepared, first_, input_.context, input_.multiply_adds);
     why_.resize(units_->all().size());
@@ -177,8 +199,8 @@ class Search {
     const Choices untouched = current_.choices;
     best_ = current_;
     do {
+      const auto judged = std::pair(best_.choices, first_.scale_exponents);
       if (verdict) tighten(*verdict);
-      const Choices judged = best_.choices;
       raise_until_met();
       lower();
       current_ = best_;
@@ -186,7 +208,7 @@ class Search {
         input_.context.notes.emplace_back("No plan meets the budget, not even with every node raised that may be.");
         return finish(untouched, judge(first_));
       }
-      if (verdict && best_.choices == judged) break;
+      if (verdict && std::pair(best_.choices, first_.scale_exponents) == judged) break;
       verdict = judge(units_->plan(best_.choices));
     } while (held_out_ && misses(*verdict) && report_.retries < kMostRetries && !effort_.timed_out());
     return finish(best_.choices, std::move(*verdict));

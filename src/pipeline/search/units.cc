@@ -175,8 +175,8 @@ void Units::price_levels(const WorkTable& multiply_adds) {
 double Units::cost(size_t unit, const Choice& choice) const {
   if (choice.level > 0) return units_[unit].level_costs[std::min(choice.level, top_level(unit))];
   const double unfused = kChangePrice / 2 + kUnfusedPrice * units_[unit].work;
-  return (choice.float_output ? unfused : 0) +
-         (choice.method ? kChangePrice / 4 : 0) + (choice.method == CalibrationMethod::none ? unfused : 0);
+  return (choice.float_output ? unfused : 0) + (choice.method ? kChangePrice / 4 : 0) +
+         (choice.method == CalibrationMethod::none ? unfused : 0);
 }
 
 const ValueRange& Units::range_by(const Value& value, CalibrationMethod method) const {
@@ -184,7 +184,8 @@ const ValueRange& Units::range_by(const Value& value, CalibrationMethod method) 
   if (!fresh) return entry->second;
   // Only what passes an activation needs to be told apart.
   const Node* reader = value.sole_reader();
-  const auto* statistics = context_.statistics->find((reader && is_activation(*reader) ? *reader->output() : value).name);
+  const auto* statistics =
+      context_.statistics->find((reader && is_activation(*reader) ? *reader->output() : value).name);
   if (method == CalibrationMethod::none) {
     entry->second = {{}, method, "the search left it to run time"};
   } else if (statistics) {
@@ -230,7 +231,8 @@ std::vector<Choice> Units::raisings(size_t unit, const Choice& from) const {
     choices.push_back({0, true, from.method});
   }
   for (const CalibrationMethod method : other_methods(unit)) {
-    if (method != from.method && from.method != CalibrationMethod::none) choices.push_back({0, from.float_output, method});
+    if (method != from.method && from.method != CalibrationMethod::none)
+      choices.push_back({0, from.float_output, method});
   }
   return choices;
 }

@@ -27,7 +27,7 @@ struct Unit {
   // Quantized products read its result, which is therefore rounded whatever this unit does.
   bool feeds_quantized = false;
   std::vector<size_t> quantized_sources;  // the units that feed it so
-  std::vector<const Value*> ranges;      // the values that it needs quantized
+  std::vector<const Value*> ranges;       // the values that it needs quantized
   std::vector<double> level_costs;        // in share, with a price on bytes; the last level is exact
   double work = 0;                        // its share of the multiply-adds
 };
