@@ -96,7 +96,7 @@ def wikitext2(
     """
     config = AutoConfig.from_pretrained(repository)
     heads = config.num_attention_heads
-    empty = np.zeros((1, heads, 0, config.hidden_size // heads), np.float32)
+    empty = np.zeros((1, getattr(config, "num_key_value_heads", heads), 0, config.hidden_size // heads), np.float32)
     past = dict.fromkeys(cache_names("past_key_values", config.num_hidden_layers), empty)
     text = (data / "wikitext2" / f"{split}.txt").read_text(encoding="utf-8")
     tokens = np.array([AutoTokenizer.from_pretrained(repository)(text, verbose=False)["input_ids"]], np.int64)

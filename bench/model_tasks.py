@@ -102,7 +102,9 @@ class SentenceEncoder(Task):
 class CachedLanguageModel(Task):
     def __init__(self, repository: str) -> None:
         super().__init__(repository)
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(repository, attn_implementation="eager")
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(
+            repository, attn_implementation="eager", dtype=torch.float32
+        )
         layers = self.model.config.num_hidden_layers
         self.past_names = model_inputs.cache_names("past_key_values", layers)
         self.inputs = {

@@ -9,7 +9,8 @@ void require_same_run(const StatisticsFile& first, const std::string& first_path
   if (other.model_sha256 != first.model_sha256) {
     throw InputError(quote(path), " belongs to another model than ", quote(first_path));
   }
-  if (other.data_fingerprint != first.data_fingerprint || other.synthetic != first.synthetic) {
+  if (other.data_fingerprint != first.data_fingerprint || other.synthetic != first.synthetic ||
+      other.simplified != first.simplified) {
     throw InputError(quote(path), " comes from other data or options than ", quote(first_path));
   }
   if (other.shard_count != first.shard_count) {

@@ -155,6 +155,7 @@ StatisticsFile read_file(const Json& json) {
   json.at("model").at("sha256").get_to(file.model_sha256);
   json.at("data_fingerprint").get_to(file.data_fingerprint);
   json.at("synthetic").get_to(file.synthetic);
+  json.at("simplified").get_to(file.simplified);
   json.at("shard_count").get_to(file.shard_count);
   json.at("shards").get_to(file.shards);
   json.at("sample_count").get_to(file.statistics.sample_count);
@@ -182,6 +183,7 @@ std::string serialize_statistics(const StatisticsFile& file) {
   head["model"]["sha256"] = file.model_sha256;
   head["data_fingerprint"] = file.data_fingerprint;
   head["synthetic"] = file.synthetic;
+  head["simplified"] = file.simplified;
   head["shard_count"] = file.shard_count;
   head["shards"] = file.shards;
   head["sample_count"] = file.statistics.sample_count;

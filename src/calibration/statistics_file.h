@@ -12,11 +12,7 @@ struct StatisticsFile {
   int64_t shard_count = 1;
   std::vector<int64_t> shards;  // those that it holds
   ModelStatistics statistics;
-};
-
-// `index` of `count`, as in --shard I/N.
-struct Shard {
-  int64_t index = 0, count = 1;
+  bool simplified = true;  // whether they are of the graph at --opt-level O1, which has fewer values
 };
 
 std::string serialize_statistics(const StatisticsFile& file);

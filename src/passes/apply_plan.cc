@@ -10,7 +10,7 @@ Rewritten apply_plan(const Model& prepared, const PrecisionPlan& plan, const Pas
   Rewritten rewritten{prepared.clone()};
   apply_half(rewritten, plan, settings);
   verify(rewritten.model, "the 16-bit rewrite");
-  apply_weight_only(rewritten, plan, settings);
+  apply_weight_only(rewritten, plan);
   verify(rewritten.model, "quantizing");
   return rewritten;
 }

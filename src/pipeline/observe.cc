@@ -26,6 +26,10 @@ void read_statistics(const std::string& model_sha256, const Options& options, Ob
     throw InputError(quote(options.stats), " holds the statistics of another model, ", quote(file.model_name),
                      "; run mpconvert calibrate on this one");
   }
+  if (file.simplified != options.simplify) {
+    throw InputError(quote(options.stats), " was made with --opt-level ", file.simplified ? "O1" : "O0",
+                     ", and describes that graph; use the same level here, or calibrate again");
+  }
   if (std::ssize(file.shards) != file.shard_count) {
     throw InputError(quote(options.stats), " holds ", file.shards.size(), " of ", file.shard_count,
                      " shards; join them all with mpconvert merge");
@@ -46,6 +50,7 @@ void calibrate(const Model& prepared, const std::string& model_sha256, const Opt
                       options.shard_count,
                       {options.shard_index},
                       collect_statistics(prepared, *prefetched(shard_of(samples, options)), strict(options.run))};
+  file.simplified = options.simplify;
   observed.file_contents = serialize_statistics(file);
   observed.statistics = std::move(file.statistics);
   // Asking to calibrate on synthetic inputs is asking for fixed ranges from them.

@@ -78,10 +78,9 @@ class Writer {
     dequantize->set_output(0, result);
   }
 
-  // The Transposes and Casts that led from the float weight, once nothing reads them.
+  // The nodes that led from the float weight, once nothing reads them.
   static void erase_unread(const Value* value) {
-    while (value->producer() && value->uses().empty() && !value->is_output() &&
-           value->producer()->is_any({"Transpose", "Cast"})) {
+    while (value->producer() && value->uses().empty() && !value->is_output()) {
       Node* producer = value->producer();
       value = producer->input(0);
       producer->graph().erase(producer);
@@ -94,7 +93,7 @@ class Writer {
 
 }  // namespace
 
-void apply_weight_only(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& /*settings*/) {
+void apply_weight_only(Rewritten& rewritten, const PrecisionPlan& plan) {
   if (plan.weight_only_tuning.empty()) return;
   Writer writer(*rewritten.model.graph);
   for (Node* node : rewritten.model.graph->all_nodes()) {

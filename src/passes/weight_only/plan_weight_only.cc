@@ -143,9 +143,8 @@ void plan_weight_only(const Model& prepared, const PlanContext& context, Precisi
     context.notes.push_back(cat("ONNX Runtime will not fuse blocks of ", block,
                                 " into its low-bit MatMul: it takes powers of two from ", kLeastFusedBlock, '.'));
   }
-  if (settings.max_opset > 0 && settings.max_opset < kWeightOnlyOpset && prepared.opset() < kWeightOnlyOpset) {
-    context.notes.push_back(
-        cat("Weights stay float: block scales need opset ", kWeightOnlyOpset, ", above --max-opset."));
+  if (prepared.opset() < kWeightOnlyOpset) {
+    context.notes.push_back(cat("Weights stay float: block scales need opset ", kWeightOnlyOpset, '.'));
     return;
   }
 

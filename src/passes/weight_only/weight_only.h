@@ -13,7 +13,7 @@ inline constexpr int64_t kWeightOnlyOpset = 21;
 // product's result. Afterwards, a node's weights_dtype may be changed to int8 or to undefined.
 void plan_weight_only(const Model& prepared, const PlanContext& context, PrecisionPlan& plan);
 
-// Runs after the 16-bit rewrite, on a model of at least kWeightOnlyOpset if the plan has any such weights.
-void apply_weight_only(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings);
+// Runs after the 16-bit rewrite.
+void apply_weight_only(Rewritten& rewritten, const PrecisionPlan& plan);
 
 }  // namespace mpconvert
