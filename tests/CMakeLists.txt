@@ -15,3 +15,4 @@ foreach(layer core graph kernels runtime data calibration validation passes pipe
     set_tests_properties(${layer} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
   endif()
 endforeach()
+target_compile_definitions(data_test PRIVATE MPCONVERT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

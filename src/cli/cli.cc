@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/help.h"
 #include "core/error.h"
+#include "core/interrupts.h"
 #include "core/log.h"
 #include "pipeline/check_options.h"
 #include "pipeline/config/config_file.h"
@@ -191,6 +192,7 @@ int fail(int exit_code, const char* kind, std::string_view message) {
 
 int run_cli(int argc, char** argv) {
   try {
+    handle_interrupts();
     return run(argc, argv);
   } catch (const InputError& error) {
     return fail(kBadInput, "error: ", error.what());

@@ -12,18 +12,39 @@
 #include "core/error.h"
 
 namespace mpconvert {
+namespace {
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
-  static std::atomic<int> serial = 0;
-  const std::string folder = path_.substr(0, path_.rfind('/') + 1);
-  temporary_path_ = cat(folder, ".mpconvert-", getpid(), '-', serial++, ".tmp");
-  descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+// An unnamed file vanishes even if the process is killed, but needs its descriptor until it is committed.
+constexpr int kMaxUnnamedFiles = 64;
+std::atomic<int> unnamed_files = 0;
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+std::string path_of_descriptor(int descriptor) { return cat("/proc/self/fd/", descriptor); }
+
+// -1 where the file system has no unnamed files, or they could not be given a name later.
+int open_unnamed(const std::string& folder) {
+  if (unnamed_files >= kMaxUnnamedFiles) return -1;
+  const int descriptor = open((folder + '.').c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0 || access(path_of_descriptor(descriptor).c_str(), F_OK) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+}  // namespace
+
+AtomicFile::AtomicFile(std::string path)
+    : path_(std::move(path)), temporary_(folder_of(path_)), descriptor_(open_unnamed(folder_of(path_))) {
+  is_unnamed_ = descriptor_ >= 0;
+  unnamed_files += is_unnamed_;
+  const auto uninterrupted = defer_interrupts();
+  if (!is_unnamed_) descriptor_ = open(temporary_.path().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail();
 }
 
 AtomicFile::~AtomicFile() {
   if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
+  unnamed_files -= is_unnamed_;
 }
 
 void AtomicFile::write(std::string_view bytes) {
@@ -37,6 +58,11 @@ void AtomicFile::write(std::string_view bytes) {
 void AtomicFile::flush() {
   if (descriptor_ < 0) return;
   write_through(std::exchange(pending_, {}));
+  if (!is_unnamed_) close_descriptor();
+}
+
+// Network file systems report a full disk only now.
+void AtomicFile::close_descriptor() {
   if (close(std::exchange(descriptor_, -1)) != 0) fail();
 }
 
@@ -50,8 +76,13 @@ void AtomicFile::write_through(std::string_view bytes) {
 
 void AtomicFile::commit() {
   flush();
-  if (std::rename(temporary_path_.c_str(), path_.c_str()) != 0) fail();
-  temporary_path_.clear();
+  const auto uninterrupted = defer_interrupts();
+  const char* temporary = temporary_.path().c_str();
+  if (is_unnamed_) {
+    if (linkat(AT_FDCWD, path_of_descriptor(descriptor_).c_str(), AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) != 0) fail();
+    close_descriptor();
+  }
+  if (std::rename(temporary, path_.c_str()) != 0) fail();
 }
 
 void AtomicFile::fail() const { throw SystemError("can't write ", quote(path_), ": ", std::strerror(errno)); }

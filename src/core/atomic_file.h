@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/interrupts.h"
+
 namespace mpconvert {
 
 // Writes a file that appears whole, on commit(), or not at all. Failures are SystemErrors that name the path.
@@ -25,10 +27,13 @@ class AtomicFile {
 
  private:
   void write_through(std::string_view bytes);
+  void close_descriptor();
   [[noreturn]] void fail() const;
 
-  std::string path_, temporary_path_, pending_;
+  std::string path_, pending_;
+  TemporaryPath temporary_;
   int descriptor_ = -1;
+  bool is_unnamed_ = false;
   uint64_t size_ = 0;
 };
 

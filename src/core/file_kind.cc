@@ -55,7 +55,7 @@ std::string_view recognize(std::string_view bytes) {
   if (head.starts_with("PK\3\4")) {
     return head.find("data.pkl") != std::string_view::npos
                ? "a PyTorch checkpoint; export the model with torch.onnx.export, and arrays with numpy.savez"
-               : "a zip archive";
+               : "a zip archive; unpack it first";
   }
   for (const Signature& signature : kSignatures) {
     if (head.size() > signature.offset && head.substr(signature.offset).starts_with(signature.magic)) {

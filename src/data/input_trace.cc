@@ -50,6 +50,15 @@ std::optional<Reading> pass_through(Reading reading) {
   return reading;
 }
 
+// The output of the If node that a branch's result becomes; null for other values.
+const Value* outside_branch(const Value& value) {
+  const Node* parent = value.graph().parent();
+  if (!parent || !parent->is("If")) return nullptr;
+  const auto& results = value.graph().outputs();
+  const auto found = std::find(results.begin(), results.end(), &value);
+  return found == results.end() ? nullptr : parent->output(found - results.begin());
+}
+
 struct PixelMoments {
   double spread = 0;
   std::optional<double> mean;
@@ -107,11 +116,12 @@ std::vector<Reading> trace_input(const Value& input) {
   std::vector<Reading> readings;
   std::set<const Value*> seen;
   const auto follow = [&](const Value* value, Reading state) {
-    if (!value || !seen.insert(value).second) return;
-    for (const Use& use : value->uses()) {
-      state.node = use.node;
-      state.index = use.index;
-      readings.push_back(state);
+    for (; value && seen.insert(value).second; value = outside_branch(*value)) {
+      for (const Use& use : value->uses()) {
+        state.node = use.node;
+        state.index = use.index;
+        readings.push_back(state);
+      }
     }
   };
   follow(&input, {});

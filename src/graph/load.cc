@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/file_kind.h"
 #include "core/hash.h"
 #include "core/mapped_file.h"
 #include "graph/onnx_io.h"
@@ -58,7 +59,9 @@ class DataFiles {
     const uint64_t offset = number(tensor, "offset", 0), length = number(tensor, "length", needed);
     if (length != needed) throw InputError(dtype, shape, " needs ", needed, " bytes, but has ", length);
     if (offset > available || length > available - offset) {
-      throw InputError("its data lies past the end of ", quote(file->path()), ", which is cut off or another model's");
+      const std::string mistake = mistaken_file(file->bytes());
+      throw InputError("its data lies past the end of ", quote(file->path()), ": ",
+                       mistake.empty() ? "that file is cut off or another model's; copy it again" : mistake);
     }
     return Weight::mapped(dtype, shape, file, offset);
   }
@@ -75,14 +78,17 @@ class DataFiles {
   const FilePtr& open(const std::string& location) {
     FilePtr& file = by_location_[location];
     if (file) return file;
-    const fs::path model = fs::absolute(files_[0]->path()), path = model.parent_path() / location;
-    // Hugging Face's cache links a model and its data to files in one other folder, so that folder is allowed too.
     std::error_code ignored;
+    fs::path model = fs::absolute(files_[0]->path());
+    // A link to the model alone leaves its data beside the real file.
+    if (!fs::exists(model.parent_path() / location, ignored)) model = fs::weakly_canonical(model, ignored);
+    const fs::path path = model.parent_path() / location;
+    // Hugging Face's cache links a model and its data to files in one other folder, so that folder is allowed too.
     const fs::path real = fs::weakly_canonical(path, ignored);
     const bool inside = is_inside(real, fs::canonical(model.parent_path(), ignored)) ||
                         real.parent_path() == fs::canonical(model, ignored).parent_path();
     if (location.empty() || location.find('\0') != std::string::npos || !inside) {
-      throw InputError("its data file ", quote(location), " is outside the model's folder");
+      throw InputError("its data file ", quote(location), " is outside the model's folder; put the file itself beside the model");
     }
     if (!fs::exists(path, ignored)) {
       throw InputError("its data file ", quote(location), " is missing; it must lie beside the model");
@@ -95,8 +101,22 @@ class DataFiles {
   std::map<std::string, FilePtr> by_location_;
 };
 
+// Before the graph is read, whose faults may only follow from this one.
+void check_opset(const onnx::ModelProto& model) {
+  if (model.opset_import().empty()) throw InputError("it names no opset, so it is cut off or damaged; export or download it again");
+  for (const auto& opset : model.opset_import()) {
+    if (!opset.domain().empty() && opset.domain() != "ai.onnx") continue;
+    if (opset.version() > newest_opset()) {
+      throw InputError("its opset, ", opset.version(), ", is newer than this release knows; export it with ",
+                       newest_opset(), " or less");
+    }
+    if (opset.version() < kOldestOpset) {
+      throw InputError("its opset, ", opset.version(), ", is too old; export it with ", kOldestOpset, " or more");
+    }
+  }
+}
+
 Model read_file(const FilePtr& file) {
-  if (file->bytes().empty()) throw InputError("the file is empty");
   std::string skeleton;
   wire::rewrite_tensors(file->bytes(), [&](std::string_view tensor) {
     return point_at_data(tensor, *file);
@@ -104,19 +124,12 @@ Model read_file(const FilePtr& file) {
   file->release(0, file->bytes().size());
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
-  if (!proto.ParseFromString(skeleton) || !proto.has_graph()) throw InputError("it is not an ONNX model");
+  if (!proto.ParseFromString(skeleton) || !proto.has_graph()) throw InputError("it is not an ONNX model, or is damaged; export or download it again");
+  check_opset(proto);
 
   DataFiles data(file);
   Model model = read_model(proto, [&](const auto&... tensor) { return data.read(tensor...); });
   model.files = data.files();
-  if (model.opsets.empty()) throw InputError("it names no opset, so it is cut off or damaged");
-  if (model.opset() > newest_opset()) {
-    throw InputError("its opset, ", model.opset(), ", is newer than this release knows; export it with ",
-                     newest_opset(), " or less");
-  }
-  if (model.opsets.contains("") && model.opset() < kOldestOpset) {
-    throw InputError("its opset, ", model.opset(), ", is too old; export it with ", kOldestOpset, " or more");
-  }
   return model;
 }
 
@@ -127,7 +140,9 @@ Model load_model(const std::string& path) {
   try {
     return read_file(file);
   } catch (const InputError& error) {
-    throw InputError("can't load ", quote(path), ": ", error.what());
+    // Models start with their IR version. One that does is not mistaken for another format by chance.
+    const std::string mistake = file->bytes().starts_with('\x08') ? "" : mistaken_file(file->bytes());
+    throw InputError("can't load ", quote(path), ": ", mistake.empty() ? error.what() : "it is not an ONNX model: " + mistake);
   }
 }
 

@@ -1,8 +1,4 @@
 // Writing ONNX files. Protobuf serializes the model without its large weights, which are streamed into place.
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <list>
@@ -63,22 +59,6 @@ wire::Rope splice_weights(std::string_view skeleton, const WeightTable& weights,
     return out;
   });
 }
-
-// Keeps two runs from interleaving their renames and clean-ups in one folder.
-class FolderLock {
- public:
-  explicit FolderLock(const fs::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ >= 0) flock(descriptor_, LOCK_EX);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-
- private:
-  int descriptor_;
-};
 
 }  // namespace
 
@@ -161,7 +141,7 @@ StagedModel::~StagedModel() = default;
 
 void StagedModel::commit() {
   const fs::path folder = fs::absolute(files_->path).parent_path();
-  const FolderLock lock(folder);
+  const CommitScope scope(files_->path);
   for (AtomicFile& file : files_->staged) file.commit();
   files_->remove_stale_data(folder);
 }

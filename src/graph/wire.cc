@@ -22,7 +22,9 @@ Message child_of(Message parent, uint32_t field) {
   return none;
 }
 
-[[noreturn]] void fail_cut_off() { throw InputError("it ends in the middle of a field, so it is cut off or damaged"); }
+[[noreturn]] void fail_cut_off() { throw InputError("it ends in the middle of a field, so it is cut off or damaged; export or download it again"); }
+
+[[noreturn]] void fail_malformed() { throw InputError("it is not an ONNX model, or is damaged; export or download it again"); }
 
 uint64_t take_varint(std::string_view& bytes) {
   uint64_t value = 0;
@@ -33,7 +35,7 @@ uint64_t take_varint(std::string_view& bytes) {
     value |= uint64_t{byte & 0x7fU} << shift;
     if (byte < 0x80) return value;
   }
-  throw InputError("it is not Protobuf data");
+  fail_malformed();
 }
 
 void append_varint(std::string& out, uint64_t value) {
@@ -64,7 +66,7 @@ Rope rewrite(std::string_view bytes, Message kind, int depth, FunctionRef<Rope(s
 Field take_field(std::string_view& message) {
   const std::string_view start = message;
   const uint64_t tag = take_varint(message), encoding = tag & 7;
-  if (tag >> 3 == 0 || tag >> 32 != 0 || (encoding > 2 && encoding != 5)) throw InputError("it is not Protobuf data");
+  if (tag >> 3 == 0 || tag >> 32 != 0 || (encoding > 2 && encoding != 5)) fail_malformed();
   const uint64_t number = encoding == 0 || encoding == 2 ? take_varint(message) : 0;
   const uint64_t length = encoding == 2 ? number : encoding == 1 ? 8 : encoding == 5 ? 4 : 0;
   if (length > message.size()) fail_cut_off();

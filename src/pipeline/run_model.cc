@@ -1,10 +1,9 @@
 #include "pipeline/run_model.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/interrupts.h"
 #include "core/log.h"
 #include "data/npz_writer.h"
 #include "pipeline/open_model.h"
@@ -23,21 +22,22 @@ std::string file_name(size_t index) { return cat(index < 10 ? "00" : index < 100
 class StagedFolder {
  public:
   explicit StagedFolder(const std::string& path)
-      : folder_(path), hidden_(folder_ / cat(".mpconvert-", getpid(), ".tmp")) {
+      : folder_(path), hidden_(path + '/') {
     is_new_ = !fs::exists(folder_, error_);
-    fs::create_directories(hidden_, error_);
+    fs::create_directories(hidden_.path(), error_);
     check();
   }
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
   ~StagedFolder() {
-    fs::remove_all(hidden_, error_);
+    fs::remove_all(hidden_.path(), error_);
     if (is_new_) fs::remove(folder_, error_);  // only if it is empty
   }
 
-  std::string path_of(size_t index) const { return hidden_ / file_name(index); }
+  std::string path_of(size_t index) const { return cat(hidden_.path(), '/', file_name(index)); }
 
   void commit(size_t count) {
+    const CommitScope scope(hidden_.path());
     for (size_t index = 0; index < count; ++index) {
       fs::rename(path_of(index), folder_ / file_name(index), error_);
       check();
@@ -52,7 +52,8 @@ class StagedFolder {
     if (error_) throw SystemError("can't write to ", quote(folder_.string()), ": ", error_.message());
   }
 
-  fs::path folder_, hidden_;
+  fs::path folder_;
+  TemporaryPath hidden_;
   std::error_code error_;
   bool is_new_ = false;
 };

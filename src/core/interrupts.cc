@@ -1,0 +1,102 @@
+#include "core/interrupts.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <random>
+#include <set>
+#include <thread>
+
+#include "core/text.h"
+
+namespace mpconvert {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Registry {
+  std::recursive_mutex mutex;
+  std::set<std::string> paths;
+};
+
+// Never destroyed: an interrupt may come while the process exits.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+// A second flock of one folder would wait for the first, even on the same thread.
+thread_local int open_scopes = 0;
+
+// A thread, unlike a handler, may take locks and walk folders.
+void await_interrupt(sigset_t signals) {
+  int number = 0;
+  if (sigwait(&signals, &number) != 0) return;
+  const auto lock = defer_interrupts();
+  std::error_code ignored;
+  for (const std::string& path : registry().paths) fs::remove_all(path, ignored);
+  // Dying of the signal itself tells a calling script to stop too. A container's first process can't, so it exits.
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  raise(number);
+  _exit(128 + number);
+}
+
+void report_lost_page(int /*number*/) {
+  constexpr std::string_view kMessage = "mpconvert: error: an input file shrank or became unreadable while in use\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(3);
+}
+
+}  // namespace
+
+void handle_interrupts() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, report_lost_page);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction current{};
+    sigaction(number, nullptr, &current);
+    if (current.sa_handler != SIG_IGN) sigaddset(&signals, number);  // as under nohup
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread(await_interrupt, signals).detach();
+}
+
+std::unique_lock<std::recursive_mutex> defer_interrupts() { return std::unique_lock(registry().mutex); }
+
+TemporaryPath::TemporaryPath(const std::string& folder) {
+  // Process numbers won't do: containers that share a folder often have the same.
+  std::random_device random;
+  path_ = cat(folder, ".mpconvert-", random(), '-', random(), ".tmp");
+  const auto lock = defer_interrupts();
+  registry().paths.insert(path_);
+}
+
+TemporaryPath::~TemporaryPath() {
+  const auto lock = defer_interrupts();
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+  registry().paths.erase(path_);
+}
+
+CommitScope::CommitScope(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
+  if (open_scopes++ == 0) folder_ = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  // Commits take moments. A lock that is held for long is someone else's, as under `flock FOLDER mpconvert`.
+  constexpr int kTries = 1000, kPauseMicroseconds = 10'000;
+  for (int i = 0; i < kTries && folder_ >= 0 && flock(folder_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++i) {
+    usleep(kPauseMicroseconds);
+  }
+  uninterrupted_ = defer_interrupts();
+}
+
+CommitScope::~CommitScope() {
+  --open_scopes;
+  if (folder_ >= 0) close(folder_);
+}
+
+}  // namespace mpconvert
