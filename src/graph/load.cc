@@ -88,7 +88,8 @@ class DataFiles {
     const bool inside = is_inside(real, fs::canonical(model.parent_path(), ignored)) ||
                         real.parent_path() == fs::canonical(model, ignored).parent_path();
     if (location.empty() || location.find('\0') != std::string::npos || !inside) {
-      throw InputError("its data file ", quote(location), " is outside the model's folder; put the file itself beside the model");
+      throw InputError("its data file ", quote(location),
+                       " is outside the model's folder; put the file itself beside the model");
     }
     if (!fs::exists(path, ignored)) {
       throw InputError("its data file ", quote(location), " is missing; it must lie beside the model");
@@ -103,7 +104,8 @@ class DataFiles {
 
 // Before the graph is read, whose faults may only follow from this one.
 void check_opset(const onnx::ModelProto& model) {
-  if (model.opset_import().empty()) throw InputError("it names no opset, so it is cut off or damaged; export or download it again");
+  if (model.opset_import().empty())
+    throw InputError("it names no opset, so it is cut off or damaged; export or download it again");
   for (const auto& opset : model.opset_import()) {
     if (!opset.domain().empty() && opset.domain() != "ai.onnx") continue;
     if (opset.version() > newest_opset()) {
@@ -124,7 +126,8 @@ Model read_file(const FilePtr& file) {
   file->release(0, file->bytes().size());
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
-  if (!proto.ParseFromString(skeleton) || !proto.has_graph()) throw InputError("it is not an ONNX model, or is damaged; export or download it again");
+  if (!proto.ParseFromString(skeleton) || !proto.has_graph())
+    throw InputError("it is not an ONNX model, or is damaged; export or download it again");
   check_opset(proto);
 
   DataFiles data(file);
@@ -142,7 +145,8 @@ Model load_model(const std::string& path) {
   } catch (const InputError& error) {
     // Models start with their IR version. One that does is not mistaken for another format by chance.
     const std::string mistake = file->bytes().starts_with('\x08') ? "" : mistaken_file(file->bytes());
-    throw InputError("can't load ", quote(path), ": ", mistake.empty() ? error.what() : "it is not an ONNX model: " + mistake);
+    throw InputError("can't load ", quote(path), ": ",
+                     mistake.empty() ? error.what() : "it is not an ONNX model: " + mistake);
   }
 }
 

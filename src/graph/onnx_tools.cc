@@ -5,6 +5,7 @@
 #include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/implementation.h>
 
+#include <array>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -160,6 +161,42 @@ void check_graph_nodes(const onnx::GraphProto& graph, const Model& model) {
   }
 }
 
+// Counts the nodes that inlining would give: a few lines of functions that each call the next twice can ask for
+// billions.
+class InlinedSize {
+ public:
+  explicit InlinedSize(const onnx::ModelProto& model) {
+    for (const auto& function : model.functions()) {
+      functions_[{function.domain(), function.name(), function.overload()}].proto = &function;
+    }
+  }
+
+  int64_t of(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, int depth = 0) {
+    constexpr int kMaxDepth = 64;
+    constexpr int64_t kMaxNodes = 5'000'000;
+    if (depth > kMaxDepth) throw InputError("they call themselves, or nest deeper than the limit of ", kMaxDepth);
+    int64_t total = 0;
+    for (const onnx::NodeProto& node : nodes) {
+      const auto callee = functions_.find({node.domain(), node.op_type(), node.overload()});
+      if (callee != functions_.end() && callee->second.size < 0) {
+        callee->second.size = of(callee->second.proto->node(), depth + 1);
+      }
+      total += callee == functions_.end() ? 1 : 1 + callee->second.size;
+      for (const auto& attribute : node.attribute())
+        total += attribute.has_g() ? of(attribute.g().node(), depth + 1) : 0;
+      if (total > kMaxNodes) throw InputError("they would exceed the limit of ", kMaxNodes, " nodes");
+    }
+    return total;
+  }
+
+ private:
+  struct Function {
+    const onnx::FunctionProto* proto = nullptr;
+    int64_t size = -1;
+  };
+  std::map<std::array<std::string_view, 3>, Function> functions_;
+};
+
 }  // namespace
 
 void infer_types(Model& model) {
@@ -202,6 +239,7 @@ void inline_functions(Model& model) {
     }
   }
   try {
+    InlinedSize(skeleton.proto).of(skeleton.proto.graph().node());
     onnx::inliner::InlineLocalFunctions(skeleton.proto, true);
   } catch (const std::exception& error) {
     throw InputError("its local functions can't be inlined: ", first_line(error.what()));

@@ -22,9 +22,13 @@ Message child_of(Message parent, uint32_t field) {
   return none;
 }
 
-[[noreturn]] void fail_cut_off() { throw InputError("it ends in the middle of a field, so it is cut off or damaged; export or download it again"); }
+[[noreturn]] void fail_cut_off() {
+  throw InputError("it ends in the middle of a field, so it is cut off or damaged; export or download it again");
+}
 
-[[noreturn]] void fail_malformed() { throw InputError("it is not an ONNX model, or is damaged; export or download it again"); }
+[[noreturn]] void fail_malformed() {
+  throw InputError("it is not an ONNX model, or is damaged; export or download it again");
+}
 
 uint64_t take_varint(std::string_view& bytes) {
   uint64_t value = 0;

@@ -21,8 +21,7 @@ std::string file_name(size_t index) { return cat(index < 10 ? "00" : index < 100
 // Numbered files that wait in a hidden folder until all are written.
 class StagedFolder {
  public:
-  explicit StagedFolder(const std::string& path)
-      : folder_(path), hidden_(path + '/') {
+  explicit StagedFolder(const std::string& path) : folder_(path), hidden_(path + '/') {
     is_new_ = !fs::exists(folder_, error_);
     fs::create_directories(hidden_.path(), error_);
     check();

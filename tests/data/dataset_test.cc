@@ -81,7 +81,8 @@ class Files : public testing::Test {
     write_npz(path("data/" + name), {{"x", Tensor::zeros(DType::fp32, {rows, 3})}});
   }
   DatasetPtr open(const std::string& batch = "batch") const {
-    return open_dataset(path("data"), parse_model(cat("g (float[", batch, ",3] x) => (float[", batch, ",3] y) { y = Relu(x) }")));
+    return open_dataset(path("data"),
+                        parse_model(cat("g (float[", batch, ",3] x) => (float[", batch, ",3] y) { y = Relu(x) }")));
   }
   static Integers all_labels(const DatasetPtr& dataset) {
     Integers all;
@@ -152,7 +153,8 @@ TEST_F(Files, BadLabelTablesAreRefused) {
       {"", "empty"},
   };
   for (const auto& [table, words] : cases) {
-    EXPECT_THAT([&] { labelled_by(table); }, ThrowsMessage<InputError>(AllOf(HasSubstr(words), HasSubstr("labels.csv"))));
+    EXPECT_THAT([&] { labelled_by(table); },
+                ThrowsMessage<InputError>(AllOf(HasSubstr(words), HasSubstr("labels.csv"))));
   }
 }
 
