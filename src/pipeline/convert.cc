@@ -205,6 +205,8 @@ class Conversion {
       statistics_file->flush();
     }
     StagedReports reports(report_);
+    reports.print();
+    const CommitScope scope(options_.output);
     if (report_.model_written) staged->commit();
     if (statistics_file) statistics_file->commit();
     reports.commit();

@@ -1,5 +1,7 @@
 #include "pipeline/report_files.h"
 
+#include <utility>
+
 #include "pipeline/config/config_file.h"
 #include "pipeline/paths.h"
 #include "pipeline/reports/formats.h"
@@ -34,8 +36,10 @@ StagedReports::StagedReports(const Report& report) {
   if (report.model_written) stage(report.options.save_config, recipe_text);
 }
 
+void StagedReports::print() { print_to_standard_output(std::exchange(standard_output_, {})); }
+
 void StagedReports::commit() {
-  print_to_standard_output(standard_output_);
+  print();
   for (const auto& file : files_) file->commit();
 }
 

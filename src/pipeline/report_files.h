@@ -15,6 +15,8 @@ class StagedReports {
  public:
   explicit StagedReports(const Report& report);
   void commit();
+  // The part of commit() that goes to standard output. It can block or fail, so it comes before any file is replaced.
+  void print();
 
  private:
   std::vector<std::unique_ptr<AtomicFile>> files_;
