@@ -143,8 +143,7 @@ Model load_model(const std::string& path) {
   try {
     return read_file(file);
   } catch (const InputError& error) {
-    // Models start with their IR version. One that does is not mistaken for another format by chance.
-    const std::string mistake = file->bytes().starts_with('\x08') ? "" : mistaken_file(file->bytes());
+    const std::string mistake = mistaken_file(file->bytes());
     throw InputError("can't load ", quote(path), ": ",
                      mistake.empty() ? error.what() : "it is not an ONNX model: " + mistake);
   }

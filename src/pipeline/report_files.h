@@ -10,7 +10,7 @@
 namespace mpconvert {
 
 // The JSON report, page, JUnit file and recipe that report.options ask for, written to temporary files.
-// Nothing is replaced or printed before commit().
+// Nothing is replaced before commit().
 class StagedReports {
  public:
   explicit StagedReports(const Report& report);
