@@ -148,30 +148,6 @@ Tensor read_block(const Tensor& from, Shape shape, Placement source) {
   return result;
 }
 
-Tensor expand_to(const Tensor& tensor, Shape shape) {
-  if (tensor.shape().size() > shape.size()) throw InputError("can't broadcast ", tensor, " to ", shape);
-  Shape strides(shape.size());
-  int64_t stride = 1;
-  for (size_t from = tensor.rank(), to = shape.size(); from-- > 0; stride *= tensor.shape()[from]) {
-    --to;
-    if (tensor.shape()[from] == 1) continue;
-    if (tensor.shape()[from] != shape[to]) throw InputError("can't broadcast ", tensor, " to ", shape);
-    strides[to] = stride;
-  }
-  return read_block(tensor, std::move(shape), {0, strides});
-}
-
-Tensor reorder_axes(const Tensor& tensor, const Shape& shape, const std::vector<int64_t>& order) {
-  if (element_count(shape) != tensor.size()) throw InputError("can't read ", tensor, " as ", shape);
-  const Shape strides = strides_of(shape);
-  Shape new_shape, new_strides;
-  for (const int64_t axis : order) {
-    new_shape.push_back(shape[axis]);
-    new_strides.push_back(strides[axis]);
-  }
-  return read_block(tensor, std::move(new_shape), {0, new_strides});
-}
-
 Tensor narrow(const Tensor& tensor, size_t axis, int64_t start, int64_t length) {
   if (start < 0 || length < 0 || length > tensor.dim(axis) - start) {
     throw InputError(tensor, " has no ", length, " positions from ", start, " on axis ", axis);

@@ -31,10 +31,6 @@ struct Placement {
 void copy_block(const Shape& shape, const Tensor& from, Placement source, Tensor& to, Placement target);
 // A block as a tensor of its own, which shares the elements if they are contiguous.
 Tensor read_block(const Tensor& from, Shape shape, Placement source);
-// Repeats the axes of length 1. An InputError if the shapes don't fit.
-Tensor expand_to(const Tensor& tensor, Shape shape);
-// Reads `tensor` as `shape`, and reorders those axes.
-Tensor reorder_axes(const Tensor& tensor, const Shape& shape, const std::vector<int64_t>& order);
 // `length` positions of one axis, from `start`. An InputError if they are not all there.
 Tensor narrow(const Tensor& tensor, size_t axis, int64_t start, int64_t length);
 // The given positions of one axis, which the caller has checked.

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "kernels/arguments.h"
+#include "kernels/broadcast.h"
+#include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
 
 namespace mpconvert {
@@ -86,7 +88,7 @@ Kernel expand(Setup&) {
       int64_t& size = shape[shape.size() - back];
       if (size == 1) size = x.dim(-back);
     }
-    call.set(0, expand_to(x, std::move(shape)));
+    call.set(0, broadcast_to(x, std::move(shape)));
   };
 }
 
@@ -101,7 +103,7 @@ Kernel tile(Setup&) {
       repeated.insert(repeated.end(), {repeats[axis], x.dim(axis)});
       shape.push_back(checked_product(repeats[axis], x.dim(axis)));
     }
-    call.set(0, expand_to(x.reshaped(std::move(single)), std::move(repeated)).reshaped(std::move(shape)));
+    call.set(0, broadcast_to(x.reshaped(std::move(single)), std::move(repeated)).reshaped(std::move(shape)));
   };
 }
 
@@ -110,8 +112,8 @@ Kernel depth_to_space(Setup& setup) {
     const Tensor& x = call.input(0);
     require_rank(x, 4, "the input");
     const int64_t n = x.dim(0), c = x.dim(1) / block / block, h = x.dim(2), w = x.dim(3);
-    const Tensor y = crd ? reorder_axes(x, {n, c, block, block, h, w}, {0, 1, 4, 2, 5, 3})
-                         : reorder_axes(x, {n, block, block, c, h, w}, {0, 3, 4, 1, 5, 2});
+    const Tensor y = crd ? transpose(x.reshaped({n, c, block, block, h, w}), {0, 1, 4, 2, 5, 3})
+                         : transpose(x.reshaped({n, block, block, c, h, w}), {0, 3, 4, 1, 5, 2});
     call.set(0, y.reshaped({n, c, h * block, w * block}));
   };
 }
@@ -121,7 +123,7 @@ Kernel space_to_depth(Setup& setup) {
     const Tensor& x = call.input(0);
     require_rank(x, 4, "the input");
     const int64_t n = x.dim(0), c = x.dim(1), h = x.dim(2) / block, w = x.dim(3) / block;
-    const Tensor y = reorder_axes(x, {n, c, h, block, w, block}, {0, 3, 5, 1, 2, 4});
+    const Tensor y = transpose(x.reshaped({n, c, h, block, w, block}), {0, 3, 5, 1, 2, 4});
     call.set(0, y.reshaped({n, c * block * block, h, w}));
   };
 }

@@ -7,6 +7,7 @@
 
 #include "core/parallel.h"
 #include "kernels/arguments.h"
+#include "kernels/broadcast.h"
 #include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
 
@@ -17,7 +18,7 @@ namespace {
 Tensor spread(const Tensor& parameter, const Tensor& tensor, int64_t axis) {
   Shape shape = parameter.size() == 1 ? Shape() : parameter.shape();
   if (shape.size() == 1) shape.resize(tensor.rank() - normalize_axis(axis, tensor.rank()), 1);
-  return expand_to(cast(parameter, DType::fp32).reshaped(std::move(shape)), tensor.shape());
+  return broadcast_to(cast(parameter, DType::fp32).reshaped(std::move(shape)), tensor.shape());
 }
 
 struct Centred {

@@ -3,44 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/recurrent/gates.cc"
-#include "core/simd.h"
-// The order matters: foreach_target.h includes this file again for each instruction set.
-#include <hwy/foreach_target.h>
-#include <hwy/highway.h>
-// These build on highway.h.
-#include <hwy/contrib/algo/transform-inl.h>
-#include <hwy/contrib/math/math-inl.h>
+#include "kernels/vector_math.h"
 
-HWY_BEFORE_NAMESPACE();
-namespace mpconvert::HWY_NAMESPACE {
-namespace {
-namespace hn = hwy::HWY_NAMESPACE;
-
-void sigmoid_gate(float* values, int64_t count) {
-  hn::Transform(hn::ScalableTag<float>(), values, count, [](auto floats, auto x) HWY_ATTR {
-    const auto one = hn::Set(floats, 1);
-    const auto y = hn::Div(one, hn::Add(one, hn::Exp(floats, hn::Min(hn::Neg(x), hn::Set(floats, 80)))));
-    return hn::IfThenElse(hn::IsNaN(x), x, y);
-  });
-}
-
-void tanh_gate(float* values, int64_t count) {
-  hn::Transform(hn::ScalableTag<float>(), values, count,
-                [](auto floats, auto x) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(floats, x)); });
-}
-
-}  // namespace
-}  // namespace mpconvert::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace mpconvert {
 namespace {
 
-HWY_EXPORT(sigmoid_gate);
-HWY_EXPORT(tanh_gate);
+template <VectorOp kOp>
+void vectorized(float* values, int64_t count, float alpha, float beta) {
+  apply_vector_op(kOp, values, nullptr, alpha, beta, values, count);
+}
 
 template <auto kFunction>
 void each(float* values, int64_t count, float alpha, float beta) {
@@ -55,17 +26,17 @@ struct GateRow {
 
 // clang-format off
 constexpr GateRow kGates[] = {
-    {"sigmoid", 0, {[](float* values, int64_t count, float, float) { HWY_DYNAMIC_DISPATCH(sigmoid_gate)(values, count); }}},
-    {"tanh", 0, {[](float* values, int64_t count, float, float) { HWY_DYNAMIC_DISPATCH(tanh_gate)(values, count); }}},
-    {"relu", 0, {each<[](float x, float, float) { return std::max(x, 0.F); }>}},
+    {"sigmoid", 0, {vectorized<VectorOp::sigmoid>}},
+    {"tanh", 0, {vectorized<VectorOp::tanh>}},
+    {"relu", 0, {vectorized<VectorOp::relu>}},
     {"softsign", 0, {each<[](float x, float, float) { return x / (1 + std::abs(x)); }>}},
     {"softplus", 0, {each<[](float x, float, float) { return std::max(x, 0.F) + std::log1p(std::exp(-std::abs(x))); }>}},
-    {"leakyrelu", 1, {each<[](float x, float a, float) { return x < 0 ? a * x : x; }>, 0.01F}},
+    {"leakyrelu", 1, {vectorized<VectorOp::leaky_relu>, 0.01F}},
     {"thresholdedrelu", 1, {each<[](float x, float a, float) { return x <= a ? 0 : x; }>, 1}},
     {"elu", 1, {each<[](float x, float a, float) { return x < 0 ? a * std::expm1(x) : x; }>, 1}},
     {"affine", 2, {each<[](float x, float a, float b) { return a * x + b; }>, 1, 0}},
     {"scaledtanh", 2, {each<[](float x, float a, float b) { return a * std::tanh(b * x); }>, 1, 1}},
-    {"hardsigmoid", 2, {each<[](float x, float a, float b) { return std::clamp(a * x + b, 0.F, 1.F); }>, 0.2F, 0.5F}},
+    {"hardsigmoid", 2, {vectorized<VectorOp::hard_sigmoid>, 0.2F, 0.5F}},
 };
 // clang-format on
 
@@ -92,4 +63,3 @@ std::vector<GateFunction> read_gate_functions(Setup& setup, const std::vector<st
 }
 
 }  // namespace mpconvert
-#endif

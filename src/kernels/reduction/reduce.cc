@@ -8,6 +8,7 @@
 
 #include "core/parallel.h"
 #include "kernels/arguments.h"
+#include "kernels/broadcast.h"
 #include "kernels/movement/copy.h"
 
 namespace mpconvert {
@@ -116,7 +117,7 @@ Tensor mapped(const Tensor& x, const Function& function) {
 template <class T>
 Tensor log_sum_exp(const Tensor& x, const std::vector<int64_t>& axes) {
   Tensor peaks = mapped<T>(fold<Greatest, T>(x, axes), [](T peak) { return std::isfinite(peak) ? peak : 0; });
-  Tensor terms = expand_to(peaks, x.shape()).clone();
+  Tensor terms = broadcast_to(peaks, x.shape()).clone();
   const T* in = x.data<T>();
   for (T& term : terms.mutable_values<T>()) term = std::exp(*in++ - term);
   const Tensor sums = fold<Add, T>(terms, axes);

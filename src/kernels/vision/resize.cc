@@ -10,7 +10,6 @@
 namespace mpconvert {
 namespace {
 
-enum class Mode : uint8_t { nearest, linear, cubic };
 enum class Transform : uint8_t { half_pixel, symmetric, pytorch, align_corners, asymmetric, tf_nearest, tf_crop };
 enum class Rounding : uint8_t { prefer_floor, prefer_ceil, floor, ceil, legacy };
 enum class AspectPolicy : uint8_t { stretch, not_larger, not_smaller };
@@ -78,7 +77,7 @@ class Resize {
  public:
   explicit Resize(Setup& setup)
       : legacy_(setup.opset() < 11),
-        mode_(static_cast<Mode>(setup.choice("mode", {"nearest", "linear", "cubic"}))),
+        mode_(static_cast<Interpolation>(setup.choice("mode", {"nearest", "linear", "cubic"}))),
         transform_(static_cast<Transform>(
             setup.choice("coordinate_transformation_mode",
                          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
@@ -106,13 +105,13 @@ class Resize {
     if (element_count(shape) == 0) return call.set(0, Tensor(x.dtype(), std::move(shape)));
     if (x.size() == 0) throw InputError("can't resize ", x, " to ", shape);
 
-    const bool blends_integers = mode_ != Mode::nearest && !is_float(x.dtype());
+    const bool blends_integers = mode_ != Interpolation::nearest && !is_float(x.dtype());
     Tensor y = blends_integers ? cast(x, DType::fp64) : x;
     // Innermost first: that pass picks single elements, so it should see the fewest rows.
     for (size_t index = axes.size(); index-- > 0;) {
       const Axis& axis = axes[index];
       if (axis.from == axis.to && axis.scale == 1 && axis.roi_start == 0 && axis.roi_end == 1) continue;
-      if (mode_ == Mode::nearest) {
+      if (mode_ == Interpolation::nearest) {
         y = take(y, index, nearest_positions(axis));
       } else {
         y = (y.dtype() == DType::fp64 ? blend<double> : blend<float>)(y, index, taps_of(axis), axis.to);
@@ -212,7 +211,7 @@ class Resize {
 
   Taps taps_of(const Axis& axis) const {
     const float sharpness = antialias_ ? std::min(axis.scale, 1.F) : 1;
-    const auto reach = static_cast<int64_t>(std::ceil((mode_ == Mode::cubic ? 2 : 1) / sharpness));
+    const auto reach = static_cast<int64_t>(std::ceil((mode_ == Interpolation::cubic ? 2 : 1) / sharpness));
     Taps taps{2 * reach};
     for (int64_t i = 0; i < axis.to; ++i) {
       const float source = bounded_source_of(i, axis);
@@ -221,7 +220,7 @@ class Resize {
       for (int64_t position = below - reach + 1; position <= below + reach; ++position) {
         const int64_t inside = std::clamp<int64_t>(position, 0, axis.from - 1);
         const float distance = (static_cast<float>(position) - source) * sharpness;
-        const float weight = mode_ == Mode::cubic ? cubic_weight(distance, cubic_slope_) : linear_weight(distance);
+        const float weight = mode_ == Interpolation::cubic ? cubic_weight(distance, cubic_slope_) : linear_weight(distance);
         taps.positions.push_back(inside);
         total += taps.weights.emplace_back(excludes_outside_ && inside != position ? 0 : weight);
       }
@@ -247,7 +246,7 @@ class Resize {
   }
 
   bool legacy_;
-  Mode mode_;
+  Interpolation mode_;
   Transform transform_;
   Rounding rounding_;
   AspectPolicy policy_;

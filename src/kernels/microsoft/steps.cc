@@ -1,0 +1,42 @@
+#include "kernels/microsoft/steps.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/error.h"
+#include "core/parallel.h"
+#include "kernels/broadcast.h"
+
+namespace mpconvert {
+namespace {
+
+Tensor apply(VectorOp op, const Tensor& x, const Tensor* other, float alpha, float beta) {
+  if (other && other->dtype() != DType::fp32) throw_unsupported_dtype(other->dtype());
+  if (other && broadcast_shapes(x.shape(), other->shape()) != x.shape()) throw InputError(*other, " does not fit ", x);
+  Tensor y(DType::fp32, x.shape());
+  parallel_for(x.size(), kElementGrain, [&](int64_t begin, int64_t end) {
+    std::optional<TileReader> reader;
+    if (other) reader.emplace(*other, x.shape());
+    for (; begin < end; begin += kTile) {
+      const int64_t count = std::min(kTile, end - begin);
+      const auto* second = reader ? reinterpret_cast<const float*>(reader->read(begin, count)) : nullptr;
+      apply_vector_op(op, x.data<float>() + begin, second, alpha, beta, y.mutable_data<float>() + begin, count);
+    }
+  });
+  return y;
+}
+
+}  // namespace
+
+Tensor plus(const Tensor& x, const Tensor* term) { return term ? apply(VectorOp::add, x, term, 0, 0) : x; }
+
+Tensor times(const Tensor& x, float factor) {
+  const Tensor scalar = Tensor::scalar(factor);
+  return factor == 1 ? x : apply(VectorOp::multiply, x, &scalar, 0, 0);
+}
+
+Tensor activated(const Tensor& x, VectorOp op, float alpha, float beta) {
+  return op == VectorOp::none ? x : apply(op, x, nullptr, alpha, beta);
+}
+
+}  // namespace mpconvert

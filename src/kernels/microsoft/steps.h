@@ -1,0 +1,16 @@
+// The element-wise steps that ONNX Runtime's fused operators are made of, on whole fp32 tensors.
+#pragma once
+
+#include "core/tensor.h"
+#include "kernels/vector_math.h"
+
+namespace mpconvert {
+
+inline constexpr std::string_view kMicrosoft = "com.microsoft";
+
+// `x` plus `term`, which is broadcast to it. Null adds nothing.
+Tensor plus(const Tensor& x, const Tensor* term);
+Tensor times(const Tensor& x, float factor);
+Tensor activated(const Tensor& x, VectorOp op, float alpha = 0, float beta = 0);
+
+}  // namespace mpconvert

@@ -1,0 +1,96 @@
+// Attention and RotaryEmbedding.
+#include <cmath>
+
+#include "core/parallel.h"
+#include "kernels/arguments.h"
+#include "kernels/broadcast.h"
+#include "kernels/movement/copy.h"
+#include "kernels/transformer/attend.h"
+
+namespace mpconvert {
+namespace {
+
+// A mask that is shorter than the keys hides the rest.
+Tensor bias_for(const Tensor& mask, int64_t keys) {
+  const Tensor bias = mask.dtype() == DType::boolean ? bias_from_mask(mask, -INFINITY) : cast(mask, DType::fp32);
+  if (bias.dim(-1) >= keys) return bias;
+  Shape rest = bias.shape();
+  rest.back() = keys - rest.back();
+  const Tensor hidden = filled(std::move(rest), Tensor::scalar(-INFINITY));
+  const Tensor* parts[] = {&bias, &hidden};
+  return concatenate(parts, -1);
+}
+
+Kernel attention(Setup& setup) {
+  require_compute_float(setup);
+  setup.ignore("softmax_precision");  // within one operator, everything is fp32
+  Attention settings{.softcap = setup.real("softcap", 0)};
+  if (setup.has("scale")) settings.scale = setup.real("scale", 0);
+  const int64_t stage = setup.integer("qk_matmul_output_mode", 0);
+  if (stage < 0 || stage > 3) throw UnsupportedError("qk_matmul_output_mode=", stage);
+  if (setup.has_output(3)) settings.kept_stage = static_cast<ScoreStage>(stage);
+  return [settings, causal = setup.integer("is_causal", 0) != 0, query_heads = setup.integer("q_num_heads", 0),
+          key_heads = setup.integer("kv_num_heads", 0)](Call& call) {
+    const bool merged = call.input(0).rank() == 3;
+    const auto heads_of = [&](size_t input, int64_t heads) { return merged ? split_heads(call.input(input), heads) : call.input(input); };
+    Attention attention = settings;
+    attention.query = heads_of(0, query_heads);
+    attention.key = after_past(call.optional(4), heads_of(1, key_heads));
+    attention.value = after_past(call.optional(5), heads_of(2, key_heads));
+    const int64_t keys = attention.key.dim(2);
+    if (causal) attention.causal_offset = call.optional(4) ? call.input(4).dim(2) : 0;
+    if (call.optional(3)) attention.biases.push_back(bias_for(call.input(3), keys));
+    if (call.optional(6)) attention.biases.push_back(bias_from_spans({}, to_integers(call.input(6)), keys, -INFINITY));
+    const Attention::Result result = attention.run(call.context);
+    call.set(0, merged ? merge_heads(result.output) : result.output);
+    call.set(1, attention.key);
+    call.set(2, attention.value);
+    call.set(3, result.scores);
+  };
+}
+
+// The cosines or sines for each token, as [batch, length, pairs].
+Tensor angles_for(const Tensor& cache, const Tensor* position_ids, const Shape& shape) {
+  if (!position_ids) return broadcast_to(cache, shape);
+  require_shape(cache, {cache.dim(0), shape[2]}, "a cache");
+  std::vector<int64_t> positions = to_integers(broadcast_to(*position_ids, {shape[0], shape[1]}));
+  for (int64_t& position : positions) position = checked_index(position, cache.dim(0));
+  return take(cache, 0, positions);
+}
+
+Kernel rotary_embedding(Setup& setup) {
+  require_compute_float(setup);
+  return [interleaved = setup.integer("interleaved", 0) != 0, stated_heads = setup.integer("num_heads", 0),
+          stated_size = setup.integer("rotary_embedding_dim", 0)](Call& call) {
+    const bool merged = call.input(0).rank() == 3;
+    const Tensor x = merged ? split_heads(call.input(0), stated_heads) : call.input(0);
+    require_rank(x, 4, "the input");
+    const int64_t heads = x.dim(1), length = x.dim(2), size = x.dim(3), pairs = (stated_size ? stated_size : size) / 2;
+    if (pairs < 0 || 2 * pairs > size) throw InputError("rotary_embedding_dim ", stated_size, " does not fit ", x);
+    const Tensor cosines = angles_for(call.input(1), call.optional(3), {x.dim(0), length, pairs});
+    const Tensor sines = angles_for(call.input(2), call.optional(3), {x.dim(0), length, pairs});
+    const int64_t step = interleaved ? 2 : 1, partner = interleaved ? 1 : pairs;
+    Tensor y = x.clone();
+    parallel_for(x.dim(0) * heads * length, grain_for(size), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t token = row / (heads * length) * length + row % length;
+        const float *cosine = cosines.data<float>() + token * pairs, *sine = sines.data<float>() + token * pairs;
+        float* out = y.mutable_data<float>() + row * size;
+        for (int64_t i = 0; i < pairs; ++i, out += step) {
+          const float first = out[0], second = out[partner];
+          out[0] = cosine[i] * first - sine[i] * second;
+          out[partner] = sine[i] * first + cosine[i] * second;
+        }
+      }
+    });
+    call.set(0, merged ? merge_heads(y) : std::move(y));
+  };
+}
+
+constexpr Operator kRows[] = {{"Attention", attention, kProduct}, {"RotaryEmbedding", rotary_embedding}};
+
+}  // namespace
+
+OperatorRows attention_operators() { return kRows; }
+
+}  // namespace mpconvert

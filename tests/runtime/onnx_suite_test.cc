@@ -1,0 +1,139 @@
+// Runs the operator tests that the installed onnx package ships, against the list in onnx_exclusions.txt.
+#include <glob.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+
+#include "core/cast.h"
+#include "core/error.h"
+#include "graph/onnx_io.h"
+#include "graph/onnx_tools.h"
+#include "graph/schema.h"
+#include "runtime/interpreter.h"
+
+namespace mpconvert {
+namespace {
+
+std::vector<std::string> find_paths(const std::string& pattern) {
+  glob_t found{};
+  glob(pattern.c_str(), 0, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  return paths;
+}
+
+std::string onnx_package_folder() {
+  FILE* python = popen("python -c \"import importlib.util as u; print(u.find_spec('onnx').origin)\"", "r");
+  std::string path(4096, '\0');
+  path.resize(fread(path.data(), 1, path.size(), python));
+  pclose(python);
+  return path.substr(0, path.rfind('/'));
+}
+
+struct Exclusion {
+  std::string pattern, outcome;
+  bool used = false;
+};
+
+std::vector<Exclusion> read_exclusions() {
+  std::ifstream file(MPCONVERT_TESTS_FOLDER "/runtime/onnx_exclusions.txt");
+  std::vector<Exclusion> exclusions;
+  for (std::string pattern, outcome, reason; file >> pattern;) {
+    if (pattern[0] != '#') file >> outcome;
+    std::getline(file, reason);
+    if (pattern[0] == '#') continue;
+    EXPECT_FALSE(reason.empty()) << pattern << " is excluded without a reason";
+    exclusions.push_back({pattern, outcome});
+  }
+  return exclusions;
+}
+
+// Sequences and optionals come in files that are no tensors; strings are not computed with.
+bool has_numeric_interface(const Model& model) {
+  for (const auto* values : {&model.graph->inputs(), &model.graph->outputs()}) {
+    for (const Value* value : *values) {
+      if (value->type.kind != ValueType::Kind::tensor || value->dtype() == DType::string) return false;
+    }
+  }
+  return true;
+}
+
+// Empty if they agree.
+std::string find_difference(const Tensor& expected, const Tensor& actual) {
+  if (expected.dtype() != actual.dtype() || expected.shape() != actual.shape()) return cat(actual, " for ", expected);
+  const Tensor wanted = cast(expected, DType::fp64), found = cast(actual, DType::fp64);
+  const double *want = wanted.data<double>(), *got = found.data<double>();
+  const double looseness = is_half(expected.dtype()) ? 10 : is_float(expected.dtype()) ? 1 : 0;
+  double largest = 0;
+  for (const double value : wanted.values<double>()) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    if (want[i] == got[i] || (std::isnan(want[i]) && std::isnan(got[i]))) continue;
+    if (std::isfinite(want[i]) && std::abs(want[i] - got[i]) <= looseness * (1e-3 * std::abs(want[i]) + 1e-4 * largest)) continue;
+    return cat("element ", i, " is ", got[i], " for ", want[i]);
+  }
+  return {};
+}
+
+std::string find_difference(const Model& model, const std::string& data, const RunSettings& settings) {
+  const Interpreter interpreter(model, settings);
+  Feed feed;
+  for (const Value* input : model.graph->required_inputs()) {
+    Tensor tensor = load_tensor_file(cat(data, "/input_", feed.size(), ".pb")).tensor;
+    feed.emplace(input->name, std::move(tensor));
+  }
+  const std::vector<Datum> outputs = interpreter.run(feed);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string difference = find_difference(load_tensor_file(cat(data, "/output_", i, ".pb")).tensor, outputs[i].tensor);
+    if (!difference.empty()) return cat("output ", i, ": ", difference);
+  }
+  return {};
+}
+
+struct Outcome {
+  std::string name, detail;  // passes, refused, differs or fails; empty if the test is not for us
+};
+
+Outcome run_test(const std::string& folder) {
+  try {
+    Model model = load_model(folder + "/model.onnx");
+    if (!has_numeric_interface(model) || model.opsets.size() > 1 || model.opset() == 0) return {};
+    infer_types(model);
+    for (const KernelChoice kernels : {KernelChoice::fast, KernelChoice::reference}) {
+      const std::string difference = find_difference(model, folder + "/test_data_set_0", {.kernels = kernels});
+      if (!difference.empty()) return {"differs", difference};
+    }
+    return {"passes"};
+  } catch (const UnsupportedError& error) {
+    return {"refused", error.what()};
+  } catch (const std::exception& error) {
+    return {"fails", error.what()};
+  }
+}
+
+TEST(OnnxSuite, EveryOperatorTestPassesOrIsExcluded) {
+  std::vector<Exclusion> exclusions = read_exclusions();
+  int total = 0, passed = 0;
+  for (const std::string& folder : find_paths(onnx_package_folder() + "/backend/test/data/node/test_*")) {
+    const std::string name = folder.substr(folder.rfind('/') + 1);
+    const Outcome outcome = run_test(folder);
+    if (outcome.name.empty()) continue;
+    const auto exclusion = std::find_if(exclusions.begin(), exclusions.end(),
+                                        [&](const Exclusion& entry) { return matches_glob(entry.pattern, name); });
+    if (exclusion != exclusions.end()) exclusion->used = true;
+    EXPECT_TRUE(outcome.name == (exclusion == exclusions.end() ? "passes" : exclusion->outcome))
+        << name << ' ' << outcome.name << ": " << outcome.detail;
+    ++total;
+    passed += outcome.name == "passes";
+  }
+  for (const Exclusion& exclusion : exclusions) EXPECT_TRUE(exclusion.used) << exclusion.pattern << " matches no test";
+  std::printf("%d of %d operator tests pass\n", passed, total);
+  EXPECT_GT(total, 1500);
+  EXPECT_GE(passed, 0.95 * total);
+}
+
+}  // namespace
+}  // namespace mpconvert
