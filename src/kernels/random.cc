@@ -19,7 +19,8 @@ Kernel make_draws(Setup& setup, bool normal, double offset, double spread) {
     const Tensor* model = call.optional(0);
     Tensor y(DType::fp64, model ? model->shape() : shape);
     Random random(call.seed);
-    for (double& value : y.mutable_values<double>()) value = offset + spread * (normal ? random.normal() : random.uniform());
+    for (double& value : y.mutable_values<double>())
+      value = offset + spread * (normal ? random.normal() : random.uniform());
     call.set(0, cast(y, dtype != DType::undefined ? dtype : model ? model->dtype() : DType::fp32));
   };
 }
@@ -61,12 +62,9 @@ Kernel multinomial(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"Bernoulli", bernoulli, kRandom},
-    {"Multinomial", multinomial, kRandom},
-    {"RandomNormal", random_normal, kRandom},
-    {"RandomNormalLike", random_normal, kRandom | kReadsShape},
-    {"RandomUniform", random_uniform, kRandom},
-    {"RandomUniformLike", random_uniform, kRandom | kReadsShape},
+    {"Bernoulli", bernoulli, kRandom},          {"Multinomial", multinomial, kRandom},
+    {"RandomNormal", random_normal, kRandom},   {"RandomNormalLike", random_normal, kRandom | kReadsShape},
+    {"RandomUniform", random_uniform, kRandom}, {"RandomUniformLike", random_uniform, kRandom | kReadsShape},
 };
 
 }  // namespace

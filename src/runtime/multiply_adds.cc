@@ -52,8 +52,9 @@ double matrix_product(const Product& p) { return p.output.from(0) * p.input(0)[p
 double recurrent(const Product& p) { return p.input(0)[0] * p.input(0)[1] * (p.input(1).from(0) + p.input(2).from(0)); }
 
 // Scores and weighted values, for inputs with or without an axis of heads.
-double attention(const Product& p) {
-  const double keys = p.input(1)[-2] + (p.node.input(4) ? p.input(4)[-2] : 0);
+template <size_t kPastKeys>
+double attention_with_past(const Product& p) {
+  const double keys = p.input(1)[-2] + (p.node.input(kPastKeys) ? p.input(kPastKeys)[-2] : 0);
   return keys * (p.input(0).from(0) + p.output.from(0));
 }
 
@@ -111,10 +112,12 @@ constexpr Rule kRules[] = {
     {"RNN", recurrent},
     {"GRU", recurrent},
     {"LSTM", recurrent},
-    {"Attention", attention},
+    {"Attention", attention_with_past<4>},
     {"FusedConv", convolution<1>, "com.microsoft"},
     {"FusedMatMul", matrix_product, "com.microsoft"},
     {"FusedGemm", matrix_product, "com.microsoft"},
+    {"MatMulNBits", matrix_product, "com.microsoft"},
+    {"MultiHeadAttention", attention_with_past<6>, "com.microsoft"},
     {"Attention", projecting_attention, "com.microsoft"},
 };
 

@@ -26,7 +26,14 @@ def activations_and_normalizations():
 
 def products():
     image, filters = real(2, 4, 6, 6), real(6, 2, 3, 3)
-    functions = {"Relu": [], "Tanh": [], "Sigmoid": [], "LeakyRelu": [0.1], "Clip": [-1.0, 2.0], "HardSigmoid": [0.3, 0.4]}
+    functions = {
+        "Relu": [],
+        "Tanh": [],
+        "Sigmoid": [],
+        "LeakyRelu": [0.1],
+        "Clip": [-1.0, 2.0],
+        "HardSigmoid": [0.3, 0.4],
+    }
     for name, parameters in functions.items():
         given = {"activation_params": parameters} if parameters else {}
         yield fused("FusedConv", image, filters, real(6), real(2, 6, 4, 4), group=2, activation=name, **given)

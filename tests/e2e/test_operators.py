@@ -122,28 +122,48 @@ def images():
         yield from (Case("Resize", 19, x, None, None, sizes, mode=mode, **given) for mode in ("linear", "cubic"))
         for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"):
             yield Case("Resize", 19, x, None, None, sizes, nearest_mode=rounding, **given)
-    yield from (Case("Resize", 19, x, None, None, [2, 3, 6, 40], mode=mode, antialias=1) for mode in ("linear", "cubic"))
+    yield from (
+        Case("Resize", 19, x, None, None, [2, 3, 6, 40], mode=mode, antialias=1) for mode in ("linear", "cubic")
+    )
     yield Case("Resize", 19, real(*BIG), None, [1, 1, 2, 1.5], mode="linear")
-    for mode, padding, aligned in product(("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (0, 1)):
+    for mode, padding, aligned in product(
+        ("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (0, 1)
+    ):
         yield Case("GridSample", 19, x, real(2, 5, 6, 2), mode=mode, padding_mode=padding, align_corners=aligned)
     yield Case("MaxRoiPool", 19, x, [[0, 1, 2, 30.0, 20], [1, 8, 8, 9, 60]], pooled_shape=[3, 2], spatial_scale=0.5)
-    yield Case("MaxUnpool", 19, real(1, 1, 2, 2), [[[[0, 7], [11, 24]]]], [1, 1, 5, 5], kernel_shape=[2, 2], strides=[2, 2])
+    yield Case(
+        "MaxUnpool", 19, real(1, 1, 2, 2), [[[[0, 7], [11, 24]]]], [1, 1, 5, 5], kernel_shape=[2, 2], strides=[2, 2]
+    )
     yield Case("Col2Im", 19, real(2, 12, 12), [6, 7], [2, 3], strides=[2, 1], pads=[1, 0, 0, 1], dilations=[1, 2])
 
 
 def recurrent():
-    for (op, gates), direction, batch in product((("RNN", 1), ("GRU", 3), ("LSTM", 4)), ("reverse", "bidirectional"), (1, 3)):
+    for (op, gates), direction, batch in product(
+        (("RNN", 1), ("GRU", 3), ("LSTM", 4)), ("reverse", "bidirectional"), (1, 3)
+    ):
         count, hidden = 1 + (direction == "bidirectional"), 19
-        weights = [real(count, gates * hidden, 5) / 3, real(count, gates * hidden, hidden) / 5, real(count, 2 * gates * hidden)]
+        weights = [
+            real(count, gates * hidden, 5) / 3,
+            real(count, gates * hidden, hidden) / 5,
+            real(count, 2 * gates * hidden),
+        ]
         state, lengths = real(count, batch, hidden), np.int32([4, 6, 1][:batch])
-        inputs = [real(6, batch, 5), *weights, lengths, state, *([state / 2, real(count, 3 * hidden)] if gates == 4 else [])]
+        inputs = [
+            real(6, batch, 5),
+            *weights,
+            lengths,
+            state,
+            *([state / 2, real(count, 3 * hidden)] if gates == 4 else []),
+        ]
         given = {"direction": direction, "hidden_size": hidden, "outputs": 2 + (gates == 4)}
         yield Case(op, 11, *inputs, **given)
         yield Case(op, 11, *inputs[:3], clip=0.7, **given)
         if op == "GRU":
             yield Case(op, 11, *inputs, linear_before_reset=1, **given)
             names, alphas = ["HardSigmoid", "LeakyRelu"] * count, [0.3, 0.1] * count
-            yield Case(op, 11, *inputs, activations=names, activation_alpha=alphas, activation_beta=[0.4] * count, **given)
+            yield Case(
+                op, 11, *inputs, activations=names, activation_alpha=alphas, activation_beta=[0.4] * count, **given
+            )
         if op == "LSTM":
             yield Case(op, 11, *inputs, input_forget=1, **given)
 
@@ -166,7 +186,20 @@ def quantization():
     zero, window = np.uint8(7), {"group": 2, "pads": [1, 0, 1, 2], "strides": [1, 2]}
     yield Case("ConvInteger", 21, image, filters, zero, zero, **window)
     scales, bias = 2.0 ** ints(-12, -9, 6), ints(-9999, 9999, 6, dtype=np.int32)
-    yield Case("QLinearConv", 21, image, 2**-4, zero, filters, scales, np.full(6, 128, np.uint8), 1.0, np.uint8(100), bias, **window)
+    yield Case(
+        "QLinearConv",
+        21,
+        image,
+        2**-4,
+        zero,
+        filters,
+        scales,
+        np.full(6, 128, np.uint8),
+        1.0,
+        np.uint8(100),
+        bias,
+        **window,
+    )
     a, b = ints(0, 256, 2, 5, 700, dtype=np.uint8), ints(0, 256, 700, 6, dtype=np.uint8)
     yield Case("MatMulInteger", 21, a, b, zero, ints(0, 256, 6, dtype=np.uint8))
     yield Case("QLinearMatMul", 21, a, 2**-4, zero, b, scales, np.full(6, 128, np.uint8), 1.0, np.uint8(100))
@@ -193,7 +226,9 @@ def test_integer_products_never_saturate_or_round(tmp_path, isa):
 def test_reductions_pass_nan_on(tmp_path):
     x = real(40, 40)
     x[17, 5] = np.nan
-    found = run_tool(tmp_path, *build([Case(op, 18, x, [axis]) for op in ("ReduceMax", "ReduceMin") for axis in (0, 1)]))
+    found = run_tool(
+        tmp_path, *build([Case(op, 18, x, [axis]) for op in ("ReduceMax", "ReduceMin") for axis in (0, 1)])
+    )
     assert [np.isnan(value).sum() for value in found.values()] == [1] * 4
 
 

@@ -72,7 +72,8 @@ std::string find_difference(const Tensor& expected, const Tensor& actual) {
   }
   for (int64_t i = 0; i < expected.size(); ++i) {
     if (want[i] == got[i] || (std::isnan(want[i]) && std::isnan(got[i]))) continue;
-    if (std::isfinite(want[i]) && std::abs(want[i] - got[i]) <= looseness * (1e-3 * std::abs(want[i]) + 1e-4 * largest)) continue;
+    if (std::isfinite(want[i]) && std::abs(want[i] - got[i]) <= looseness * (1e-3 * std::abs(want[i]) + 1e-4 * largest))
+      continue;
     return cat("element ", i, " is ", got[i], " for ", want[i]);
   }
   return {};
@@ -87,7 +88,8 @@ std::string find_difference(const Model& model, const std::string& data, const R
   }
   const std::vector<Datum> outputs = interpreter.run(feed);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string difference = find_difference(load_tensor_file(cat(data, "/output_", i, ".pb")).tensor, outputs[i].tensor);
+    const std::string difference =
+        find_difference(load_tensor_file(cat(data, "/output_", i, ".pb")).tensor, outputs[i].tensor);
     if (!difference.empty()) return cat("output ", i, ": ", difference);
   }
   return {};

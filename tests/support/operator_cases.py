@@ -52,10 +52,14 @@ def _declare(name, value):
 def build(cases, expected=None):
     """A model of the cases, which share an opset, and its feed. `expected` supplies the outputs' types."""
     nodes = [case.node(f"n{i}") for i, case in enumerate(cases)]
-    pairs = (pair for node, case in zip(nodes, cases, strict=True) for pair in zip(node.input, case.inputs, strict=True))
+    pairs = (
+        pair for node, case in zip(nodes, cases, strict=True) for pair in zip(node.input, case.inputs, strict=True)
+    )
     feed = {name: value for name, value in pairs if name}
     names = [name for node in nodes for name in node.output if name]
-    outputs = [_declare(name, expected[name]) if expected else helper.make_empty_tensor_value_info(name) for name in names]
+    outputs = [
+        _declare(name, expected[name]) if expected else helper.make_empty_tensor_value_info(name) for name in names
+    ]
     graph = helper.make_graph(nodes, "cases", [_declare(*item) for item in feed.items()], outputs)
     imports = [helper.make_opsetid("", cases[0].opset), helper.make_opsetid(MICROSOFT, 1)]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feed

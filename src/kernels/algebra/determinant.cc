@@ -34,7 +34,8 @@ Kernel determinant(Setup&) {
     const int64_t n = x.dim(-1);
     if (x.dim(-2) != n) throw InputError(x, " does not hold square matrices");
     Tensor matrices = cast(x, DType::fp64).clone(), y(DType::fp64, Shape(x.shape().begin(), x.shape().end() - 2));
-    for (int64_t i = 0; i < y.size(); ++i) y.mutable_data<double>()[i] = eliminate(matrices.mutable_data<double>() + i * n * n, n);
+    for (int64_t i = 0; i < y.size(); ++i)
+      y.mutable_data<double>()[i] = eliminate(matrices.mutable_data<double>() + i * n * n, n);
     call.set(0, cast(y, x.dtype()));
   };
 }

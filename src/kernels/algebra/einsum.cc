@@ -19,7 +19,9 @@ struct Term {
   Labels labels;
 };
 
-int64_t position_of(const Labels& labels, int label) { return std::find(labels.begin(), labels.end(), label) - labels.begin(); }
+int64_t position_of(const Labels& labels, int label) {
+  return std::find(labels.begin(), labels.end(), label) - labels.begin();
+}
 bool contains(const Labels& labels, int label) { return position_of(labels, label) < std::ssize(labels); }
 
 Labels joined(Labels first, const Labels& second, const Labels& third = {}) {
@@ -39,7 +41,8 @@ struct Subscripts {
 
   Labels labels(int64_t ellipsis_rank) const {
     Labels result(letters.begin(), letters.end());
-    for (int i = 1; ellipsis != std::string::npos && i <= ellipsis_rank; ++i) result.insert(result.begin() + ellipsis, -i);
+    for (int i = 1; ellipsis != std::string::npos && i <= ellipsis_rank; ++i)
+      result.insert(result.begin() + ellipsis, -i);
     return result;
   }
 
@@ -97,7 +100,8 @@ Term contract(Term left, Term right, const Labels& needed, const KernelContext* 
   left = summed_to(left, joined(needed, right.labels));
   right = summed_to(right, joined(needed, left.labels));
   Labels batch, rows, depth, columns;
-  for (const int label : left.labels) (!contains(right.labels, label) ? rows : contains(needed, label) ? batch : depth).push_back(label);
+  for (const int label : left.labels)
+    (!contains(right.labels, label) ? rows : contains(needed, label) ? batch : depth).push_back(label);
   for (const int label : right.labels) {
     if (!contains(left.labels, label)) columns.push_back(label);
   }

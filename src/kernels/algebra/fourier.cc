@@ -22,7 +22,9 @@ class Fourier {
   }
 
   // `scratch` is as long as the others.
-  void operator()(const Complex* in, Complex* out, Complex* scratch) const { transform(in, 1, std::ssize(roots_), out, scratch); }
+  void operator()(const Complex* in, Complex* out, Complex* scratch) const {
+    transform(in, 1, std::ssize(roots_), out, scratch);
+  }
 
  private:
   void transform(const Complex* in, int64_t stride, int64_t length, Complex* out, Complex* scratch) const {
@@ -52,7 +54,8 @@ class Fourier {
 Tensor transform_axis(const Tensor& x, size_t axis, int64_t length, bool inverse, bool one_sided) {
   const int64_t parts = x.dim(-1), out_parts = inverse && one_sided ? 1 : 2;
   if (parts < 1 || parts > 2 || axis + 1 == x.shape().size()) throw InputError(x, " has no signal along axis ", axis);
-  if (checked_extent(length, "length") < 1) throw InputError("the transform's length must be positive, but is ", length);
+  if (checked_extent(length, "length") < 1)
+    throw InputError("the transform's length must be positive, but is ", length);
   const AxisView view(x.shape(), axis);
   const int64_t columns = view.inner / parts, half = length / 2 + 1, kept = one_sided && !inverse ? half : length;
   Shape shape = x.shape();
@@ -65,7 +68,8 @@ Tensor transform_axis(const Tensor& x, size_t axis, int64_t length, bool inverse
     std::vector<Complex> signal(length), spectrum(length), scratch(length);
     for (int64_t run = begin; run < end; ++run) {
       const double* in = wide.data<double>() + run / columns * view.length * view.inner + run % columns * parts;
-      for (int64_t i = 0; i < std::min(length, view.length); ++i) signal[i] = {in[i * view.inner], parts == 2 ? in[i * view.inner + 1] : 0};
+      for (int64_t i = 0; i < std::min(length, view.length); ++i)
+        signal[i] = {in[i * view.inner], parts == 2 ? in[i * view.inner + 1] : 0};
       for (int64_t i = half; inverse && one_sided && i < length; ++i) signal[i] = std::conj(signal[length - i]);
       fourier(signal.data(), spectrum.data(), scratch.data());
       double* out = y.mutable_data<double>() + (run / columns * kept * columns + run % columns) * out_parts;
@@ -97,14 +101,17 @@ Kernel stft(Setup& setup) {
     require_rank(x, 3, "the signal");
     const int64_t samples = x.dim(1), parts = x.dim(2), step = checked_extent(to_integer(call.input(1)), "frame_step");
     const int64_t length = integer_input(call, 3, window ? window->size() : samples);
-    if (step < 1 || length < 1 || length > samples) throw InputError(input, " has no frames of ", length, " every ", step);
+    if (step < 1 || length < 1 || length > samples)
+      throw InputError(input, " has no frames of ", length, " every ", step);
     const Shape shape = {x.dim(0), (samples - length) / step + 1, length, parts};
     Tensor frames(DType::fp64, shape);
-    copy_block(shape, x, {0, {samples * parts, std::min(step, samples) * parts, parts, 1}}, frames, {0, strides_of(shape)});
+    copy_block(shape, x, {0, {samples * parts, std::min(step, samples) * parts, parts, 1}}, frames,
+               {0, strides_of(shape)});
     if (window) {
       require_shape(*window, {length}, "the window");
       const Tensor weights = cast(*window, DType::fp64);
-      for (int64_t i = 0; i < frames.size(); ++i) frames.mutable_data<double>()[i] *= weights.data<double>()[i / parts % length];
+      for (int64_t i = 0; i < frames.size(); ++i)
+        frames.mutable_data<double>()[i] *= weights.data<double>()[i / parts % length];
     }
     call.set(0, cast(transform_axis(frames, 2, length, false, one_sided), input.dtype()));
   };
@@ -126,7 +133,9 @@ Kernel mel_weight_matrix(Setup& setup) {
       const double left = edge(band), centre = edge(band + 1), right = edge(band + 2);
       for (auto bin = static_cast<int64_t>(left); bin <= static_cast<int64_t>(right); ++bin) {
         const auto at = static_cast<double>(bin);
-        y.mutable_data<double>()[bin * bands + band] = at == centre ? 1 : at < centre ? (at - left) / (centre - left) : (right - at) / (right - centre);
+        y.mutable_data<double>()[bin * bands + band] = at == centre  ? 1
+                                                       : at < centre ? (at - left) / (centre - left)
+                                                                     : (right - at) / (right - centre);
       }
     }
     call.set(0, cast(y, dtype));

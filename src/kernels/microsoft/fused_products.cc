@@ -75,7 +75,9 @@ struct PackedWeights {
         (zeros && zeros->size() != (packed_zeros ? columns * zero_bytes : count))) {
       throw InputError("codes ", codes, ", scales ", scales, " or zero points don't fit K=", depth, " and N=", columns);
     }
-    const auto code = [this](const uint8_t* bytes, int64_t i) { return static_cast<float>(bytes[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1)); };
+    const auto code = [this](const uint8_t* bytes, int64_t i) {
+      return static_cast<float>(bytes[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1));
+    };
     Tensor weights(DType::fp32, {columns, depth});
     parallel_for(count, grain_for(block), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -107,8 +109,8 @@ Kernel matmul_n_bits(Setup& setup) {
     Shape shape = a.shape();
     shape.back() = packed.columns;
     Tensor y(DType::fp32, std::move(shape));
-    gemm(false, true, a.size() / packed.depth, packed.columns, packed.depth, 1, a.data<float>(), weights.data<float>(), 0,
-         y.mutable_data<float>(), call.context);
+    gemm(false, true, a.size() / packed.depth, packed.columns, packed.depth, 1, a.data<float>(), weights.data<float>(),
+         0, y.mutable_data<float>(), call.context);
     call.set(0, plus(y, call.optional(5)));
   };
 }

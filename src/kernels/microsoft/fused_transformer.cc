@@ -21,7 +21,9 @@ Kernel biased_activation(Setup& setup) {
 
 Kernel quick_gelu(Setup& setup) {
   require_compute_float(setup);
-  return [alpha = setup.real("alpha", 1.702F)](Call& call) { call.set(0, activated(call.input(0), VectorOp::swish, alpha)); };
+  return [alpha = setup.real("alpha", 1.702F)](Call& call) {
+    call.set(0, activated(call.input(0), VectorOp::swish, alpha));
+  };
 }
 
 Tensor normalized(const Tensor& x, const Tensor& gamma, const Tensor* beta, float epsilon, bool centred) {
@@ -64,7 +66,8 @@ Kernel embed_layer_normalization(Setup& setup) {
   return [epsilon = setup.real("epsilon", 1e-12F)](Call& call) {
     const Tensor& ids = call.input(0);
     const int64_t batch = ids.dim(0), length = ids.dim(1);
-    const Tensor positions = call.optional(8) ? look_up(call.input(3), call.input(8)) : narrow(call.input(3), 0, 0, length);
+    const Tensor positions =
+        call.optional(8) ? look_up(call.input(3), call.input(8)) : narrow(call.input(3), 0, 0, length);
     Tensor sum = plus(look_up(call.input(2), ids), &positions);
     if (call.optional(1)) {
       const Tensor segments = look_up(call.input(4), call.input(1));
@@ -73,7 +76,8 @@ Kernel embed_layer_normalization(Setup& setup) {
     Tensor visible = Tensor::zeros(DType::int32, {batch});
     if (const Tensor* mask = call.optional(7)) {
       require_shape(*mask, ids.shape(), "the mask");
-      for (int64_t i = 0; i < mask->size(); ++i) visible.mutable_data<int32_t>()[i / length] += mask->data<int32_t>()[i] == 1;
+      for (int64_t i = 0; i < mask->size(); ++i)
+        visible.mutable_data<int32_t>()[i / length] += mask->data<int32_t>()[i] == 1;
     }
     call.set(0, normalized(sum, call.input(5), call.optional(6), epsilon, true));
     call.set(1, visible);
@@ -112,7 +116,8 @@ class HeadSettings {
     }
     if (mask.rank() != 2 && mask.rank() != 3) throw UnsupportedError("a mask shaped ", mask.shape());
     const int64_t rows = mask.rank() == 3 ? mask.dim(1) : 1;
-    return broadcast_to(bias_from_mask(mask, hidden_).reshaped({mask.dim(0), 1, rows, mask.dim(-1)}), {mask.dim(0), 1, rows, keys});
+    return broadcast_to(bias_from_mask(mask, hidden_).reshaped({mask.dim(0), 1, rows, mask.dim(-1)}),
+                        {mask.dim(0), 1, rows, keys});
   }
 
   float hidden_, scale_;
@@ -129,7 +134,8 @@ Kernel packed_attention(Setup& setup) {
     const Tensor all = plus(matmul(call.input(0), call.input(1), call.context), call.optional(2));
     const Shape sizes = stated.empty() ? Shape(3, all.dim(2) / 3) : stated;
     Tensor parts[3];
-    for (int64_t i = 0, start = 0; i < 3; start += sizes[i++]) parts[i] = split_heads(narrow(all, 2, start, sizes[i]), settings.heads);
+    for (int64_t i = 0, start = 0; i < 3; start += sizes[i++])
+      parts[i] = split_heads(narrow(all, 2, start, sizes[i]), settings.heads);
     for (int i = 1; call.optional(4) && i < 3; ++i) {
       const Tensor& both = call.input(4);
       const Tensor past = narrow(both, 0, i - 1, 1).reshaped({both.shape().begin() + 1, both.shape().end()});
@@ -146,7 +152,8 @@ Kernel packed_attention(Setup& setup) {
 
 Kernel multi_head_attention(Setup& setup) {
   if (!setup.has_input(2)) throw UnsupportedError("packed keys and values");
-  if (setup.has_input(8) || setup.has_input(9) || setup.has_output(3)) throw UnsupportedError("a shared buffer or the qk output");
+  if (setup.has_input(8) || setup.has_input(9) || setup.has_output(3))
+    throw UnsupportedError("a shared buffer or the qk output");
   return [settings = HeadSettings(setup)](Call& call) {
     Tensor parts[3];
     for (int64_t i = 0, start = 0; i < 3; ++i) {

@@ -16,11 +16,13 @@ std::map<Gram, size_t> read_pool(Setup& setup, size_t expected) {
   const std::vector<int64_t> pool = setup.integers("pool_int64s");
   std::vector<int64_t> starts = setup.integers("ngram_counts");
   starts.push_back(std::ssize(pool));
-  if (starts[0] < 0 || !std::is_sorted(starts.begin(), starts.end())) throw InputError("ngram_counts does not fit the pool");
+  if (starts[0] < 0 || !std::is_sorted(starts.begin(), starts.end()))
+    throw InputError("ngram_counts does not fit the pool");
   std::map<Gram, size_t> grams;
   size_t count = 0;
   for (int64_t n = 1; n < std::ssize(starts); ++n) {
-    for (int64_t at = starts[n - 1]; at + n <= starts[n]; at += n) grams.emplace(Gram(&pool[at], &pool[at] + n), count++);
+    for (int64_t at = starts[n - 1]; at + n <= starts[n]; at += n)
+      grams.emplace(Gram(&pool[at], &pool[at] + n), count++);
   }
   if (count != expected) throw InputError("ngram_indexes must hold ", counted(count, "number"));
   return grams;
@@ -35,7 +37,8 @@ Kernel tf_idf_vectorizer(Setup& setup) {
   return [=, grams = read_pool(setup, columns.size()),
           width = checked_extent(*std::max_element(columns.begin(), columns.end()), "n-gram index") + 1,
           weighting = static_cast<Weighting>(setup.choice("mode", {"TF", "IDF", "TFIDF"})),
-          shortest = positive_attribute(setup, "min_gram_length"), longest = positive_attribute(setup, "max_gram_length"),
+          shortest = positive_attribute(setup, "min_gram_length"),
+          longest = positive_attribute(setup, "max_gram_length"),
           most_skipped = setup.integer("max_skip_count")](Call& call) {
     const Tensor& x = call.input(0);
     if (x.rank() != 1) require_rank(x, 2, "the input");

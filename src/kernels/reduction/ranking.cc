@@ -138,7 +138,8 @@ Kernel unique(Setup& setup) {
     const Tensor x = flat ? call.input(0).reshaped({call.input(0).size()}) : call.input(0);
     const size_t axis = normalize_axis(signed_axis, x.rank());
     const AxisView view(x.shape(), axis);
-    const std::vector<int64_t> keys = order_keys(transpose(x.reshaped({view.outer, view.length, view.inner}), {1, 0, 2}));
+    const std::vector<int64_t> keys =
+        order_keys(transpose(x.reshaped({view.outer, view.length, view.inner}), {1, 0, 2}));
     const int64_t width = view.outer * view.inner;
     const auto less = [&](int64_t a, int64_t b) {
       const int64_t *left = keys.data() + a * width, *right = keys.data() + b * width;

@@ -17,7 +17,8 @@ void check_shapes(const Tensor& query, const Tensor& key, const Tensor& value) {
   require_rank(query, 4, "the query");
   require_shape(key, {query.dim(0), key.dim(1), key.dim(2), query.dim(3)}, "the key");
   require_shape(value, {query.dim(0), key.dim(1), key.dim(2), value.dim(3)}, "the value");
-  if (key.dim(1) == 0 || query.dim(1) % key.dim(1) != 0) throw InputError("the heads of key ", key, " don't fit query ", query);
+  if (key.dim(1) == 0 || query.dim(1) % key.dim(1) != 0)
+    throw InputError("the heads of key ", key, " don't fit query ", query);
 }
 
 void cap(float* scores, int64_t count, float limit) {
@@ -30,7 +31,8 @@ void cap(float* scores, int64_t count, float limit) {
 
 Attention::Result Attention::run(const KernelContext* context) const {
   check_shapes(query, key, value);
-  const int64_t heads = query.dim(1), queries = query.dim(2), depth = query.dim(3), keys = key.dim(2), width = value.dim(3);
+  const int64_t heads = query.dim(1), queries = query.dim(2), depth = query.dim(3), keys = key.dim(2),
+                width = value.dim(3);
   const Shape score_shape = {query.dim(0), heads, queries, keys};
   std::vector<Shape> bias_strides;
   for (const Tensor& bias : biases) {
@@ -46,18 +48,21 @@ Attention::Result Attention::run(const KernelContext* context) const {
     Tensor buffer(DType::fp32, {queries, keys});
     float* scores = buffer.mutable_data<float>();
     gemm(false, true, queries, keys, depth, scale.value_or(1 / std::sqrt(static_cast<float>(depth))),
-         query.data<float>() + head * queries * depth, key.data<float>() + shared_head * keys * depth, 0, scores, context);
+         query.data<float>() + head * queries * depth, key.data<float>() + shared_head * keys * depth, 0, scores,
+         context);
     for (int64_t i = 0; i < queries; ++i) {
       float* row = scores + i * keys;
       const auto reach = [&](ScoreStage stage) {
-        if (stage == kept_stage) std::copy_n(row, keys, result.scores.mutable_data<float>() + (head * queries + i) * keys);
+        if (stage == kept_stage)
+          std::copy_n(row, keys, result.scores.mutable_data<float>() + (head * queries + i) * keys);
       };
       reach(ScoreStage::scaled);
       if (softcap > 0) cap(row, keys, softcap);
       reach(ScoreStage::capped);
       for (size_t b = 0; b < biases.size(); ++b) {
         const Shape& strides = bias_strides[b];
-        const float* bias = biases[b].data<float>() + head / heads * strides[0] + head % heads * strides[1] + i * strides[2];
+        const float* bias =
+            biases[b].data<float>() + head / heads * strides[0] + head % heads * strides[1] + i * strides[2];
         apply_vector_op(VectorOp::add, row, bias, 0, 0, row, keys);
       }
       if (causal_offset) std::fill(row + std::clamp<int64_t>(i + *causal_offset + 1, 0, keys), row + keys, -INFINITY);
@@ -76,7 +81,8 @@ Attention::Result Attention::run(const KernelContext* context) const {
 }
 
 Tensor split_heads(const Tensor& tensor, int64_t heads) {
-  if (tensor.rank() != 3 || heads < 1 || tensor.dim(2) % heads != 0) throw InputError("can't split ", tensor, " into ", heads, " heads");
+  if (tensor.rank() != 3 || heads < 1 || tensor.dim(2) % heads != 0)
+    throw InputError("can't split ", tensor, " into ", heads, " heads");
   return transpose(tensor.reshaped({tensor.dim(0), tensor.dim(1), heads, tensor.dim(2) / heads}), {0, 2, 1, 3});
 }
 
@@ -101,7 +107,8 @@ Tensor bias_from_spans(std::span<const int64_t> starts, std::span<const int64_t>
   Tensor bias(DType::fp32, {std::ssize(ends), 1, 1, keys});
   float* out = bias.mutable_data<float>();
   for (size_t item = 0; item < ends.size(); ++item) {
-    for (int64_t key = 0; key < keys; ++key) *out++ = key < ends[item] && (starts.empty() || key >= starts[item]) ? 0 : hidden;
+    for (int64_t key = 0; key < keys; ++key)
+      *out++ = key < ends[item] && (starts.empty() || key >= starts[item]) ? 0 : hidden;
   }
   return bias;
 }

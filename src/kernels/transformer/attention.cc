@@ -32,7 +32,9 @@ Kernel attention(Setup& setup) {
   return [settings, causal = setup.integer("is_causal", 0) != 0, query_heads = setup.integer("q_num_heads", 0),
           key_heads = setup.integer("kv_num_heads", 0)](Call& call) {
     const bool merged = call.input(0).rank() == 3;
-    const auto heads_of = [&](size_t input, int64_t heads) { return merged ? split_heads(call.input(input), heads) : call.input(input); };
+    const auto heads_of = [&](size_t input, int64_t heads) {
+      return merged ? split_heads(call.input(input), heads) : call.input(input);
+    };
     Attention attention = settings;
     attention.query = heads_of(0, query_heads);
     attention.key = after_past(call.optional(4), heads_of(1, key_heads));

@@ -27,7 +27,9 @@ void Stencil::add_axis(float position, int64_t length, Interpolation mode, Beyon
     const int64_t pixel = fold_pixel(static_cast<int64_t>(base) + step, length, beyond);
     if (pixel < 0) continue;
     const float distance = position - base - static_cast<float>(step);
-    const float weight = mode == Interpolation::nearest ? 1 : mode == Interpolation::linear ? linear_weight(distance) : cubic_weight(distance, -0.75F);
+    const float weight = mode == Interpolation::nearest  ? 1
+                         : mode == Interpolation::linear ? linear_weight(distance)
+                                                         : cubic_weight(distance, -0.75F);
     for (const Tap& tap : earlier_) taps_.push_back({tap.offset * length + pixel, tap.weight * weight});
   }
 }

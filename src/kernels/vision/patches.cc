@@ -26,7 +26,8 @@ Kernel col2im(Setup& setup) {
     const Shape image = to_integers(call.input(1));
     const int64_t plane = element_count(image);
     const Geometry geometry = window_geometry(window, image, to_integers(call.input(2)));
-    const int64_t block = element_count(geometry.kernel), channels = x.dim(1) / block, places = element_count(geometry.output);
+    const int64_t block = element_count(geometry.kernel), channels = x.dim(1) / block,
+                  places = element_count(geometry.output);
     require_shape(x, {x.dim(0), channels * block, places}, "the input");
     const Tensor columns = cast(x, DType::fp64);
     Tensor y = Tensor::zeros(DType::fp64, with_leading(x.dim(0), channels, image));
@@ -51,7 +52,8 @@ Kernel max_unpool(Setup& setup) {
     require_shape(call.input(1), x.shape(), "I");
     Shape shape = x.shape();
     for (size_t i = 0; i < geometry.rank(); ++i) {
-      shape[i + 2] = checked_product(geometry.input[i], geometry.strides[i]) - geometry.strides[i] + geometry.kernel[i] - geometry.pad_begin[i] - geometry.pad_end[i];
+      shape[i + 2] = checked_product(geometry.input[i], geometry.strides[i]) - geometry.strides[i] +
+                     geometry.kernel[i] - geometry.pad_begin[i] - geometry.pad_end[i];
     }
     Tensor y = Tensor::zeros(x.dtype(), call.optional(2) ? to_integers(call.input(2)) : shape);
     const int64_t bytes = element_bytes(x), *indices = call.input(1).data<int64_t>();
@@ -63,7 +65,8 @@ Kernel max_unpool(Setup& setup) {
 }
 
 // What each tap sees at each place, as [batch * channels, taps, places].
-Tensor deformed_patches(const Tensor& x, const Tensor& offsets, const Tensor* mask, const Geometry& geometry, int64_t groups) {
+Tensor deformed_patches(const Tensor& x, const Tensor& offsets, const Tensor* mask, const Geometry& geometry,
+                        int64_t groups) {
   const Shape &image = geometry.input, &places = geometry.output;
   const int64_t taps = element_count(geometry.kernel), count = element_count(places), axes = std::ssize(image);
   const int64_t channels = x.dim(1) / groups, plane = element_count(image);
@@ -81,7 +84,8 @@ Tensor deformed_patches(const Tensor& x, const Tensor& offsets, const Tensor* ma
       stencil.restart(mask ? mask->data<float>()[row * count + i] : 1);
       for (int64_t axis = 0; axis < axes; ++axis) {
         const float shift = offsets.data<float>()[(row * axes + axis) * count + i];
-        const int64_t pixel = place[axis] * geometry.strides[axis] + tap[axis] * geometry.dilations[axis] - geometry.pad_begin[axis];
+        const int64_t pixel =
+            place[axis] * geometry.strides[axis] + tap[axis] * geometry.dilations[axis] - geometry.pad_begin[axis];
         stencil.add_axis(static_cast<float>(pixel) + shift, image[axis], Interpolation::linear, Beyond::zeros);
       }
       for (int64_t c = 0; c < channels; ++c) out[c * taps * count + i] = stencil(in + c * plane);
@@ -98,8 +102,8 @@ Kernel deform_conv(Setup& setup) {
     const Tensor patches = deformed_patches(x, call.input(2), call.optional(4), geometry, offset_groups);
     // What is left is a convolution with one tap.
     const Tensor y = convolution(patches.reshaped({x.dim(0), x.dim(1) * patches.dim(1), patches.dim(2)}),
-                                 weights.reshaped({weights.dim(0), weights.dim(1) * patches.dim(1), 1}), call.optional(3),
-                                 {.group = window.group}, call.context);
+                                 weights.reshaped({weights.dim(0), weights.dim(1) * patches.dim(1), 1}),
+                                 call.optional(3), {.group = window.group}, call.context);
     call.set(0, y.reshaped(with_leading(x.dim(0), weights.dim(0), image_of(call.input(2)))));
   };
 }

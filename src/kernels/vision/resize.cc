@@ -220,7 +220,8 @@ class Resize {
       for (int64_t position = below - reach + 1; position <= below + reach; ++position) {
         const int64_t inside = std::clamp<int64_t>(position, 0, axis.from - 1);
         const float distance = (static_cast<float>(position) - source) * sharpness;
-        const float weight = mode_ == Interpolation::cubic ? cubic_weight(distance, cubic_slope_) : linear_weight(distance);
+        const float weight =
+            mode_ == Interpolation::cubic ? cubic_weight(distance, cubic_slope_) : linear_weight(distance);
         taps.positions.push_back(inside);
         total += taps.weights.emplace_back(excludes_outside_ && inside != position ? 0 : weight);
       }

@@ -21,7 +21,8 @@ Kernel grid_sample(Setup& setup) {
   return [=](Call& call) {
     const Tensor &x = call.input(0), grid = cast(call.input(1), DType::fp32);
     const int64_t channels = x.dim(1), axes = x.rank() - 2, plane = AxisView(x.shape(), 1).inner;
-    if (grid.rank() != x.rank() || grid.dim(0) != x.dim(0) || grid.dim(-1) != axes) throw InputError("grid ", grid, " does not fit ", x);
+    if (grid.rank() != x.rank() || grid.dim(0) != x.dim(0) || grid.dim(-1) != axes)
+      throw InputError("grid ", grid, " does not fit ", x);
     Shape shape(grid.shape().begin(), grid.shape().end() - 1);
     shape.insert(shape.begin() + 1, channels);
     const int64_t points = AxisView(shape, 1).inner;
@@ -54,7 +55,8 @@ struct BinnedSpan {
   int64_t samples;
 
   float point(int64_t bin, int64_t sample) const {
-    return start + static_cast<float>(bin) * bin_size + (static_cast<float>(sample) + 0.5F) * bin_size / static_cast<float>(samples);
+    return start + static_cast<float>(bin) * bin_size +
+           (static_cast<float>(sample) + 0.5F) * bin_size / static_cast<float>(samples);
   }
 };
 
@@ -66,7 +68,8 @@ class RoiAlign {
         samples_(setup.integer("sampling_ratio", 0)),
         scale_(setup.real("spatial_scale", 1)),
         takes_maximum_(setup.choice("mode", {"avg", "max"}) == 1),
-        shifted_(setup.opset() >= 16 && setup.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0) {
+        shifted_(setup.opset() >= 16 &&
+                 setup.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0) {
     require_compute_float(setup);
   }
 
@@ -98,11 +101,14 @@ class RoiAlign {
     Stencil stencil;
     for (int64_t bin = 0; bin < bins; ++bin) {
       for (int64_t sample = 0; sample < samples; ++sample) {
-        const float y = down.point(bin / columns_, sample / across.samples), x = across.point(bin % columns_, sample % across.samples);
+        const float y = down.point(bin / columns_, sample / across.samples),
+                    x = across.point(bin % columns_, sample % across.samples);
         const bool inside = y >= -1 && y <= static_cast<float>(height) && x >= -1 && x <= static_cast<float>(width);
         stencil.restart(!inside ? 0 : takes_maximum_ ? 1 : 1 / static_cast<float>(samples));
-        stencil.add_axis(std::max(std::min(y, static_cast<float>(height - 1)), 0.F), height, Interpolation::linear, Beyond::border);
-        stencil.add_axis(std::max(std::min(x, static_cast<float>(width - 1)), 0.F), width, Interpolation::linear, Beyond::border);
+        stencil.add_axis(std::max(std::min(y, static_cast<float>(height - 1)), 0.F), height, Interpolation::linear,
+                         Beyond::border);
+        stencil.add_axis(std::max(std::min(x, static_cast<float>(width - 1)), 0.F), width, Interpolation::linear,
+                         Beyond::border);
         for (int64_t c = 0; c < shape[1]; ++c) {
           float& result = out[c * bins + bin];
           const float* plane = image + c * height * width;
@@ -129,8 +135,11 @@ Kernel roi_align(Setup& setup) { return RoiAlign(setup); }
 // The pixels of one bin along an axis: the first, and the one past the last.
 std::pair<int64_t, int64_t> bin_pixels(float from, float to, int64_t bin, int64_t bins, int64_t length) {
   const float start = std::round(from), size = std::max(std::round(to) - start + 1, 1.F) / static_cast<float>(bins);
-  const auto clamp = [&](float pixel) { return pixel > 0 ? static_cast<int64_t>(std::min<double>(pixel, static_cast<double>(length))) : 0; };
-  return {clamp(start + std::floor(static_cast<float>(bin) * size)), clamp(start + std::ceil(static_cast<float>(bin + 1) * size))};
+  const auto clamp = [&](float pixel) {
+    return pixel > 0 ? static_cast<int64_t>(std::min<double>(pixel, static_cast<double>(length))) : 0;
+  };
+  return {clamp(start + std::floor(static_cast<float>(bin) * size)),
+          clamp(start + std::ceil(static_cast<float>(bin + 1) * size))};
 }
 
 Kernel max_roi_pool(Setup& setup) {
@@ -144,7 +153,8 @@ Kernel max_roi_pool(Setup& setup) {
     const int64_t channels = x.dim(1), height = x.dim(2), width = x.dim(3);
     float* out = call.allocate(0, DType::fp32, {regions.dim(0), channels, bins[0], bins[1]}).mutable_data<float>();
     for (int64_t i = 0; i < regions.dim(0) * channels; ++i) {
-      const float *region = regions.data<float>() + i / channels * 5, *plane = image_at(x, region[0]) + i % channels * height * width;
+      const float *region = regions.data<float>() + i / channels * 5,
+                  *plane = image_at(x, region[0]) + i % channels * height * width;
       for (int64_t bin = 0; bin < bins[0] * bins[1]; ++bin, ++out) {
         const auto [top, bottom] = bin_pixels(region[2] * scale, region[4] * scale, bin / bins[1], bins[0], height);
         const auto [left, right] = bin_pixels(region[1] * scale, region[3] * scale, bin % bins[1], bins[1], width);
