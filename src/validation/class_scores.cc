@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/axis_view.h"
 #include "core/parallel.h"
-#include "validation/axis_view.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "validation/class_scores.cc"

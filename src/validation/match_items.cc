@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "validation/axis_view.h"
+#include "core/axis_view.h"
 
 namespace mpconvert {
 namespace {

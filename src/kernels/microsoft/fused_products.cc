@@ -7,6 +7,7 @@
 #include "kernels/gemm.h"
 #include "kernels/microsoft/steps.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 
 namespace mpconvert {
 namespace {

@@ -106,18 +106,13 @@ bool is_contiguous(const Shape& shape, const Shape& strides) {
 
 }  // namespace
 
-AxisView::AxisView(const Shape& shape, size_t axis) : length(shape[axis]) {
-  for (size_t i = 0; i < axis; ++i) outer *= shape[i];
-  for (size_t i = axis + 1; i < shape.size(); ++i) inner *= shape[i];
-}
-
 int64_t element_bytes(const Tensor& tensor) {
   const int bits = info(tensor.dtype()).bits;
   if (bits < 8) throw_unsupported_dtype(tensor.dtype());
   return bits / 8;
 }
 
-void copy_block(const Shape& shape, const Tensor& from, Placement source, Tensor& to, Placement target) {
+void copy_block(const Shape& shape, const Tensor& from, BlockLayout source, Tensor& to, BlockLayout target) {
   if (element_count(shape) == 0) return;
   const int64_t bytes = element_bytes(from);
   std::array<Step, kMostSteps> steps;
@@ -140,7 +135,7 @@ void copy_block(const Shape& shape, const Tensor& from, Placement source, Tensor
   });
 }
 
-Tensor read_block(const Tensor& from, Shape shape, Placement source) {
+Tensor read_block(const Tensor& from, Shape shape, BlockLayout source) {
   if (element_count(shape) == 0) return {from.dtype(), std::move(shape)};
   if (is_contiguous(shape, source.strides)) return from.part(source.offset, std::move(shape));
   Tensor result(from.dtype(), std::move(shape));

@@ -3,15 +3,9 @@
 
 #include <span>
 
-#include "core/tensor.h"
+#include "core/axis_view.h"
 
 namespace mpconvert {
-
-// A shape seen as [outer, length, inner] around one axis.
-struct AxisView {
-  AxisView(const Shape& shape, size_t axis);
-  int64_t outer = 1, length, inner = 1;
-};
 
 // Elements for one thread, below which waking another costs more than it gains.
 inline constexpr int64_t kElementsPerThread = 1 << 15;
@@ -22,15 +16,15 @@ inline int64_t grain_for(int64_t elements) { return kElementsPerThread / (elemen
 int64_t element_bytes(const Tensor& tensor);
 
 // Where a block of elements lies in a tensor. Both are in elements; strides may be zero or negative.
-struct Placement {
+struct BlockLayout {
   int64_t offset;
   const Shape& strides;
 };
 
 // The caller has checked that the block lies inside both tensors, and that their types are the same.
-void copy_block(const Shape& shape, const Tensor& from, Placement source, Tensor& to, Placement target);
+void copy_block(const Shape& shape, const Tensor& from, BlockLayout source, Tensor& to, BlockLayout target);
 // A block as a tensor of its own, which shares the elements if they are contiguous.
-Tensor read_block(const Tensor& from, Shape shape, Placement source);
+Tensor read_block(const Tensor& from, Shape shape, BlockLayout source);
 // `length` positions of one axis, from `start`. An InputError if they are not all there.
 Tensor narrow(const Tensor& tensor, size_t axis, int64_t start, int64_t length);
 // The given positions of one axis, which the caller has checked.

@@ -7,6 +7,7 @@
 #include "kernels/arguments.h"
 #include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 #include "kernels/recurrent/gates.h"
 
 namespace mpconvert {

@@ -5,6 +5,7 @@
 #include "kernels/arguments.h"
 #include "kernels/broadcast.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 #include "kernels/transformer/attend.h"
 
 namespace mpconvert {
