@@ -60,6 +60,11 @@ DType dtype_attribute(Setup& setup, std::string_view name, DType fallback) {
   return dtype;
 }
 
+void require_compute_float(const Setup& setup) {
+  const DType dtype = setup.input_dtype(0);
+  if (dtype != DType::undefined && !is_compute_float(dtype)) throw UnsupportedError("type ", dtype);
+}
+
 void require_rank(const Tensor& tensor, int64_t rank, std::string_view what) {
   if (tensor.rank() != rank) throw InputError(what, " must have rank ", rank, ", but is ", tensor);
 }

@@ -31,6 +31,8 @@ int64_t checked_product(int64_t left, int64_t right);
 int64_t positive_attribute(Setup& setup, std::string_view name, std::optional<int64_t> fallback = {});
 // An attribute that names an element type. An UnsupportedError if tensors can't have that type.
 DType dtype_attribute(Setup& setup, std::string_view name, DType fallback);
+// For kernels that compute in fp32 alone: an UnsupportedError unless the first input is fp32, fp16 or bf16.
+void require_compute_float(const Setup& setup);
 
 void require_rank(const Tensor& tensor, int64_t rank, std::string_view what);
 void require_shape(const Tensor& tensor, const Shape& shape, std::string_view what);

@@ -7,7 +7,6 @@
 #include "kernels/gemm.h"
 #include "kernels/microsoft/steps.h"
 #include "kernels/movement/copy.h"
-#include "kernels/operand.h"
 
 namespace mpconvert {
 namespace {

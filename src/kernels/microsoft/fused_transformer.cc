@@ -8,7 +8,6 @@
 #include "kernels/gemm.h"
 #include "kernels/microsoft/steps.h"
 #include "kernels/movement/copy.h"
-#include "kernels/operand.h"
 #include "kernels/transformer/attend.h"
 
 namespace mpconvert {

@@ -7,7 +7,6 @@
 #include "kernels/arguments.h"
 #include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
-#include "kernels/operand.h"
 #include "kernels/recurrent/gates.h"
 
 namespace mpconvert {

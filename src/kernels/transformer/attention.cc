@@ -5,7 +5,6 @@
 #include "kernels/arguments.h"
 #include "kernels/broadcast.h"
 #include "kernels/movement/copy.h"
-#include "kernels/operand.h"
 #include "kernels/transformer/attend.h"
 
 namespace mpconvert {

@@ -5,7 +5,6 @@
 #include "core/parallel.h"
 #include "kernels/arguments.h"
 #include "kernels/movement/copy.h"
-#include "kernels/operand.h"
 #include "kernels/vision/interpolation.h"
 
 namespace mpconvert {
