@@ -7,6 +7,7 @@
 #include "passes/half/magnitudes.h"
 #include "passes/half/planner.h"
 #include "passes/half/slots.h"
+#include "passes/int8/int8.h"
 #include "passes/overrides.h"
 #include "passes/weight_only/weight_only.h"
 
@@ -59,6 +60,7 @@ int64_t needed_opset(const Model& model, const PassSettings& settings) {
     if (settings.max_opset == 0 || wanted <= settings.max_opset) opset = std::max(opset, wanted);
   };
   if (is_half(float_dtype(settings))) ask_for(half_opset(model, float_dtype(settings), settings.max_opset));
+  if (settings.dtype == DType::int8) ask_for(int8_opset(model, settings));
   if (settings.weights_dtype == DType::bf16) ask_for(kFirstOpsetWithBf16);
   if (settings.dtype != DType::int8 && is_integer(settings.weights_dtype.value_or(DType::fp32)))
     ask_for(kWeightOnlyOpset);
@@ -84,6 +86,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   if (settings.dtype == DType::fp32) {
     for (auto& [name, entry] : plan.nodes) entry.float_dtype = DType::fp32;
   }
+  if (settings.dtype == DType::int8) plan_int8(prepared, context, plan);
   const DType storage = settings.weights_dtype.value_or(settings.dtype);
   if (storage != settings.dtype && is_compute_float(storage)) plan_storage(prepared, storage, context, plan);
   plan_weight_only(prepared, context, plan);

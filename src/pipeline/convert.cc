@@ -14,6 +14,7 @@
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
 #include "passes/apply_plan.h"
+#include "passes/int8/int8.h"
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
 #include "passes/simplify/simplify.h"
@@ -133,6 +134,10 @@ class Conversion {
   }
 
   void plan(const PlanContext& context) {
+    if (settings_.dtype == DType::int8 && options_.simplify && !is_converted_ && observed_.statistics) {
+      equalize(prepared_, *observed_.statistics, context);
+      verify(prepared_, "equalizing");
+    }
     plan_ = is_converted_ ? unchanged_plan(prepared_, "left by an earlier conversion") : make_plan(prepared_, context);
     work_ = work_per_sample(prepared_, statistics());
   }

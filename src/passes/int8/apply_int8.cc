@@ -67,7 +67,12 @@ class Rewriter {
     for (Node* node : nodes) store_tables(*node);
     remove_dead_nodes(graph);
     for (const Product& product : quantized) record(*product.node);
-    for (const Node* node : placement.followers) record(*node);
+    for (const Node* node : placement.followers) {
+      record(*node);
+      if (entry(*node) && entry(*node)->pinned) continue;
+      result_.outcomes[node->name].note =
+          settings_.int8.quantize_all ? "--quantize-mode full" : "keeps a chain of products in integers";
+    }
   }
 
  private:

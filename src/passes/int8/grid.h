@@ -26,7 +26,9 @@ Grid static_grid(Range range, DType float_dtype, const PassSettings& settings);
 std::optional<Grid> planned_grid(const Value& value, const PrecisionPlan& plan, const PassSettings& settings,
                                  int64_t opset);
 
-// The first opsets in which QuantizeLinear exists, takes a scale for each channel, and takes 16-bit floats.
-inline constexpr int64_t kQuantizeOpset = 10, kPerChannelOpset = 13, kHalfQuantizeOpset = 19;
+// The first opsets in which QuantizeLinear exists, has a dynamic form, takes a scale for each channel, and takes 16-bit
+// floats.
+inline constexpr int64_t kQuantizeOpset = 10, kDynamicQuantizeOpset = 11, kPerChannelOpset = 13,
+                         kHalfQuantizeOpset = 19;
 
 }  // namespace mpconvert

@@ -199,7 +199,11 @@ int64_t int8_opset(const Model& model, const PassSettings& settings) {
   bool half = is_half(settings.float_dtype);
   for (Node* node : model.graph->all_nodes()) half = half || (find_product(*node) && is_half(node->input(0)->dtype()));
   // ONNX Runtime's integer kernels for pooling and resizing start at 12 and 11, so per-tensor scales gain by 13 too.
-  return std::max(model.opset(), half ? kHalfQuantizeOpset : kPerChannelOpset);
+  for (const int64_t opset :
+       {half ? kHalfQuantizeOpset : kPerChannelOpset, kPerChannelOpset, kDynamicQuantizeOpset, kQuantizeOpset}) {
+    if (settings.max_opset == 0 || opset <= settings.max_opset) return std::max(model.opset(), opset);
+  }
+  return model.opset();
 }
 
 void plan_int8(const Model& prepared, const PlanContext& context, PrecisionPlan& plan) {

@@ -10,8 +10,6 @@
 namespace mpconvert {
 namespace {
 
-constexpr int64_t kDynamicQuantizeOpset = 11;
-
 // Under an id that follows from its contents, so that caches know it again in the next rewrite.
 Weight repeatable(const Tensor& tensor) {
   uint64_t id =
