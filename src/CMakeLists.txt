@@ -35,11 +35,3 @@ add_executable(mpconvert cli/main.cc)
 target_link_libraries(mpconvert PRIVATE mpconvert_cli)
 # An RPATH, unlike a RUNPATH, is searched before LD_LIBRARY_PATH, which often holds another Protobuf or libstdc++.
 target_link_options(mpconvert PRIVATE LINKER:--disable-new-dtags)
-
-# Until every layer is written: a command is wired in as soon as its file exists.
-foreach(part runtime/interpreter pipeline/convert pipeline/validate_models)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}.cc)
-    get_filename_component(name ${part} NAME)
-    set_property(SOURCE cli/main.cc cli/commands.cc APPEND PROPERTY COMPILE_DEFINITIONS HAS_${name})
-  endif()
-endforeach()

@@ -25,7 +25,7 @@ void say(const Options& options, const std::string& line) {
   if (!options.quiet) print_to_standard_output(printable(line) + '\n');
 }
 
-[[maybe_unused]] int show(const Report& report) {
+int show(const Report& report) {
   if (report.options.quiet) {
     if (report.exit_code()) std::fputs(cat(printable(verdict_sentence(report)), '\n').c_str(), stderr);
   } else if (report.options.report == "-") {
@@ -36,22 +36,14 @@ void say(const Options& options, const std::string& line) {
   return report.exit_code();
 }
 
-#ifdef HAS_convert
 int convert_command(const Invocation& call) { return show(convert(call.options)); }
-#else
-int convert_command(const Invocation&) { throw InternalError("convert is not linked yet"); }
-#endif
 
-#ifdef HAS_validate_models
 int validate_command(const Invocation& call) {
   const Options options = resolve_validation_options(call.options, call.words[0]);
   const Report report = validate_models(options, call.words[0]);
   StagedReports(report).commit();
   return show(report);
 }
-#else
-int validate_command(const Invocation&) { throw InternalError("validate is not linked yet"); }
-#endif
 
 int inspect_command(const Invocation& call) {
   const Inspection inspection = inspect_model(call.options);

@@ -59,9 +59,11 @@ class Conversion {
     stage("simplify", [&] { prepare(); });
     stage("observe", [&] { observed_ = observe(original_, prepared_, original_hash_, report_); });
     if (options_.stats_only) {
-      write_file(options_.stats, observed_.file_contents);
       report_.statistics_path = options_.stats;
       report_.original.sha256 = original_hash_.get();
+      StagedReports reports(report_);
+      write_file(options_.stats, observed_.file_contents);
+      reports.commit();
       return std::move(report_);
     }
     const PlanContext context{settings_,    statistics(), observed_.real_data, observed_.calibration_samples,

@@ -49,7 +49,7 @@ std::string overview(const Report& report) {
   const bool is_proven = report.validation.verdict == Verdict::pass && report.evidence != Evidence::synthetic;
   const char* style = report.exit_code() ? "fail" : is_proven ? "pass" : "doubt";
   std::string html = element("p", cat("id=\"verdict\" class=\"", style, '"'), verdict_sentence(report));
-  for (const std::string& warning : all_warnings(report)) html += element("p", "class=\"warning\"", warning);
+  for (const std::string& warning : report.warnings) html += element("p", "class=\"warning\"", warning);
   html += "\n<dl>";
   for (const auto& facts : {conversion_facts(report), evidence_facts(report)}) {
     for (const Fact& fact : facts) html += element("dt", "", fact.label) + element("dd", "", fact.text);

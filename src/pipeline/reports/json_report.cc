@@ -139,7 +139,7 @@ std::string json_report(const Report& report) {
   out.text_or_null("original_sha256", report.original.sha256).text_or_null("converted_sha256", report.converted.sha256);
   out.put("original", file_json(report.original)).put("converted", file_json(report.converted));
   out.put("model_written", report.model_written).text_or_null("statistics", report.statistics_path);
-  out.put("warnings", all_warnings(report)).put("notes", report.notes);
+  out.put("warnings", report.warnings).put("notes", report.notes);
   out.put("samples", samples_json(report)).put("budget", budget_json(report));
   out.list("checks", validation.checks, describe_check).list("outputs", validation.outputs, describe_output);
   out.put("search", search_json(report.search)).put("timings", timings_json(report));

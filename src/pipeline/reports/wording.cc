@@ -152,12 +152,6 @@ std::string percent(double fraction) {
 
 bool is_comparison(const Report& report) { return report.options.output.empty() && !report.options.stats_only; }
 
-std::vector<std::string> all_warnings(const Report& report) {
-  std::vector<std::string> warnings = report.options.warnings;
-  warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
-  return warnings;
-}
-
 std::vector<Fact> conversion_facts(const Report& report) {
   std::vector<Fact> facts;
   if (report.options.stats_only) return facts;

@@ -25,8 +25,6 @@ std::string percent(double fraction);
 
 // A `validate` report: someone else wrote the converted model.
 bool is_comparison(const Report& report);
-// Those about the options, then those about the conversion.
-std::vector<std::string> all_warnings(const Report& report);
 
 struct Fact {
   std::string label, text;
