@@ -17,6 +17,6 @@ foreach(layer core graph kernels runtime data calibration validation passes pipe
 endforeach()
 target_compile_definitions(data_test PRIVATE MPCONVERT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-target_compile_definitions(runtime_test PRIVATE MPCONVERT_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(runtime_test PRIVATE MPCONVERT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME onnx_suite_sse41 COMMAND runtime_test --gtest_brief=1 --gtest_filter=OnnxSuite.*)
 set_tests_properties(onnx_suite_sse41 PROPERTIES ENVIRONMENT "ONEDNN_MAX_CPU_ISA=SSE41")

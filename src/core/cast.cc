@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/half.h"
+#include "core/minifloat.h"
 #include "core/parallel.h"
 
 namespace mpconvert {
@@ -24,16 +25,23 @@ To cast_element(From value) {
   return static_cast<To>(value);
 }
 
+template <int kBits>
 Tensor unpack(const Tensor& packed) {
-  const int bits = info(packed.dtype()).bits, per_byte = 8 / bits;
-  const int sign = info(packed.dtype()).kind == NumberKind::signed_integer ? 1 << (bits - 1) : 0;
-  Tensor result(DType::int8, packed.shape());
-  int8_t* out = result.mutable_data<int8_t>();
-  for (int64_t i = 0; i < packed.size(); ++i) {
-    const int code = static_cast<int>(packed.bytes()[i / per_byte]) >> (i % per_byte * bits) & ((1 << bits) - 1);
-    out[i] = static_cast<int8_t>((code ^ sign) - sign);
-  }
-  return result;
+  constexpr int kPerByte = 8 / kBits;
+  const int sign = info(packed.dtype()).kind == NumberKind::signed_integer ? 1 << (kBits - 1) : 0;
+  Tensor padded(DType::int8, {static_cast<int64_t>(packed.byte_size()) * kPerByte});
+  parallel_for(padded.size() / kPerByte, 1 << 16, [&](int64_t begin, int64_t end) {
+    const auto* in = reinterpret_cast<const uint8_t*>(packed.bytes());
+    int8_t* out = padded.mutable_data<int8_t>();
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) {
+      const uint8_t byte = in[i];
+#pragma GCC unroll 4
+      for (int k = 0; k < kPerByte; ++k)
+        out[i * kPerByte + k] = static_cast<int8_t>(((byte >> (k * kBits) & ((1 << kBits) - 1)) ^ sign) - sign);
+    }
+  });
+  return padded.part(0, packed.shape());
 }
 
 Tensor pack(const Tensor& bytes, DType dtype) {
@@ -56,7 +64,10 @@ const Tensor& require_single(const Tensor& tensor) {
 
 Tensor cast(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  if (is_packed_integer(tensor.dtype())) return cast(unpack(tensor), dtype);
+  if (is_minifloat(tensor.dtype())) return cast(decode_minifloat(tensor), dtype);
+  if (is_minifloat(dtype)) return encode_minifloat(tensor, dtype);
+  if (is_packed_integer(tensor.dtype()))
+    return cast((info(tensor.dtype()).bits == 4 ? unpack<4> : unpack<2>)(tensor), dtype);
   if (is_packed_integer(dtype)) return pack(cast(tensor, DType::int8), dtype);
   if (is_half(tensor.dtype())) {
     Tensor wide(DType::fp32, tensor.shape());

@@ -33,21 +33,19 @@ void declare(const Value& value, onnx::ValueInfoProto& proto) {
   write_type(value.type, *proto.mutable_type());
 }
 
-void declare_interface(const Node& node, onnx::GraphProto& graph) {
-  std::vector<Value*> read = captured_values(node);
+std::vector<Value*> arguments_of(const Node& node) {
+  std::vector<Value*> read = captured_values(node), distinct;
   read.insert(read.begin(), node.inputs().begin(), node.inputs().end());
-  std::set<const Value*> declared = {nullptr};
-  for (const Value* value : read) {
-    if (declared.insert(value).second) declare(*value, *graph.add_input());
+  std::set<const Value*> seen = {nullptr};
+  for (Value* value : read) {
+    if (seen.insert(value).second) distinct.push_back(value);
   }
-  for (const Value* value : node.outputs()) {
-    if (value) declare(*value, *graph.add_output());
-  }
+  return distinct;
 }
 
 }  // namespace
 
-std::optional<Model> function_body(const Node& node, int64_t opset) {
+std::optional<FunctionBody> function_body(const Node& node, int64_t opset) {
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type, static_cast<int>(opset));
   if (!node.domain.empty() || !schema) return std::nullopt;
 
@@ -56,7 +54,11 @@ std::optional<Model> function_body(const Node& node, int64_t opset) {
   WeightTable weights;
   proto.set_ir_version(onnx::IR_VERSION);
   proto.add_opset_import()->set_version(opset);
-  declare_interface(node, *proto.mutable_graph());
+  const std::vector<Value*> arguments = arguments_of(node);
+  for (const Value* value : arguments) declare(*value, *proto.mutable_graph()->add_input());
+  for (const Value* value : node.outputs()) {
+    if (value) declare(*value, *proto.mutable_graph()->add_output());
+  }
   onnx::NodeProto& call = *proto.mutable_graph()->add_node();
   write_node(node, call, weights);
   for (const auto& [name, attribute] : schema->attributes()) {
@@ -77,7 +79,7 @@ std::optional<Model> function_body(const Node& node, int64_t opset) {
   Model body = read_model(proto, placeholder_reader(weights));
   make_names_unique(body);
   infer_types(body);
-  return body;
+  return FunctionBody{std::move(body), arguments};
 }
 
 }  // namespace mpconvert

@@ -7,8 +7,13 @@
 
 namespace mpconvert {
 
-// A model that computes what `node` does, with types inferred. Its inputs are named after the values that the node and
-// its subgraphs read, and its outputs are the node's, less the omitted ones. Absent if ONNX has no body for the node.
-std::optional<Model> function_body(const Node& node, int64_t opset);
+// What a node computes, as a model with its types inferred. Its outputs are the node's, less the omitted ones.
+struct FunctionBody {
+  Model model;
+  std::vector<Value*> arguments;  // for the model's inputs: what the node and its subgraphs read, each once
+};
+
+// Absent if ONNX has no body for the node.
+std::optional<FunctionBody> function_body(const Node& node, int64_t opset);
 
 }  // namespace mpconvert

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/cast.h"
+#include "core/minifloat.h"
 #include "core/parallel.h"
 #include "kernels/broadcast.h"
 #include "kernels/kernel.h"
@@ -51,6 +52,7 @@ Kernel comparison(bool if_less, bool if_equal, bool if_greater) {
 
 Kernel special_value_test(bool if_nan, bool if_negative, bool if_positive) {
   return [=](Call& call) {
+    if (is_minifloat(call.input(0).dtype())) call.inputs[0].tensor = decode_minifloat(call.input(0));
     const bool is_double = call.input(0).dtype() == DType::fp64;
     if (!is_double && call.input(0).dtype() != DType::fp32) throw_unsupported_dtype(call.input(0).dtype());
     map_tiles(call, 1, DType::boolean, [&](const std::byte* const* in, std::byte* out, int64_t count) {
@@ -96,23 +98,24 @@ void where(Call& call) {
   map_tiles(call, 3, dtype, function);
 }
 
-// These attributes concern 8-bit floats only, which are refused as types.
-void ignore_fp8_attributes(Setup& setup) {
-  setup.ignore("saturate");
-  setup.ignore("round_mode");
+// `to` is undefined for CastLike.
+Kernel cast_kernel(Setup& setup, DType to) {
+  const MinifloatRounding rounding{
+      setup.integer("saturate", 1) != 0,
+      static_cast<MinifloatRounding::Power>(setup.choice("round_mode", {"up", "down", "nearest"}))};
+  return [to, rounding](Call& call) {
+    const DType dtype = to == DType::undefined ? call.input(1).dtype() : to;
+    call.set(0, is_minifloat(dtype) ? encode_minifloat(call.input(0), dtype, rounding) : cast(call.input(0), dtype));
+  };
 }
 
 Kernel make_cast(Setup& setup) {
-  ignore_fp8_attributes(setup);
   const int64_t to = setup.integer("to");
   if (to <= 0 || to >= kDTypeCount) throw UnsupportedError("to=", to);
-  return [to](Call& call) { call.set(0, cast(call.input(0), static_cast<DType>(to))); };
+  return cast_kernel(setup, static_cast<DType>(to));
 }
 
-Kernel make_cast_like(Setup& setup) {
-  ignore_fp8_attributes(setup);
-  return [](Call& call) { call.set(0, cast(call.input(0), call.input(1).dtype())); };
-}
+Kernel make_cast_like(Setup& setup) { return cast_kernel(setup, DType::undefined); }
 
 constexpr uint32_t kCompares = kElementwise | kBroadcasts;
 constexpr Operator kRows[] = {

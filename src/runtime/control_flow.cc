@@ -198,4 +198,12 @@ const ControlOperator* find_control_operator(const Node& node) {
   return row == std::end(kRows) ? nullptr : row;
 }
 
+void run_function_body(Execution& execution, const Step& step, Call& call) {
+  std::vector<Datum> results = execution.run_body(*step.bodies[0], {call.inputs.begin(), call.inputs.end()}, 0);
+  auto result = results.begin();
+  for (size_t index = 0; index < call.outputs.size(); ++index) {
+    if (step.outputs[index]) call.outputs[index] = std::move(*result++);
+  }
+}
+
 }  // namespace mpconvert

@@ -15,4 +15,7 @@ struct ControlOperator {
 // Null if the node is none of them.
 const ControlOperator* find_control_operator(const Node& node);
 
+// Runs the step's only body on its inputs, for an operator that ONNX defines as a function.
+void run_function_body(Execution& execution, const Step& step, Call& call);
+
 }  // namespace mpconvert

@@ -5,6 +5,7 @@
 
 #include "core/hash.h"
 #include "graph/edit.h"
+#include "graph/function_body.h"
 #include "kernels/operators.h"
 #include "runtime/constants.h"
 #include "runtime/control_flow.h"
@@ -16,8 +17,7 @@ namespace {
 using Opsets = std::map<std::string, int64_t>;
 
 bool is_computable(DType dtype) {
-  return dtype == DType::undefined || dtype == DType::boolean || dtype == DType::fp64 || is_compute_float(dtype) ||
-         is_integer(dtype);
+  return dtype == DType::undefined || dtype == DType::boolean || is_float(dtype) || is_integer(dtype);
 }
 
 void check_types(const std::vector<Value*>& values) {
@@ -135,7 +135,7 @@ class Planner {
     slot.index = plan_->slots.size() - 1;
     slot.value = value;
     slot.owner = owner;
-    slot.watched = owner && watched_ && watched_(*value);
+    slot.watched = owner && function_depth_ == 0 && watched_ && watched_(*value);
     return slots_[value] = &slot;
   }
 
@@ -191,11 +191,11 @@ class Planner {
     }
     const Operator* row = find_operator(node.domain, node.op_type);
     const ControlOperator* control = find_control_operator(node);
-    if (!row && !control) throw UnsupportedError("not implemented");
+    if (!row && !control) return implement_by_body(step, setup);
     check_types(node.inputs());
     check_types(node.outputs());
     if (row) {
-      step.traits = row->traits;
+      step.traits = function_depth_ == 0 ? row->traits : row->traits & ~kProduct;
       step.context = context_for(node, row->traits, settings_);
       step.kernel = row->make(setup);
       return;
@@ -205,12 +205,27 @@ class Planner {
     step.control = control->run;
   }
 
+  // Observers see neither the values nor the work inside a function body: they know only the model's own nodes.
+  void implement_by_body(Step& step, Setup& setup) {
+    std::optional<FunctionBody> body = function_body(*step.node, setup.opset());
+    if (!body) throw UnsupportedError("not implemented");
+    for (const auto& [name, attribute] : step.node->attributes) setup.ignore(name);
+    step.inputs.clear();
+    for (const Value* argument : body->arguments) step.inputs.push_back(find(argument));
+    const Model& model = *plan_->function_bodies.emplace_back(std::make_unique<Model>(std::move(body->model)));
+    ++function_depth_;
+    step.bodies.push_back(add_graph(model.opsets, *model.graph));
+    --function_depth_;
+    step.control = run_function_body;
+  }
+
   const RunSettings& settings_;
   const WatchList& watched_;
   std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
   std::unordered_map<const Value*, Slot*> slots_;
   std::map<std::string, std::pair<std::string, size_t>> faults_;  // the first place, and how many there are
   size_t resident_bytes_ = 0;
+  int function_depth_ = 0;
 };
 
 }  // namespace

@@ -11,7 +11,6 @@
 #include "core/error.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
-#include "graph/schema.h"
 #include "runtime/interpreter.h"
 
 namespace mpconvert {
@@ -39,7 +38,7 @@ struct Exclusion {
 };
 
 std::vector<Exclusion> read_exclusions() {
-  std::ifstream file(MPCONVERT_TESTS_FOLDER "/runtime/onnx_exclusions.txt");
+  std::ifstream file(MPCONVERT_SOURCE_DIR "/tests/runtime/onnx_exclusions.txt");
   std::vector<Exclusion> exclusions;
   for (std::string pattern, outcome, reason; file >> pattern;) {
     if (pattern[0] != '#') file >> outcome;
@@ -110,8 +109,8 @@ Outcome run_test(const std::string& folder) {
       if (!difference.empty()) return {"differs", difference};
     }
     return {"passes"};
-  } catch (const UnsupportedError& error) {
-    return {"refused", error.what()};
+  } catch (const InputError& error) {
+    return {"refused", printable(error.what())};
   } catch (const std::exception& error) {
     return {"fails", error.what()};
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/minifloat.h"
 #include "core/parallel.h"
 #include "kernels/arguments.h"
 #include "kernels/movement/copy.h"
@@ -57,10 +58,6 @@ void for_each_run(const Tensor& x, const Tensor& scale, const Tensor* zero_point
   });
 }
 
-void require_integer_codes(DType codes) {
-  if (codes != DType::undefined && !is_integer(codes)) throw UnsupportedError("codes of type ", codes);
-}
-
 Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor* zero_point, Granularity granularity, DType codes) {
   if (!is_integer(codes) || info(codes).bits > 16) throw UnsupportedError("codes of type ", codes);
   const Tensor values = cast(x, DType::fp32);
@@ -90,25 +87,36 @@ Tensor rounded_quotients(const Tensor& x, const Tensor& scale, Granularity granu
   return cast(y, precision);
 }
 
+// Adds the zero point to quotients, for codes that are floats.
+Tensor shifted(const Tensor& quotients, const Tensor& scale, const Tensor* zero_point, Granularity granularity) {
+  Tensor y = cast(quotients, DType::fp32);
+  for_each_run(y, scale, zero_point, granularity, [&](int64_t offset, const AffineRun& run) {
+    float* values = y.mutable_data<float>() + offset;
+    for (int64_t i = 0; i < run.count; ++i) values[i] += run.zero_point[run.per_element ? i : 0];
+  });
+  return y;
+}
+
 Kernel quantize_linear(Setup& setup) {
-  setup.ignore("saturate");  // integers always do
-  const DType declared = dtype_attribute(setup, "output_dtype", DType::uint8);
-  require_integer_codes(setup.has_input(2) ? setup.input_dtype(2) : declared);
   const DType stated = dtype_attribute(setup, "precision", setup.input_dtype(1));
   if (stated == DType::fp64) throw UnsupportedError("precision=", stated);
-  return [declared, stated, granularity = read_granularity(setup)](Call& call) {
+  return [stated, declared = dtype_attribute(setup, "output_dtype", DType::uint8),
+          granularity = read_granularity(setup), saturate = setup.integer("saturate", 1) != 0](Call& call) {
     const Tensor &x = call.input(0), &scale = call.input(1), *zero_point = call.optional(2);
     const DType codes = zero_point ? zero_point->dtype() : declared;
     // The division happens in the scale's type, unless the node names another.
-    const DType precision = stated == DType::undefined ? scale.dtype() : stated;
-    if (!is_half(precision)) return call.set(0, quantize(x, scale, zero_point, granularity, codes));
-    call.set(0, quantize(rounded_quotients(x, scale, granularity, precision),
-                         filled(scale.shape(), Tensor::scalar(1.F)), zero_point, granularity, codes));
+    const DType precision = is_half(stated) ? stated : DType::fp32;
+    if (precision == DType::fp32 && !is_minifloat(codes))
+      return call.set(0, quantize(x, scale, zero_point, granularity, codes));
+    const Tensor quotients = rounded_quotients(x, scale, granularity, precision),
+                 ones = filled(scale.shape(), Tensor::scalar(1.F));
+    call.set(0, is_minifloat(codes)
+                    ? encode_minifloat(shifted(quotients, ones, zero_point, granularity), codes, {saturate})
+                    : quantize(quotients, ones, zero_point, granularity, codes));
   };
 }
 
 Kernel dequantize_linear(Setup& setup) {
-  require_integer_codes(setup.input_dtype(0));
   return [declared = dtype_attribute(setup, "output_dtype", DType::undefined),
           granularity = read_granularity(setup)](Call& call) {
     const Tensor &x = call.input(0), &scale = call.input(1);
