@@ -150,8 +150,8 @@ class Comparison {
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       }
     }
-    const Reference reference(original_, samples, options_.run);
-    validation_ = reference.judge(converted_, report_.budget);
+    const Reference reference(original_, samples, options_.run, report_.budget);
+    validation_ = reference.judge(converted_);
     if (validation_.outputs.empty()) return;
 
     DatasetPtr few = samples_for_layers({samples}, work_per_sample(original_, nullptr));
@@ -185,7 +185,7 @@ class Comparison {
 
   void check_saturation(const Reference& reference, const Dataset& samples) {
     const TargetProfile& target = target_profile(options_.passes.target);
-    Saturation found = simulate_saturation(converted_, target, reference, samples, report_.budget, options_.run);
+    Saturation found = simulate_saturation(converted_, target, reference, samples, options_.run);
     for (const std::string& node : found.not_simulated) {
       report_.warnings.push_back(cat("without VNNI, the weights of ", quote(node), " can saturate; ",
                                      "it is in a subgraph, where that is not simulated"));

@@ -19,14 +19,6 @@ constexpr size_t kCacheDivisor = 4;
 
 using Expected = std::shared_ptr<const std::vector<ExpectedOutput>>;
 
-struct Recorder : Observer {
-  Feed values;
-  WorkTable work;
-
-  void on_value(const Value& value, const Tensor& tensor) override { values[value.name] = tensor; }
-  void on_work(const Node& node, int64_t multiply_adds) override { work[node.name] += multiply_adds; }
-};
-
 size_t bytes_held(const std::vector<ExpectedOutput>& outputs) {
   size_t bytes = 0;
   for (const ExpectedOutput& output : outputs) {
@@ -55,6 +47,7 @@ std::vector<size_t> all_indices(size_t count) {
 struct Reference::State {
   DatasetPtr samples;
   RunSettings settings;
+  Budget budget;
   std::vector<OutputDescription> outputs;
   std::vector<std::unique_ptr<PartTracer>> tracers;
   std::unique_ptr<Interpreter> interpreter;
@@ -63,8 +56,6 @@ struct Reference::State {
   std::vector<Expected> kept;
   size_t kept_bytes = 0;
   std::atomic<bool> full = false;
-  std::vector<bool> has_run;
-  WorkTable work;
 
   Expected expected(size_t sample);
 };
@@ -72,7 +63,7 @@ struct Reference::State {
 Expected Reference::State::expected(size_t sample) {
   if (const std::lock_guard lock(mutex); kept[sample]) return kept[sample];
   const Feed feed = samples->load(sample);
-  Recorder recorder;
+  ValueRecorder recorder;
   std::vector<Datum> results;
   try {
     results = interpreter->run(feed, &recorder, sample);
@@ -86,10 +77,6 @@ Expected Reference::State::expected(size_t sample) {
     all->push_back({results[index], tracers[index] ? tracers[index]->layout(recorder.values) : nullptr});
   }
   const std::lock_guard lock(mutex);
-  if (!has_run[sample]) {
-    for (const auto& [node, multiply_adds] : recorder.work) work[node] += multiply_adds;
-  }
-  has_run[sample] = true;
   if (!full) {
     kept[sample] = all;
     kept_bytes += bytes_held(*all);
@@ -98,14 +85,14 @@ Expected Reference::State::expected(size_t sample) {
   return all;
 }
 
-Reference::Reference(const Model& original, DatasetPtr samples, const RunSettings& settings)
+Reference::Reference(const Model& original, DatasetPtr samples, const RunSettings& settings, Budget budget)
     : state_(std::make_unique<State>()) {
   state_->kept.resize(samples->size());
-  state_->has_run.resize(samples->size());
   state_->samples = std::move(samples);
   state_->settings = settings;
+  state_->budget = std::move(budget);
   std::set<std::string> watched;
-  for (OutputRole& role : find_output_roles(original)) {
+  for (OutputRole& role : find_output_roles(original, state_->budget)) {
     const Value& value = *original.graph->outputs()[state_->outputs.size()];
     OutputDescription& output = state_->outputs.emplace_back(std::move(role));
     const auto& tracer = state_->tracers.emplace_back(PartTracer::make(original, value));
@@ -122,7 +109,7 @@ Reference::~Reference() = default;
 void Reference::prepare(const std::vector<size_t>& samples) const {
   std::vector<size_t> unseen;
   std::copy_if(samples.begin(), samples.end(), std::back_inserter(unseen),
-               [&](size_t sample) { return !state_->has_run[sample]; });
+               [&](size_t sample) { return !state_->kept[sample]; });
   if (unseen.empty() || state_->full) return;
   Progress progress("running the original", static_cast<int64_t>(unseen.size()));
   state_->interpreter->for_each_sample(unseen.size(), [&](size_t index) {
@@ -143,11 +130,11 @@ SampleErrors Reference::compare(size_t sample, const Model& candidate, const std
   return errors;
 }
 
-Validation Reference::conclude(const std::vector<SampleErrors>& samples, const Budget& budget) const {
-  return reach_verdict(state_->outputs, samples, budget);
+Validation Reference::conclude(const std::vector<SampleErrors>& samples) const {
+  return reach_verdict(state_->outputs, samples, state_->budget);
 }
 
-Validation Reference::judge(const Model& candidate, const Budget& budget) const {
+Validation Reference::judge(const Model& candidate) const {
   const Dataset& samples = *state_->samples;
   prepare(all_indices(samples.size()));
   std::optional<Interpreter> runnable;
@@ -171,21 +158,13 @@ Validation Reference::judge(const Model& candidate, const Budget& budget) const 
     errors[sample] = compare(sample, candidate, outputs);
     progress.advance();
   });
-  Validation validation = conclude(errors, budget);
+  Validation validation = conclude(errors);
   const auto failure = std::find_if(failures.begin(), failures.end(), [](const auto& text) { return !text.empty(); });
   if (failure != failures.end()) {
     validation.verdict = Verdict::fail;
     validation.reason = *failure;
   }
   return validation;
-}
-
-const WorkTable& Reference::multiply_adds() const {
-  const std::vector<bool> has_run = state_->has_run;
-  state_->interpreter->for_each_sample(has_run.size(), [&](size_t sample) {
-    if (!has_run[sample]) state_->expected(sample);
-  });
-  return state_->work;
 }
 
 RunSettings strict(RunSettings settings) {

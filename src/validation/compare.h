@@ -14,23 +14,28 @@ namespace mpconvert {
 // candidates. The original always runs in strict fp32, and must outlive this.
 class Reference {
  public:
-  Reference(const Model& original, DatasetPtr samples, const RunSettings& settings);
+  Reference(const Model& original, DatasetPtr samples, const RunSettings& settings, Budget budget = {});
   ~Reference();
 
   // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
-  Validation judge(const Model& candidate, const Budget& budget) const;
-  // The original's multiply-adds on these samples.
-  const WorkTable& multiply_adds() const;
+  Validation judge(const Model& candidate) const;
 
   // The same in steps, for callers that run candidates themselves or on some samples only. prepare() runs the original
   // on those that it has not seen, which is quicker than leaving it to compare(). compare() works from any thread.
   void prepare(const std::vector<size_t>& samples) const;
   SampleErrors compare(size_t sample, const Model& candidate, const std::vector<Datum>& outputs) const;
-  Validation conclude(const std::vector<SampleErrors>& samples, const Budget& budget) const;
+  Validation conclude(const std::vector<SampleErrors>& samples) const;
 
  private:
   struct State;
   std::unique_ptr<State> state_;
+};
+
+// Keeps the watched values of one run.
+struct ValueRecorder : Observer {
+  Feed values;
+
+  void on_value(const Value& value, const Tensor& tensor) override { values[value.name] = tensor; }
 };
 
 // The settings that an original runs with: the same kernels, and no rounding beyond its own.

@@ -95,6 +95,10 @@ int64_t class_axis_of(const Value& value) {
   return is_one_row_each(value) || (image && !channels_last) ? 1 : -1;
 }
 
+bool holds_scores(const OutputRole& role) {
+  return (role.kind == Kind::logits || role.kind == Kind::probabilities) && !role.selection;
+}
+
 }  // namespace
 
 std::vector<size_t> carried_inputs(const Node& node) {
@@ -113,7 +117,7 @@ std::vector<size_t> carried_inputs(const Node& node) {
   return all;
 }
 
-std::vector<OutputRole> find_output_roles(const Model& model) {
+std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budget) {
   std::vector<OutputRole> roles;
   for (const Value* value : model.graph->outputs()) {
     OutputRole& role = roles.emplace_back(value->name, kind_of(*value), class_axis_of(*value));
@@ -126,11 +130,20 @@ std::vector<OutputRole> find_output_roles(const Model& model) {
     const bool cache = value->type.shape && value->type.shape->size() > 3 && role.class_axis == 1 &&
                        !is_one_row_each(*value) && lower_case(value->name).find("logit") == std::string::npos;
     if (role.kind == Kind::logits && (role.selection || cache)) role.kind = Kind::quantity;
-    role.ranks_classes = (role.kind == Kind::logits || role.kind == Kind::probabilities) && !role.selection;
   }
-  // If the graph shows no scores, a budget on classes can only mean the outputs that there are.
-  if (std::none_of(roles.begin(), roles.end(), [](const OutputRole& role) { return role.ranks_classes; })) {
-    for (OutputRole& role : roles) role.ranks_classes = role.kind == Kind::quantity && !role.selection;
+  const bool shows_scores = std::any_of(roles.begin(), roles.end(), holds_scores);
+  for (size_t index = 0; index < roles.size(); ++index) {
+    OutputRole& role = roles[index];
+    const auto own = budget.outputs.find(role.name);
+    const bool named = own != budget.outputs.end();
+    const Limits& limits = named ? own->second : budget.all;
+    const Node* source = source_of(*model.graph->outputs()[index]);
+    if (!(limits.max_kl || limits.min_agreement || limits.max_accuracy_drop)) {
+      role.ranks_classes = holds_scores(role) && !(source && source->is("Sigmoid"));
+    } else if (role.kind != Kind::identifiers && !role.selection) {
+      // If the graph shows no scores, a budget on classes can only mean the outputs that there are.
+      role.ranks_classes = holds_scores(role) || named || !shows_scores;
+    }
   }
   return roles;
 }

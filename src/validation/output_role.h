@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "validation/budget.h"
 
 namespace mpconvert {
 
@@ -24,7 +25,8 @@ struct OutputRole {
   bool variable_length = false;
 };
 
-std::vector<OutputRole> find_output_roles(const Model& model);
+// Outputs that are not plainly scores of exclusive classes rank classes only if the budget asks for that.
+std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budget);
 
 // The inputs whose elements the node hands on, unchanged or all treated alike. Empty for other nodes.
 std::vector<size_t> carried_inputs(const Node& node);

@@ -9,16 +9,10 @@
 namespace mpconvert {
 namespace {
 
-struct Recorder : Observer {
-  Feed values;
-
-  void on_value(const Value& value, const Tensor& tensor) override { values[value.name] = tensor; }
-};
-
 // Stops after each layer, and puts the saturated result in place of the exact one.
 std::vector<Datum> run_saturating(const Interpreter& interpreter, const std::map<size_t, SaturatingLayer>& layers,
                                   const Feed& feed, size_t sample, std::vector<ErrorSums>& sums) {
-  Recorder recorder;
+  ValueRecorder recorder;
   Frame frame = interpreter.start(feed, &recorder, sample);
   for (const auto& [end, layer] : layers) {
     interpreter.advance(frame, end, &recorder);
@@ -35,7 +29,7 @@ std::vector<Datum> run_saturating(const Interpreter& interpreter, const std::map
 }  // namespace
 
 Saturation simulate_saturation(const Model& converted, const TargetProfile& target, const Reference& reference,
-                               const Dataset& samples, const Budget& budget, const RunSettings& settings) {
+                               const Dataset& samples, const RunSettings& settings) {
   Saturation result;
   std::map<size_t, SaturatingLayer> layers;  // by the position after the node
   std::set<const Value*> watched;
@@ -63,7 +57,7 @@ Saturation simulate_saturation(const Model& converted, const TargetProfile& targ
         reference.compare(sample, converted, run_saturating(interpreter, layers, feed, sample, sums[sample]));
     progress.advance();
   });
-  result.validation = reference.conclude(errors, budget);
+  result.validation = reference.conclude(errors);
 
   size_t index = 0;
   for (const auto& [position, layer] : layers) {

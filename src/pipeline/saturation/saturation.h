@@ -17,6 +17,6 @@ struct Saturation {
 
 // `samples` are the reference's.
 Saturation simulate_saturation(const Model& converted, const TargetProfile& target, const Reference& reference,
-                               const Dataset& samples, const Budget& budget, const RunSettings& settings);
+                               const Dataset& samples, const RunSettings& settings);
 
 }  // namespace mpconvert

@@ -56,7 +56,7 @@ Prober::Prober(const SearchInput& input, const Channels& channels, const Dataset
 
 PerChannel Prober::noise(const PrecisionPlan& plan) {
   effort_.spend(samples_.size());
-  const Validation all = reference_.conclude(trials_.run(plan, samples_), {});
+  const Validation all = reference_.conclude(trials_.run(plan, samples_));
   Validation validation;
   for (const std::string& name : measured_) {
     validation.outputs.push_back(*std::find_if(all.outputs.begin(), all.outputs.end(),

@@ -42,11 +42,12 @@ class Search {
         first_(std::move(first)),
         effort_(input),
         samples_(cached(input.search_samples, cache_limit() / 8)),
-        reference_(input.original, samples_, input.context.run),
+        reference_(input.original, samples_, input.context.run, input.budget),
         trials_(input.prepared, input.context.settings, input.context.run, reference_, samples_) {
     const size_t most = effort_.samples_for(kEvaluationSeconds, kLeastEvaluationSamples, kMostEvaluationSamples);
     working_ = choose_indices(samples_->size(), input.verdict_samples ? most : samples_->size(), 0);
-    if (input.verdict_samples) held_out_.emplace(input.original, input.verdict_samples, input.context.run);
+    if (input.verdict_samples)
+      held_out_.emplace(input.original, input.verdict_samples, input.context.run, input.budget);
   }
 
   SearchResult run() {
@@ -67,7 +68,7 @@ class Search {
  private:
   Validation judge(const PrecisionPlan& plan) const {
     const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
-    return (held_out_ ? *held_out_ : reference_).judge(rewritten.model, input_.budget);
+    return (held_out_ ? *held_out_ : reference_).judge(rewritten.model);
   }
 
   bool looks_comfortable() {
@@ -75,7 +76,7 @@ class Search {
       glanced_samples_.push_back(working_[position]);
     }
     glanced_ = trials_.run(first_, glanced_samples_);
-    const Validation validation = reference_.conclude(glanced_, input_.budget);
+    const Validation validation = reference_.conclude(glanced_);
     return highest(Channels(validation).loads(validation, {})) <= kComfortableLoad;
   }
 
@@ -91,7 +92,7 @@ class Search {
     }
     glanced_samples_.clear();
     effort_.spend(rest.size());
-    Validation validation = reference_.conclude(errors, input_.budget);
+    Validation validation = reference_.conclude(errors);
     return {std::move(choices), std::move(errors), std::move(validation)};
   }
 

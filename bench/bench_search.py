@@ -1,0 +1,56 @@
+"""The share and the time of the int8 search, beside NNCF's quantize_with_accuracy_control at the same budget."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import model_folders as folders
+
+DEFAULT_MODELS = [folders.ROOT / "samples" / "fashion"] + [
+    folders.SMALL_MODELS / name for name in ("yunet", "ultraface", "magika")
+]
+
+
+def measure(command: list[str | Path], model: Path, written: Path, arguments: argparse.Namespace) -> str:
+    """Times the whole process. `mpconvert validate` then judges either tool's file, on all samples."""
+    start = time.perf_counter()
+    try:
+        subprocess.run(command, capture_output=True, timeout=arguments.time_limit, check=False)
+    except subprocess.TimeoutExpired:
+        return f"| | | over {arguments.time_limit:.0f} "
+    seconds = time.perf_counter() - start
+    judge = [arguments.tool, "validate", model / "model.onnx", written, "--data", model / "data", "--report", "-"]
+    judged = subprocess.run([*judge, "--target", "ort-cpu-vnni", "--quiet"], capture_output=True, check=False)
+    if judged.returncode > 1:
+        return f"| failed | | {seconds:.1f} "
+    report = json.loads(judged.stdout)
+    return f"| {report['multiply_add_share']:.3f} | {report['min_sqnr_db']:.1f} | {seconds:.1f} "
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    folders.add_arguments(parser)
+    parser.set_defaults(models=DEFAULT_MODELS)
+    parser.add_argument("--min-sqnr", type=float, nargs="+", default=[20, 30], help="budgets (default: %(default)s)")
+    parser.add_argument("--time-limit", type=float, default=900, help="seconds for each run (default: %(default)s)")
+    arguments = parser.parse_args()
+    print(
+        "| Model | Budget, dB | Share | SQNR, dB | Seconds | NNCF's share | SQNR, dB | Seconds |\n|---|" + "---:|" * 7
+    )
+    for model in (model for folder in arguments.models for model in folders.find_models(folder)):
+        for budget in map(str, arguments.min_sqnr):
+            with tempfile.TemporaryDirectory() as scratch:
+                source, data = model / "model.onnx", model / "data"
+                ours, theirs = Path(scratch) / "ours.onnx", Path(scratch) / "theirs.onnx"
+                convert = [arguments.tool, source, "--dtype", "int8", "--data", data, "--min-sqnr", budget, "-o", ours]
+                peer = [sys.executable, Path(__file__).with_name("nncf_accuracy_control.py"), source, data, theirs]
+                row = measure(convert, model, ours, arguments) + measure([*peer, budget], model, theirs, arguments)
+            print(f"| {model.name} | {float(budget):g} {row}|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
