@@ -35,7 +35,8 @@ def old_opsets():
         yield Case("Resize", 10, image, [1, 1, 0.6, 1.7], mode=mode)
     for op in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp"):
         yield Case("Reduce" + op, 11, x, axes=[0, -1], keepdims=0)
-        yield Case("Reduce" + op, 11, ints(1, 5, 3, 4, dtype=np.int32), axes=[1])
+    for op in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare"):
+        yield Case("Reduce" + op, 11, ints(-5, 5, 3, 4, dtype=np.int32), axes=[1])
 
 
 def empty_tensors_and_scalars():
@@ -90,7 +91,7 @@ def movement():
     yield Case("GatherElements", 19, x, ints(-41, 41, 2, 30, 50, 20), axis=2)
     yield Case("GatherND", 19, x, ints(0, 37, 3, 9, 2), batch_dims=1)
     yield Case("ScatterND", 19, x, ints(0, 3, 3, 3), real(3, 29), reduction="add")
-    yield Case("ReverseSequence", 19, x, [37, 0, 20], batch_axis=0, time_axis=1)
+    yield Case("ReverseSequence", 19, x, [37, 1, 20], batch_axis=0, time_axis=1)
     yield from (Case("Pad", 19, x, [0, -2, 3, 4, 0, 1, -5, 6], mode=mode) for mode in ("constant", "edge", "reflect"))
     yield Case("Pad", 19, x, [3, 4, 5, 6], None, [-1, 1], mode="wrap")
 

@@ -42,11 +42,11 @@ class Case:
     def node(self, prefix):
         inputs = ["" if value is None else f"{prefix}_in{i}" for i, value in enumerate(self.inputs)]
         outputs = [f"{prefix}_out{i}" if wanted else "" for i, wanted in enumerate(self.outputs)]
-        return helper.make_node(self.op, inputs, outputs, str(self), domain=self.domain, **self.attributes)
+        return helper.make_node(self.op, inputs, outputs, f"{prefix} {self}", domain=self.domain, **self.attributes)
 
 
 def _declare(name, value):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 
 def build(cases, expected=None):
