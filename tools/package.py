@@ -15,6 +15,7 @@ import sys
 import tarfile
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -149,11 +150,12 @@ def package(folder: Path) -> list[Path]:
     name = f"mpconvert-{version}-linux-{platform.machine()}"
     archive = folder / f"{name}.tar.gz"
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as temporary:
+    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor() as pool:
         tree = Path(temporary)
         install(tree)
+        wheel = pool.submit(write_wheel, tree, version, folder)
         write_archive(tree, name, archive, int((BUILD / "mpconvert").stat().st_mtime))
-        return [archive, write_wheel(tree, version, folder)]
+        return [archive, wheel.result()]
 
 
 def main() -> None:

@@ -102,8 +102,8 @@ std::string histogram_chart(const ValueReport& value) {
     const double top = y(height(value.histogram[bin]));
     svg += box("bar", x(observed.min) + width * static_cast<double>(bin), top, std::max(width, 1.0), kBottom - top);
   }
-  return cat(svg, line("grid", 4, kBottom, 296, kBottom), label("start", 4, 99, cat(x.low)),
-             label("end", 296, 99, cat(x.high)), "</svg>");
+  return cat(svg, line("grid", 4, kBottom, 296, kBottom), label("start", 4, 99, brief(x.low)),
+             label("end", 296, 99, brief(x.high)), "</svg>");
 }
 
 }  // namespace mpconvert

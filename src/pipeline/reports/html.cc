@@ -30,7 +30,11 @@ std::string number_cell(
   return key ? element("td", cat("data-key=\"", *key, '"'), text(*key)) : "<td></td>";
 }
 
-std::string type_name(DType dtype) { return dtype == DType::undefined ? "" : cat(dtype); }
+std::string format_text(const NodeReport& node) {
+  if (node.format == DType::undefined) return "";
+  const bool stored_apart = node.weights_dtype != DType::undefined && node.weights_dtype != node.format;
+  return stored_apart ? cat(node.format, ", ", node.weights_dtype, " weights") : cat(node.format);
+}
 
 // A # before a column's title makes it one of numbers.
 std::string table(std::string_view id, std::initializer_list<std::string_view> columns,
@@ -101,7 +105,7 @@ std::string chart_section(const Report& report) {
       " &nbsp; &#9679; fp32 &nbsp; <span class=\"broken\">&#9679; not finite</span></p>\n");
 }
 
-std::string range_text(Range range) { return cat(range.min, " to ", range.max); }
+std::string range_text(Range range) { return cat(brief(range.min), " to ", brief(range.max)); }
 
 std::string choice_text(const ValueReport& value) {
   if (value.range) return cat(value.dtype, " over ", range_text(*value.range), " (", method_name(value.method), ')');
@@ -148,14 +152,13 @@ std::string decisions_section(const Report& report) {
     const auto work =
         node.multiply_adds ? std::optional(static_cast<double>(node.multiply_adds) / total_work) : std::nullopt;
     rows.push_back(cat(number_cell(static_cast<double>(rows.size() + 1)), cell(node.name), word_cell(node.op_type),
-                       word_cell(type_name(node.format), type_name(node.format)),
-                       word_cell(type_name(node.weights_dtype)), number_cell(work, percent),
+                       word_cell(format_text(node), cat(node.format)), number_cell(work, percent),
                        number_cell(sqnr[node.name], sqnr_text),
                        cell(node.fuses_as.empty() ? node.reason : cat(node.reason, "; fuses as ", node.fuses_as))));
   }
   return cat(heading("Decisions", "Click a title to sort."),
              "<input id=\"filter\" type=\"search\" placeholder=\"Filter\" aria-label=\"Filter the decisions\">",
-             table("decisions", {"#Order", "Node", "Operator", "Format", "Weights", "#Work", "#SQNR", "Reason"}, rows));
+             table("decisions", {"#Order", "Node", "Operator", "Format", "#Work", "#SQNR", "Reason"}, rows));
 }
 
 std::string notes_section(const Report& report) {

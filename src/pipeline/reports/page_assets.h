@@ -35,6 +35,7 @@ th[aria-sort=ascending]::after { content: " \2191"; }
 th[aria-sort=descending]::after { content: " \2193"; }
 td.word, td[data-key] { white-space: nowrap; }
 td[data-key], th.number { text-align: right; font-variant-numeric: tabular-nums; }
+#decisions td:nth-child(2) { width: 30%; }
 input { font: inherit; padding: 4px 8px; margin-bottom: 8px; width: 20em; max-width: 90%; }
 #worst { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 12px; }
 figure { margin: 0; padding: 10px 12px; border: 1px solid var(--rule); border-radius: 6px; font-size: 13px; }

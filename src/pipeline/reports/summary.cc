@@ -11,10 +11,7 @@ constexpr size_t kOutputsShown = 3;
 
 std::string output_text(const OutputResult& output) {
   std::string text = cat(output.name, ": ", sqnr_text(output.error.sqnr_db));
-  if (output.error.max_abs_error != 0) {
-    const double error = output.error.max_abs_error;
-    text += cat(", largest error ", error >= 0.001 && error < 1000 ? fixed(error, 4) : cat(error));
-  }
+  if (output.error.max_abs_error != 0) text += cat(", largest error ", brief(output.error.max_abs_error));
   if (output.error.non_finite) text += cat(", ", output.error.non_finite, " non-finite");
   if (output.agreement) text += cat(", agreement ", percent(*output.agreement));
   if (output.accuracy && output.original_accuracy) {

@@ -1,6 +1,9 @@
 #include "pipeline/reports/wording.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
 
 #include "core/text.h"
 #include "pipeline/config/option_table.h"
@@ -139,6 +142,12 @@ std::string measured_text(const Check& check) {
 
 std::string method_name(CalibrationMethod method) {
   return find_option("calib_mode")->binding.choices.at(static_cast<size_t>(method));
+}
+
+std::string brief(double value) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), std::abs(value) >= 999.5 && std::abs(value) < 1e6 ? "%.0f" : "%.3g", value);
+  return text.data();
 }
 
 std::string decibels(double value) { return cat(fixed(value, 1), " dB"); }

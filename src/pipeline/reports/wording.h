@@ -17,6 +17,8 @@ std::string limit_text(const Check& check);
 std::string measured_text(const Check& check);
 
 std::string method_name(CalibrationMethod method);
+// Three significant digits, or all before the point.
+std::string brief(double value);
 std::string decibels(double value);
 // The same, or "exact".
 std::string sqnr_text(double sqnr_db);
