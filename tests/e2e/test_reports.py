@@ -105,8 +105,8 @@ const seen = {title: document.title, images: document.images.length, verdict: ve
 seen.points =
   [...document.querySelectorAll("#errors circle")].filter(point => point.getBoundingClientRect().width).length;
 seen.ranges = document.querySelectorAll("#worst .histogram .range").length;
-sortBy("Work"); seen.rising = column(5);
-sortBy("Work"); seen.falling = column(5);
+sortBy("Work"); seen.rising = column(4);
+sortBy("Work"); seen.falling = column(4);
 sortBy("Operator"); seen.operators = column(2);
 filter.value = "RELU"; filter.dispatchEvent(new Event("input")); seen.filtered = column(1);
 document.body.textContent = JSON.stringify(seen);

@@ -35,7 +35,9 @@ Groups<Value> find_regions(const HalfPlanner& planner, FunctionRef<ExponentRange
     if (!planner.is_reduced(node) || !is_activation(node->output())) continue;
     if (node->is("Mul") && is_activation(node->input(0)) && is_activation(node->input(1))) {
       // A gate passes on the factor of the operand whose size the result has.
-      const auto distance = [&](size_t input) { return std::abs(room(*node->input(input)).high - room(*node->output()).high); };
+      const auto distance = [&](size_t input) {
+        return std::abs(room(*node->input(input)).high - room(*node->output()).high);
+      };
       regions.join(node->input(distance(1) < distance(0)), node->output());
     }
     // What Clip lets through has a range of its own.
