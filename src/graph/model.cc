@@ -1,6 +1,6 @@
 #include <unordered_map>
 
-#include "graph/graph.h"
+#include "graph/clone.h"
 
 namespace mpconvert {
 namespace {
@@ -14,15 +14,29 @@ class Cloner {
     for (const Value* input : from.inputs()) inputs.push_back(define(*input, to));
     to.set_inputs(std::move(inputs));
     for (const Value* constant : from.constants()) define(*constant, to);
-    for (const Node* node = from.first_node(); node; node = node->next()) copy(*node, to);
-    for (size_t i = 0; i < from.outputs().size(); ++i) to.set_output(i, copies_.at(from.outputs()[i]));
+    for (const Node* node = from.first_node(); node; node = node->next()) copy(*node, to, nullptr);
+    for (size_t i = 0; i < from.outputs().size(); ++i) to.set_output(i, copy_of(from.outputs()[i]));
+  }
+
+  std::vector<Value*> copy_before(const Graph& from, Node* position) {
+    for (const Value* constant : from.constants()) define(*constant, position->graph());
+    for (const Node* node = from.first_node(); node; node = node->next()) copy(*node, position->graph(), position);
+    std::vector<Value*> outputs;
+    for (Value* output : from.outputs()) outputs.push_back(copy_of(output));
+    return outputs;
   }
 
  private:
-  void copy(const Node& from, Graph& graph) {
+  // A value from outside what is copied stands for itself.
+  Value* copy_of(Value* value) const {
+    const auto found = copies_.find(value);
+    return found == copies_.end() ? value : found->second;
+  }
+
+  void copy(const Node& from, Graph& graph, Node* position) {
     std::vector<Value*> inputs;
-    for (const Value* input : from.inputs()) inputs.push_back(input ? copies_.at(input) : nullptr);
-    Node* to = graph.add_node(nullptr, from.op_type, from.name, inputs);
+    for (Value* input : from.inputs()) inputs.push_back(copy_of(input));
+    Node* to = graph.add_node(position, from.op_type, from.name, inputs);
     to->domain = from.domain;
     to->extras = from.extras;
     to->attributes = from.attributes;
@@ -51,6 +65,8 @@ class Cloner {
 };
 
 }  // namespace
+
+std::vector<Value*> copy_out_of(const Graph& subgraph) { return Cloner().copy_before(subgraph, subgraph.parent()); }
 
 int64_t Model::opset(const std::string& domain) const {
   const auto found = opsets.find(domain);

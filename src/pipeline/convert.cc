@@ -28,6 +28,7 @@
 #include "pipeline/report_files.h"
 #include "pipeline/search/search.h"
 #include "validation/compare.h"
+#include "validation/first_fault.h"
 
 namespace mpconvert {
 namespace {
@@ -121,8 +122,15 @@ class Conversion {
   void prepare() {
     prepared_ = original_.clone();
     if (options_.simplify && !is_converted_) {
-      simplify(prepared_, report_.notes);
-      verify(prepared_, "simplifying");
+      std::vector<std::string> notes;
+      simplify(prepared_, notes);
+      // Shapes that folding reveals can show a branch that is never taken to be invalid.
+      const bool has_branches = prepared_.graph->all_graphs().size() > 1;
+      if (const std::string fault = has_branches ? find_onnx_fault(prepared_) : ""; !fault.empty()) {
+        notes = {cat("not simplified, as the result would fail ONNX's check: ", fault)};
+        prepared_ = original_.clone();
+      }
+      report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
     }
     check_overrides(original_, prepared_, settings_.overrides, report_.warnings);
     if (settings_.max_opset != 0 && prepared_.opset() > settings_.max_opset) {
@@ -183,6 +191,10 @@ class Conversion {
       const DatasetPtr few = samples_for_layers(observed_.samples, work_);
       validation.layers = compare_layers(prepared_, rewritten_.model, *few, options_.run);
       validation.layer_sample_count = few->size();
+      const LayerResult* fault =
+          validation.verdict == Verdict::fail ? find_first_fault(prepared_, validation) : nullptr;
+      if (fault)
+        validation.reason += cat("; the error starts at ", printable(fault->op_type), " node ", quote(fault->node));
     }
     describe_plan(prepared_, plan_, rewritten_, work_, statistics(), report_);
     check_share(report_);

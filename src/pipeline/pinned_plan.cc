@@ -42,6 +42,8 @@ void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Prec
   }
   for (const auto& [name, range] : pinned.ranges) {
     plan.ranges[name].range = range;
+    // An empty range stands for one that the model finds at run time.
+    if (range.min == range.max) plan.ranges[name].method = CalibrationMethod::none;
     plan.ranges[name].note = "set by the configuration's plan";
   }
   for (const auto& [name, exponent] : pinned.scale_exponents) plan.scale_exponents[name] = exponent;

@@ -152,7 +152,8 @@ RULES = {
     "Exp into a reduction": "e = Exp(h)  kept = ReduceSum(e, last)  z = Div(e, kept)",
     "epsilon": "m = Abs(h)  kept = Add(m, tiny)  z = Log(kept)",
     "a long sum": "kept = CumSum(h, axis)  z = Tanh(kept)",
-    "shapes, indices or positions": "n = Shape<start=1>(x)  f = Cast<to=1>(n)  kept = Mul(f, large)  s = Sin(kept)  z = Mul(h, s)",
+    "shapes, indices or positions": "n = Shape<start=1>(x)  f = Cast<to=1>(n)"
+    "  kept = Mul(f, large)  s = Sin(kept)  z = Mul(h, s)",
     "indices or coordinates": "kept = Mul(x, large)  f = Floor(kept)  g = Div(f, large)  z = Add(h, g)",
 }
 

@@ -158,6 +158,18 @@ def test_unknown_operators_stay_fp32_and_nothing_is_lost(tmp_path):
     assert interface(result.model) == interface(model)
 
 
+def test_a_branch_that_folding_decides_is_inlined(tmp_path):
+    model = make_model(
+        """g (float[3,24] x) => (float[3,24] y) {
+            n = Size(x)  empty = Equal(n, zero)
+            y = If(empty) <then_branch = t () => (float[3,24] same) { same = Identity(x) },
+                           else_branch = e () => (float[3,24] product) { product = MatMul(x, w) }> }""",
+        w=normal(1, 24, 24),
+        zero=0,
+    )
+    assert convert(tmp_path, model, SAMPLES, "--dtype", "fp16").ops() == ["Cast", "MatMul", "Cast"]
+
+
 def test_stale_inner_shapes_are_dropped(tmp_path):
     model = two_layers()
     model.graph.value_info.append(helper.make_tensor_value_info("a", TensorProto.FLOAT, [1, 7]))

@@ -7,6 +7,7 @@ namespace mpconvert {
 
 size_t remove_no_ops(Model& model);
 size_t fold_constants(Model& model);
+size_t inline_constant_branches(Model& model);
 size_t fold_channel_scales(Model& model);
 size_t fuse_patterns(Model& model);
 

@@ -22,6 +22,7 @@ constexpr std::array kSteps = {
     Step{remove_dead, "removed", "unused node"},
     Step{remove_no_ops, "removed", "pass-through node"},
     Step{fold_constants, "folded", "constant node", true},
+    Step{inline_constant_branches, "inlined", "constant If", true},
     Step{fold_channel_scales, "folded", "per-channel scale or shift node"},
     Step{fuse_patterns, "fused", "normalization or GELU pattern"},
 };
