@@ -1,10 +1,12 @@
 """What ONNX's own operator tests leave out: old opsets, empty tensors, scalars, and sizes that use threads and SIMD."""
 
+import re
 from itertools import product
 
 import numpy as np
 import pytest
-from harness import make_model, mpconvert, ort_outputs, save_case
+from harness import ROOT, make_model, mpconvert, ort_outputs, save_case
+from onnx import defs
 from operator_cases import Case, build, check_against_ort, drawn, ints, real, run_tool
 
 BIG, INT_MAX = (3, 37, 41, 29), 2**63 - 1
@@ -307,3 +309,13 @@ def test_bad_indices_and_shapes_are_errors(tmp_path, case, message):
     model, feed = build([case])
     path, data = save_case(tmp_path, model, [feed])
     assert message in mpconvert("run", path, "--data", data, "-o", tmp_path / "out", expect=2).stderr
+
+
+def test_the_manual_accounts_for_every_onnx_operator():
+    sections = (part.split("\n", 1) for part in (ROOT / "docs" / "operators.md").read_text().split("\n## "))
+    listed = {heading: set(re.findall(r"`(\w+)`", text)) for heading, text in sections}
+    schemas = [schema for schema in defs.get_all_schemas() if not schema.domain]
+    others = [schema for schema in schemas if schema.name not in listed["Built in"]]
+    with_body = {schema.name for schema in others if schema.has_function or schema.has_context_dependent_function}
+    assert listed["Through function bodies"] == with_body
+    assert listed["Not implemented"] == {schema.name for schema in others} - with_body

@@ -9,6 +9,7 @@
 
 #include "core/cast.h"
 #include "core/error.h"
+#include "core/random.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
 #include "runtime/interpreter.h"
@@ -24,12 +25,12 @@ std::vector<std::string> find_paths(const std::string& pattern) {
   return paths;
 }
 
-std::string onnx_package_folder() {
+std::string test_folders_pattern() {
   FILE* python = popen("python -c \"import importlib.util as u; print(u.find_spec('onnx').origin)\"", "r");
   std::string path(4096, '\0');
   path.resize(fread(path.data(), 1, path.size(), python));
   pclose(python);
-  return path.substr(0, path.rfind('/'));
+  return path.substr(0, path.rfind('/')) + "/backend/test/data/node/test_*";
 }
 
 struct Exclusion {
@@ -79,14 +80,18 @@ std::string find_difference(const Tensor& expected, const Tensor& actual) {
   return {};
 }
 
-std::string find_difference(const Model& model, const std::string& data, const RunSettings& settings) {
-  const Interpreter interpreter(model, settings);
+Feed load_feed(const Model& model, const std::string& data) {
   Feed feed;
   for (const Value* input : model.graph->required_inputs()) {
     Tensor tensor = load_tensor_file(cat(data, "/input_", feed.size(), ".pb")).tensor;
     feed.emplace(input->name, std::move(tensor));
   }
-  const std::vector<Datum> outputs = interpreter.run(feed);
+  return feed;
+}
+
+std::string find_difference(const Model& model, const std::string& data, const RunSettings& settings) {
+  const Interpreter interpreter(model, settings);
+  const std::vector<Datum> outputs = interpreter.run(load_feed(model, data));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string difference =
         find_difference(load_tensor_file(cat(data, "/output_", i, ".pb")).tensor, outputs[i].tensor);
@@ -119,7 +124,7 @@ Outcome run_test(const std::string& folder) {
 TEST(OnnxSuite, EveryOperatorTestPassesOrIsExcluded) {
   std::vector<Exclusion> exclusions = read_exclusions();
   int total = 0, passed = 0;
-  for (const std::string& folder : find_paths(onnx_package_folder() + "/backend/test/data/node/test_*")) {
+  for (const std::string& folder : find_paths(test_folders_pattern())) {
     const std::string name = folder.substr(folder.rfind('/') + 1);
     const Outcome outcome = run_test(folder);
     if (outcome.name.empty()) continue;
@@ -135,6 +140,90 @@ TEST(OnnxSuite, EveryOperatorTestPassesOrIsExcluded) {
   std::printf("%d of %d operator tests pass\n", passed, total);
   EXPECT_GT(total, 1500);
   EXPECT_GE(passed, 0.95 * total);
+}
+
+// Small, or so large that it is refused before anything is allocated.
+int64_t odd_integer(Random& random) {
+  constexpr int64_t kValues[] = {0, 1, -1, 2, -2, 3, 5, -7, 20, int64_t{1} << 40, INT64_MAX, INT64_MIN};
+  return kValues[random.below(std::size(kValues))];
+}
+
+// The same elements, repeated or cut off.
+Tensor resized(const Tensor& tensor, Shape shape) {
+  Tensor result = Tensor::zeros(tensor.dtype(), std::move(shape));
+  for (size_t i = 0; tensor.size() > 0 && i < result.byte_size(); ++i)
+    result.mutable_bytes()[i] = tensor.bytes()[i % tensor.byte_size()];
+  return result;
+}
+
+void spoil_input(Feed& feed, Random& random) {
+  Tensor& tensor = std::next(feed.begin(), static_cast<int64_t>(random.below(feed.size())))->second;
+  Shape shape = tensor.shape();
+  const uint64_t way = random.below(6), axis = random.below(shape.size() + 1);
+  if (way < 2 && tensor.size() > 0) {
+    constexpr float kFloats[] = {0, -3, 1e30F, -INFINITY, NAN};
+    const Tensor odd =
+        is_float(tensor.dtype()) ? Tensor::scalar(kFloats[random.below(5)]) : Tensor::scalar(odd_integer(random));
+    const Tensor element = cast(odd, tensor.dtype());
+    tensor = tensor.clone();
+    std::memcpy(tensor.mutable_bytes() + random.below(tensor.byte_size() / element.byte_size()) * element.byte_size(),
+                element.bytes(), element.byte_size());
+  } else if (axis == shape.size() || way == 2) {
+    axis == shape.size() ? shape.push_back(2) : shape.resize(axis);
+    tensor = resized(tensor, shape);
+  } else if (const int64_t size = shape[axis], other = std::min<int64_t>(random.below(4), 2) * (size + 1) / 2;
+             way == 3) {
+    // In all inputs alike, which often leaves them sound.
+    for (auto& [name, each] : feed) {
+      shape = each.shape();
+      std::replace(shape.begin(), shape.end(), size, other);
+      each = resized(each, shape);
+    }
+  } else {
+    shape[axis] = other;
+    tensor = resized(tensor, shape);
+  }
+}
+
+void spoil_attribute(Node& node, Random& random) {
+  Attribute& attribute =
+      std::next(node.attributes.begin(), static_cast<int64_t>(random.below(node.attributes.size())))->second;
+  if (auto* number = std::get_if<int64_t>(&attribute)) *number = odd_integer(random);
+  if (auto* list = std::get_if<Shape>(&attribute); list && !list->empty()) {
+    if (random.below(4) == 0) return list->pop_back();
+    (*list)[random.below(list->size())] = odd_integer(random);
+  }
+}
+
+TEST(OnnxSuiteSpoiled, OddShapesIndicesAndAttributesRunOrAreInputErrors) {
+  const char* rounds = std::getenv("MPCONVERT_SPOIL_ROUNDS");
+  int refused = 0;
+  for (const std::string& folder : find_paths(test_folders_pattern())) {
+    const std::string name = folder.substr(folder.rfind('/') + 1);
+    if (matches_glob("*_expanded*", name) || matches_glob("*loop*", name) || run_test(folder).name != "passes")
+      continue;
+    Model original = load_model(folder + "/model.onnx");
+    const Feed sound = load_feed(original, folder + "/test_data_set_0");
+    for (Value* value : original.graph->all_values()) {
+      if (!value->constant) value->type.shape.reset();
+    }
+    for (int round = 0; round < (rounds ? std::atoi(rounds) : 6) && !sound.empty(); ++round) {
+      if (rounds) std::fprintf(stderr, "%s, round %d\n", name.c_str(), round);
+      Random random(mix(round, name));
+      const Model model = original.clone();
+      Node& node = *model.graph->first_node();
+      Feed feed = sound;
+      random.below(4) == 0 && !node.attributes.empty() ? spoil_attribute(node, random) : spoil_input(feed, random);
+      try {
+        Interpreter(model).run(feed);
+      } catch (const InputError&) {
+        ++refused;
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << name << ", round " << round << ": " << error.what();
+      }
+    }
+  }
+  EXPECT_GT(refused, 1000);
 }
 
 }  // namespace
