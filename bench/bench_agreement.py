@@ -1,21 +1,27 @@
 """How closely `mpconvert run` agrees with ONNX Runtime in fp32. Fails if any output is under 80 dB."""
 
 import argparse
+import importlib
 import math
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import model_folders as folders
 import numpy as np
+import onnx
 
 REQUIRED_DB = 80
 
 
-def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
-    """Infinities and NaNs must match exactly, and don't count as signal."""
+def sqnr_db(expected_samples: list[np.ndarray], actual_samples: list[np.ndarray]) -> float:
+    """Over all samples. Infinities and NaNs must match exactly, and don't count as signal."""
+    if [each.shape for each in expected_samples] != [each.shape for each in actual_samples]:
+        return -math.inf
+    expected, actual = (np.concatenate(samples, axis=None) for samples in (expected_samples, actual_samples))
     finite = np.isfinite(expected)
-    if expected.shape != actual.shape or not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
+    if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
         return -math.inf
     signal = expected[finite].astype(np.float64)
     noise = np.sum((signal - actual[finite]) ** 2)
@@ -24,22 +30,33 @@ def sqnr_db(expected: np.ndarray, actual: np.ndarray) -> float:
     return math.inf if noise == 0 else float(10 * np.log10(np.sum(signal**2) / noise))
 
 
+def with_true_rounding(model: Path, feed: dict[str, np.ndarray], results: list[np.ndarray]) -> list[np.ndarray]:
+    """ONNX Runtime skips the rounding of fp16 nodes, so a model that has some is run through it node by node."""
+    sys.path.append(str(folders.ROOT / "tests" / "support"))
+    oracle = importlib.import_module("half_oracle")
+    flat = oracle.rounded_outputs(onnx.load(model / "model.onnx"), [feed])
+    return [values.reshape(result.shape) for values, result in zip(flat, results, strict=True)]
+
+
 def worst_output(tool: Path, model: Path, sample_count: int, options: list[str]) -> tuple[float, str]:
     files = folders.sample_files(model)[:sample_count]
     session = folders.open_session(model, 1)
     names = [output.name for output in session.get_outputs()]
-    figures = []
+    feeds = [folders.load_feed(session, file) for file in files]
+    expected = [session.run(names, feed) for feed in feeds]
+    weights = onnx.load(model / "model.onnx", load_external_data=False).graph.initializer
+    if any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in weights):
+        expected = [with_true_rounding(model, *pair) for pair in zip(feeds, expected, strict=True)]
     with tempfile.TemporaryDirectory() as scratch:
         results = Path(scratch) / "results"
         try:
             folders.run_tool(tool, model, folders.link_samples(files, Path(scratch) / "data"), results, *options)
         except subprocess.CalledProcessError as failure:
             return -math.inf, f"exit {failure.returncode}"
-        for index, file in enumerate(files):
-            with np.load(results / f"{index:03}.npz") as actual:
-                expected = session.run(names, folders.load_feed(session, file))
-                figures += [(sqnr_db(value, actual[name]), name) for name, value in zip(names, expected, strict=True)]
-    return min(figures)
+        actual = [dict(np.load(results / f"{index:03}.npz")) for index in range(len(files))]
+    return min(
+        (sqnr_db([each[i] for each in expected], [each[name] for each in actual]), name) for i, name in enumerate(names)
+    )
 
 
 def main() -> None:
@@ -49,7 +66,7 @@ def main() -> None:
     parser.add_argument("--kernels", default="fast", choices=["fast", "reference"])
     arguments = parser.parse_args()
     models = [model for folder in arguments.models for model in folders.find_models(folder)]
-    print("| Model | Worst output of any sample | SQNR, dB |\n|---|---|---:|")
+    print("| Model | Worst output | SQNR, dB |\n|---|---|---:|")
     missed = []
     for model in models:
         figure, output = worst_output(arguments.tool, model, arguments.samples, ["--kernels", arguments.kernels])

@@ -15,6 +15,8 @@ foreach(layer core graph kernels runtime data calibration validation passes pipe
     set_tests_properties(${layer} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
   endif()
 endforeach()
+# Our rounding is held against oneDNN's own 16-bit products, on the CPUs that have them.
+target_link_libraries(runtime_test PRIVATE DNNL::dnnl)
 target_compile_definitions(data_test PRIVATE MPCONVERT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 target_compile_definitions(runtime_test PRIVATE MPCONVERT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

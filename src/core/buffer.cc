@@ -97,7 +97,7 @@ class Spares {
 
   std::mutex mutex_;
   std::vector<Block> blocks_;  // oldest first
-  size_t bytes_ = 0, limit_ = 48'000'000;
+  size_t bytes_ = 0, limit_ = 192'000'000;
 };
 
 // Never destroyed, as tensors in other static objects may be freed later.

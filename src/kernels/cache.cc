@@ -1,5 +1,8 @@
 #include "kernels/cache.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include "core/buffer.h"
 
 namespace mpconvert {
@@ -7,6 +10,15 @@ namespace {
 
 constexpr size_t weight_share(size_t limit) { return limit / 16 * 13; }
 constexpr size_t primitive_share(size_t limit) { return limit / 8; }
+
+std::atomic<size_t> total_limit = 768'000'000;
+
+// Spare buffers may use the room that weights leave.
+void size_spare_buffers() {
+  const size_t limit = total_limit;
+  set_spare_buffer_limit(
+      std::min(limit / 4, limit - primitive_share(limit) - std::min(weight_share(limit), weight_cache().bytes())));
+}
 
 }  // namespace
 
@@ -57,35 +69,41 @@ void BoundedCache::set_limit(size_t limit) {
   while (bytes_ > limit_) evict_oldest();
 }
 
-size_t BoundedCache::limit() const {
+size_t BoundedCache::bytes() const {
   const std::lock_guard lock(mutex_);
-  return limit_;
+  return bytes_;
 }
 
 // The caches are never destroyed: freeing them would only delay the exit.
 BoundedCache& weight_cache() {
-  static auto* cache = new BoundedCache(weight_share(kDefaultCacheLimit));
+  static auto* cache = new BoundedCache(weight_share(total_limit));
   return *cache;
 }
 
 BoundedCache& primitive_cache() {
-  static auto* cache = new BoundedCache(primitive_share(kDefaultCacheLimit));
+  static auto* cache = new BoundedCache(primitive_share(total_limit));
   return *cache;
 }
 
 Tensor cached_tensor(uint64_t key, FunctionRef<Tensor()> make) {
   constexpr size_t kBookkeeping = 256;
+  bool missed = false;
   const auto object = weight_cache().get(key, [&]() -> BoundedCache::Item {
+    missed = true;
     const auto tensor = std::make_shared<const Tensor>(make());
     return {tensor, tensor->byte_size() + kBookkeeping};
   });
+  if (missed) size_spare_buffers();
   return *static_cast<const Tensor*>(object.get());
 }
 
-void divide_cache_limit(size_t bytes) {
+size_t total_cache_limit() { return total_limit; }
+
+void set_total_cache_limit(size_t bytes) {
+  total_limit = bytes;
   weight_cache().set_limit(weight_share(bytes));
   primitive_cache().set_limit(primitive_share(bytes));
-  set_spare_buffer_limit(bytes - weight_share(bytes) - primitive_share(bytes));
+  size_spare_buffers();
 }
 
 }  // namespace mpconvert

@@ -24,7 +24,7 @@ class BoundedCache {
   // `make` runs outside the lock, and may use the cache.
   std::shared_ptr<const void> get(uint64_t key, FunctionRef<Item()> make);
   void set_limit(size_t limit);
-  size_t limit() const;
+  size_t bytes() const;
 
  private:
   struct Entry {
@@ -47,8 +47,8 @@ BoundedCache& primitive_cache();
 // Through weight_cache().
 Tensor cached_tensor(uint64_t key, FunctionRef<Tensor()> make);
 
-inline constexpr size_t kDefaultCacheLimit = 768'000'000;
-// Shares `bytes` out among weights, primitives and spare buffers.
-void divide_cache_limit(size_t bytes);
+// The bound that weights, primitives and spare buffers share.
+void set_total_cache_limit(size_t bytes);
+size_t total_cache_limit();
 
 }  // namespace mpconvert

@@ -19,6 +19,12 @@ Shape kernel_of(const Tensor& input, const Shape& weights) {
   return {weights.begin() + 2, weights.end()};
 }
 
+void check_channels(const Tensor& input, const Shape& weights, int64_t expected, int64_t groups) {
+  if (input.dim(-1) == expected && weights[0] % groups == 0) return;
+  throw InputError("weights of shape ", weights, " don't fit ", input.dim(-1), " channels in ",
+                   counted(groups, "group"));
+}
+
 void check_bias(const Tensor* bias, int64_t filters) {
   if (bias && bias->size() != filters) throw InputError("the bias must have ", filters, " elements");
 }
@@ -39,16 +45,16 @@ Tensor convolve_unfolded(const Tensor& input, const Tensor& weights, const Geome
                               .reshaped({groups, terms, filters / groups});
   Tensor result(DType::fp32, image_shape(input.dim(0), geometry.output, filters));
   const int64_t step = std::max<int64_t>(kUnfoldedFloats / (groups * terms), 1);
-  Taps taps;
+  Taps taps(geometry, groups * depth);
   for (int64_t first = 0; first < total; first += step) {
     const int64_t count = std::min(step, total - first);
     Tensor unfolded = Tensor::zeros(DType::fp32, {groups, count, terms});
     for (int64_t row = 0; row < count; ++row) {
       const float* image = input.data<float>() + (first + row) / out_pixels * in_pixels * groups * depth;
-      taps.find(geometry, (first + row) % out_pixels);
-      for (size_t tap = 0; tap < taps.pixels.size(); ++tap) {
+      taps.move_to((first + row) % out_pixels);
+      for (size_t tap = 0; tap < taps.offsets.size(); ++tap) {
         for (int64_t group = 0; group < groups; ++group) {
-          std::copy_n(image + (taps.pixels[tap] * groups + group) * depth, depth,
+          std::copy_n(image + taps.offsets[tap] + group * depth, depth,
                       unfolded.mutable_data<float>() + (group * count + row) * terms + taps.positions[tap] * depth);
         }
       }
@@ -64,26 +70,30 @@ bool suits_onednn(const Geometry& geometry) {
   for (size_t axis = 0; axis < geometry.rank(); ++axis) {
     if (std::max(geometry.pad_begin[axis], geometry.pad_end[axis]) >= geometry.reach(axis)) return false;
   }
-  return geometry.rank() <= 3;
+  return geometry.rank() <= 3 &&
+         std::none_of(geometry.pad_end.begin(), geometry.pad_end.end(), [](int64_t pad) { return pad < 0; });
+}
+
+Geometry checked_geometry(const Tensor& input, const Datum& weights, const Tensor* bias, const Window& window) {
+  if (compute_dtype(weights) != DType::fp32) throw_unsupported_dtype(compute_dtype(weights));
+  const Shape shape = shape_of(weights);
+  Geometry geometry = window_geometry(window, spatial_axes(input), kernel_of(input, shape));
+  check_channels(input, shape, shape[1] * window.group, window.group);
+  check_bias(bias, shape[0]);
+  return geometry;
 }
 
 Tensor convolve(const Tensor& input, const Datum& weights, const Tensor* bias, const Window& window,
                 const KernelContext& context) {
-  if (compute_dtype(weights) != DType::fp32) throw_unsupported_dtype(compute_dtype(weights));
-  const Shape shape = shape_of(weights);
-  const Geometry geometry = window_geometry(window, spatial_axes(input), kernel_of(input, shape));
-  if (input.dim(-1) != shape[1] * window.group || shape[0] % window.group != 0) {
-    throw InputError("weights of shape ", shape, " don't fit ", input.dim(-1), " channels in ",
-                     counted(window.group, "group"));
-  }
-  check_bias(bias, shape[0]);
-  if (input.size() == 0 || shape[0] == 0) {
-    return with_bias(Tensor::zeros(DType::fp32, image_shape(input.dim(0), geometry.output, shape[0])), bias);
+  const Geometry geometry = checked_geometry(input, weights, bias, window);
+  const int64_t filters = shape_of(weights)[0];
+  if (input.size() == 0 || filters == 0) {
+    return with_bias(Tensor::zeros(DType::fp32, image_shape(input.dim(0), geometry.output, filters)), bias);
   }
   if (is_half(context.accumulator) || !suits_onednn(geometry)) {
     return with_bias(convolve_unfolded(input, dense(weights), geometry, window.group, context), bias);
   }
-  return onednn_convolution(input, weights, bias, geometry, window.group, context);
+  return onednn_convolution(input, weights, bias, geometry, window.group, context, {});
 }
 
 Tensor bias_of(const Call& call) { return call.inputs.size() > 2 ? dense(call.inputs[2]) : Tensor(); }
@@ -95,6 +105,18 @@ Kernel make_conv(Setup& setup) {
     call.outputs[0] = from_channels_last(convolve(channels_last(operand(call, 0)), operand(call, 1),
                                                   bias.defined() ? &bias : nullptr, window, *call.context));
   };
+}
+
+// As PostOp wants it for a channels-last result of this shape. Not defined() if it broadcasts in another way.
+Tensor post_op_operand(const Datum& datum, const Shape& result) {
+  Shape shape = shape_of(datum);
+  if (shape.size() > result.size() || compute_dtype(datum) != DType::fp32) return {};
+  const bool has_all_axes = shape.size() == result.size();
+  shape.insert(shape.begin(), result.size() - shape.size(), 1);
+  const int64_t size = element_count(shape);
+  if (size == 1 || (size == shape[1] && size == result.back())) return dense(datum).reshaped({size});
+  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  return has_all_axes && shape == result ? channels_last(datum) : Tensor();
 }
 
 // The geometry of the convolution that this one is the transpose of: its `input` is the result.
@@ -119,6 +141,8 @@ Geometry transposed_geometry(const Window& window, const Shape& sizes, Shape ker
     } else {
       geometry.input[axis] = full - geometry.pad_begin[axis] - geometry.pad_end[axis];
     }
+    // Negative where the result reaches beyond the last window.
+    geometry.pad_end[axis] = full - extra[axis] - geometry.input[axis] - geometry.pad_begin[axis];
   }
   return geometry;
 }
@@ -134,7 +158,7 @@ Tensor convolve_transposed(const Tensor& input, const Tensor& weights, const Geo
   const Tensor matrices = transpose(weights.reshaped({groups, depth, filters / groups, positions}), {0, 1, 3, 2})
                               .reshaped({groups, depth, positions * filters / groups});
   const int64_t total = input.dim(0) * in_pixels, step = std::max<int64_t>(kUnfoldedFloats / (positions * filters), 1);
-  Taps taps;
+  Taps taps(geometry, filters);
   for (int64_t first = 0; first < total; first += step) {
     const int64_t count = std::min(step, total - first);
     const Tensor pixels = transpose(input.part(first * groups * depth, {count, groups, depth}), {1, 0, 2});
@@ -142,9 +166,9 @@ Tensor convolve_transposed(const Tensor& input, const Tensor& weights, const Geo
         matmul(pixels, matrices, &context).reshaped({groups, count * positions, filters / groups}), {1, 0, 2});
     for (int64_t row = 0; row < count; ++row) {
       float* image = result.mutable_data<float>() + (first + row) / in_pixels * out_pixels * filters;
-      taps.find(geometry, (first + row) % in_pixels);
-      for (size_t tap = 0; tap < taps.pixels.size(); ++tap) {
-        float* sums = image + taps.pixels[tap] * filters;
+      taps.move_to((first + row) % in_pixels);
+      for (size_t tap = 0; tap < taps.offsets.size(); ++tap) {
+        float* sums = image + taps.offsets[tap];
         const float* terms = products.data<float>() + (row * positions + taps.positions[tap]) * filters;
         apply_vector_op(VectorOp::add, sums, terms, 0, 0, sums, filters);
         if (is_half(context.accumulator)) round_to_half(context.accumulator, sums, sums, filters);
@@ -159,22 +183,25 @@ Kernel make_conv_transpose(Setup& setup) {
   return [window = read_window(setup), extra = setup.integers("output_padding"),
           wanted = setup.integers("output_shape")](Call& call) {
     const Tensor input = channels_last(operand(call, 0));
-    const Tensor& weights = call.input(1);
-    const Geometry geometry =
-        transposed_geometry(window, spatial_axes(input), kernel_of(input, weights.shape()), extra, wanted);
-    if (input.dim(-1) != weights.dim(0) || weights.dim(0) % window.group != 0) {
-      throw InputError("weights of shape ", weights.shape(), " don't fit ", input.dim(-1), " channels in ",
-                       counted(window.group, "group"));
-    }
-    check_bias(call.optional(2), weights.dim(1) * window.group);
+    const Datum& weights = operand(call, 1);
+    const Shape shape = shape_of(weights);
+    const Geometry geometry = transposed_geometry(window, spatial_axes(input), kernel_of(input, shape), extra, wanted);
+    if (compute_dtype(weights) != DType::fp32) throw_unsupported_dtype(compute_dtype(weights));
+    check_channels(input, shape, shape[0], window.group);
+    const Tensor biases = bias_of(call), *bias = biases.defined() ? &biases : nullptr;
+    check_bias(bias, shape[1] * window.group);
+    const KernelContext& context = *call.context;
+    const bool is_empty = input.size() == 0 || shape[1] == 0 || element_count(geometry.input) == 0;
     call.outputs[0] = from_channels_last(
-        with_bias(convolve_transposed(input, weights, geometry, window.group, *call.context), call.optional(2)));
+        is_empty || is_half(context.accumulator) || !suits_onednn(geometry)
+            ? with_bias(convolve_transposed(input, dense(weights), geometry, window.group, context), bias)
+            : onednn_deconvolution(input, weights, bias, geometry, window.group, context));
   };
 }
 
 constexpr Operator kRows[] = {
     {"Conv", make_conv, kProduct | kAnyLayout | kLoadsWeights},
-    {"ConvTranspose", make_conv_transpose, kProduct | kAnyLayout},
+    {"ConvTranspose", make_conv_transpose, kProduct | kAnyLayout | kLoadsWeights},
 };
 
 }  // namespace
@@ -182,6 +209,38 @@ constexpr Operator kRows[] = {
 Tensor convolution(const Tensor& input, const Tensor& weights, const Tensor* bias, const Window& window,
                    const KernelContext* context) {
   return channels_first(convolve(channels_last(input), {weights}, bias, window, context_or_default(context)));
+}
+
+Kernel convolution_with_post_ops(Setup& setup, const Formula& tail, size_t tail_inputs, size_t result) {
+  using enum VectorOp;
+  constexpr size_t kConvInputs = 3, kLongestChain = 8;
+  std::vector<std::pair<VectorOp, size_t>> chain;  // with the position of its operand in the call
+  for (size_t previous = result; const Instruction& each : tail) {
+    const VectorOp op = each.function.vector;
+    const size_t other = each.x == previous ? each.y : each.x;
+    const bool is_binary =
+        (op == add || op == multiply || op == minimum || op == maximum) && other < tail_inputs && other != result;
+    if ((each.x != previous && each.y != previous) || is_half(each.round_to) || !(op == relu || is_binary) ||
+        tail.size() > kLongestChain)
+      return {};
+    previous = tail_inputs + chain.size();
+    chain.emplace_back(op, kConvInputs + other);
+  }
+  return [chain, window = read_window(setup)](Call& call) {
+    const Tensor input = channels_last(operand(call, 0)), biases = bias_of(call),
+                 *bias = biases.defined() ? &biases : nullptr;
+    const Datum& weights = operand(call, 1);
+    const Geometry geometry = checked_geometry(input, weights, bias, window);
+    const Shape shape = image_shape(input.dim(0), geometry.output, shape_of(weights)[0]);
+    if (input.size() == 0 || shape.back() == 0 || !suits_onednn(geometry)) return;
+    std::vector<PostOp> post_ops;
+    for (const auto& [op, position] : chain) {
+      post_ops.push_back({op, op == relu ? Tensor() : post_op_operand(call.inputs[position], shape)});
+      if (op != relu && !post_ops.back().operand.defined()) return;
+    }
+    call.outputs[0] =
+        from_channels_last(onednn_convolution(input, weights, bias, geometry, window.group, *call.context, post_ops));
+  };
 }
 
 OperatorRows convolution_operators() { return kRows; }

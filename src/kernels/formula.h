@@ -1,6 +1,8 @@
 // Element-wise arithmetic as a list of instructions. One node is a short formula, and a fused chain a longer one.
 #pragma once
 
+#include <array>
+
 #include "kernels/kernel.h"
 #include "kernels/vector_math.h"
 
@@ -33,6 +35,9 @@ Tensor evaluate(const Formula& formula, std::span<Datum> inputs, bool reference)
 
 // What the node computes from its inputs. Empty if it is not arithmetic on one type.
 Formula formula_of(Setup& setup);
+// BatchNormalization as x * scale + shift: the two, from its scale, bias, mean and variance.
+std::array<Tensor, 2> batch_normalization_terms(std::span<const Datum, 4> parameters, float epsilon);
+const Formula& scale_and_shift_formula();
 // The function behind a standard operator without attributes, such as Add.
 const ElementFunction& element_function(std::string_view op_type);
 

@@ -1,6 +1,7 @@
 #include "kernels/geometry.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace mpconvert {
 namespace {
@@ -86,27 +87,36 @@ Shape image_shape(int64_t batch, const Shape& spatial, int64_t channels) {
   return shape;
 }
 
-void Taps::find(const Geometry& geometry, int64_t output_pixel) {
-  pixels.assign(1, 0);
+void Taps::move_to(int64_t output_pixel) {
+  if (std::exchange(at_, output_pixel) + 1 == output_pixel && slides_-- > 0) {
+    for (int64_t& offset : offsets) offset += geometry_.strides.back() * channels_;
+    return;
+  }
+  offsets.assign(1, 0);
   positions.assign(1, 0);
   padded_count = 1;
-  int64_t pixel_stride = 1, position_stride = 1;
-  for (size_t axis = geometry.rank(); axis-- > 0;) {
-    const int64_t size = geometry.input[axis], kernel = geometry.kernel[axis], dilation = geometry.dilations[axis];
-    const int64_t start = output_pixel % geometry.output[axis] * geometry.strides[axis] - geometry.pad_begin[axis];
-    output_pixel /= geometry.output[axis];
+  int64_t pixel_stride = channels_, position_stride = 1;
+  for (size_t axis = geometry_.rank(); axis-- > 0;) {
+    const int64_t size = geometry_.input[axis], kernel = geometry_.kernel[axis], dilation = geometry_.dilations[axis];
+    const int64_t start = output_pixel % geometry_.output[axis] * geometry_.strides[axis] - geometry_.pad_begin[axis];
+    if (axis + 1 == geometry_.rank()) {
+      slides_ = start < 0 ? 0
+                          : std::min((size - start - geometry_.reach(axis)) / geometry_.strides[axis],
+                                     geometry_.output[axis] - 1 - output_pixel % geometry_.output[axis]);
+    }
+    output_pixel /= geometry_.output[axis];
     const auto taps_before = [&](int64_t limit) {
       return std::clamp<int64_t>(dilation == 1 ? limit - start : divide_up(limit - start, dilation), 0, kernel);
     };
     const int64_t first = taps_before(0), count = taps_before(size) - first;
-    padded_count *= taps_before(size + geometry.pad_end[axis]);
+    padded_count *= taps_before(size + geometry_.pad_end[axis]);
     // Each tap of this axis gets a copy of the list so far. The first copy overwrites it, so that comes last.
-    const size_t inner = pixels.size();
-    pixels.resize(inner * count);
+    const size_t inner = offsets.size();
+    offsets.resize(inner * count);
     positions.resize(inner * count);
     for (int64_t tap = count; tap-- > 0;) {
       for (size_t i = 0; i < inner; ++i) {
-        pixels[tap * inner + i] = pixels[i] + (start + (first + tap) * dilation) * pixel_stride;
+        offsets[tap * inner + i] = offsets[i] + (start + (first + tap) * dilation) * pixel_stride;
         positions[tap * inner + i] = positions[i] + (first + tap) * position_stride;
       }
     }

@@ -26,14 +26,22 @@ Shape spatial_axes(const Tensor& channels_last);
 // [batch, spatial..., channels]
 Shape image_shape(int64_t batch, const Shape& spatial, int64_t channels);
 
-// The parts of one window that fall on the input.
-struct Taps {
-  std::vector<int64_t> pixels;     // flat positions in the input
+// The parts of one window that fall on the input. Quickest when windows are visited in order.
+class Taps {
+ public:
+  // It borrows the geometry.
+  Taps(const Geometry& geometry, int64_t channels) : geometry_(geometry), channels_(channels) {}
+  // Moves to the output's pixel at this flat position.
+  void move_to(int64_t output_pixel);
+
+  std::vector<int64_t> offsets;    // of the pixels in a channels-last image
   std::vector<int64_t> positions;  // the matching flat positions in the kernel
   int64_t padded_count = 0;        // with those that fall on the padding
 
-  // For the output's pixel at this flat position.
-  void find(const Geometry& geometry, int64_t output_pixel);
+ private:
+  const Geometry& geometry_;
+  int64_t channels_;
+  int64_t at_ = 0, slides_ = 0;  // the next `slides_` windows differ from this one by a shift alone
 };
 
 }  // namespace mpconvert

@@ -82,7 +82,7 @@ enum Trait : uint32_t {
   kNormalization = 1 << 5,  // divides by a statistic of its first input
   kRandom = 1 << 6,         // can't be folded
   kReadsShape = 1 << 7,     // ignores its inputs' elements
-  kAnyLayout = 1 << 8,      // its first input may be channels-last, and its first output may be made so
+  kAnyLayout = 1 << 8,      // its first input (with kMovesData, any) may be channels-last, and so may outputs
   kLoadsWeights = 1 << 9,   // large constant inputs arrive unloaded: see kernels/operand.h
   kBroadcasts = 1 << 10,    // all its inputs are broadcast against each other, as in NumPy
 };

@@ -53,9 +53,9 @@ void multiply_each(const Tensor& a, const Tensor& b, Tensor& result, const Kerne
   }
 }
 
-// Whether `weights` is a constant matrix that is worth packing for oneDNN.
+// Whether `weights` is one matrix, which oneDNN can apply to all rows of the input.
 bool is_dense_layer(const Tensor& input, const Datum& weights, bool transposed, const KernelContext& context) {
-  if (!weights.weight || input.dtype() != DType::fp32 || compute_dtype(weights) != DType::fp32) return false;
+  if (input.dtype() != DType::fp32 || compute_dtype(weights) != DType::fp32) return false;
   const Shape shape = shape_of(weights);
   return !is_half(context.accumulator) && shape.size() == 2 && element_count(shape) > 0 && input.size() > 0 &&
          input.rank() > 0 && input.dim(-1) == shape[transposed];
@@ -73,7 +73,7 @@ void run_matmul(Call& call) {
 }
 
 Tensor scaled(Tensor tensor, float factor) {
-  if (factor == 1) return tensor;
+  if (factor == 1 || !tensor.defined()) return tensor;
   Datum operands[] = {{std::move(tensor)}};
   return evaluate({{{.real = [](Arguments a) { return a.x * a.alpha; }, .alpha = factor}}}, operands, false);
 }
@@ -88,10 +88,10 @@ Kernel make_gemm(Setup& setup) {
     const Tensor c = call.inputs.size() > 2 && beta != 0 ? scaled(dense(call.inputs[2]), beta) : Tensor();
     const int64_t n = b_shape[transpose_b ? 0 : 1];
     if (c.defined()) broadcast_strides(c.shape(), {a.dim(0), n});
-    const bool packs = is_dense_layer(a, b, transpose_b, *call.context);
-    const bool is_bias = packs && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
-    Datum terms[] = {{scaled(packs ? onednn_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
-                                   : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
+    const bool is_layer = is_dense_layer(a, b, transpose_b, *call.context);
+    const bool is_bias = is_layer && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
+    Datum terms[] = {{scaled(is_layer ? onednn_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
+                                      : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
                              alpha)},
                      {c}};
     call.set(0, c.defined() && !is_bias ? evaluate({{element_function("Add"), 0, 1}}, terms, false) : terms[0].tensor);
@@ -133,8 +133,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, const KernelContext* given_conte
   const Tensor left = floats ? keep_bits(a, context.product_bits) : a,
                right = floats ? keep_bits(b, context.product_bits) : b;
   if (floats && !is_half(context.accumulator) && rank <= kMostOnednnAxes) {
-    onednn_matmul({left.data<float>(), a_shape}, {right.data<float>(), b_shape}, result.mutable_data<float>(), shape,
-                  context.reference);
+    onednn_matmul(left.reshaped(a_shape), right.reshaped(b_shape), result, context.reference);
   } else {
     multiply_each(left.reshaped(a_shape), right.reshaped(b_shape), result, context);
   }

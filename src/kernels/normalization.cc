@@ -111,10 +111,9 @@ Kernel layer_normalization(Setup& setup, bool centered) {
 
 // input * scale + bias, where those have the shape that broadcasts along the input's channels.
 Tensor scale_and_shift(Tensor input, const Tensor& scale, const Tensor& bias, const Shape& shape, const Call& call) {
-  static const Formula formula = {{element_function("Mul"), 0, 1}, {element_function("Add"), 3, 2}};
   broadcast_strides(shape, input.shape());
   Datum operands[] = {{std::move(input)}, {scale.reshaped(shape)}, {bias.reshaped(shape)}};
-  return evaluate(formula, operands, call.context->reference);
+  return evaluate(scale_and_shift_formula(), operands, call.context->reference);
 }
 
 Shape channel_shape(int64_t channels, int64_t rank) {
@@ -159,24 +158,15 @@ Kernel make_batch_normalization(Setup& setup) {
   setup.ignore("momentum");
   if (setup.integer("training_mode", 0) || setup.has_output(1)) throw UnsupportedError("training mode");
   return [epsilon = setup.real("epsilon", 1e-5F), spatial = setup.integer("spatial", 1)](Call& call) {
-    std::vector<float> scale = to_floats(call.input(1)), bias = to_floats(call.input(2));
-    const std::vector<float> mean = to_floats(call.input(3)), variance = to_floats(call.input(4));
-    if (bias.size() != scale.size() || mean.size() != scale.size() || variance.size() != scale.size()) {
-      throw InputError("the scale, bias, mean and variance differ in size");
-    }
-    for (size_t i = 0; i < scale.size(); ++i) {
-      scale[i] /= std::sqrt(variance[i] + epsilon);
-      bias[i] -= mean[i] * scale[i];
-    }
-    const auto channels = static_cast<int64_t>(scale.size());
+    if (call.inputs.size() != 5) throw InputError("expected 5 inputs");
+    const auto [scale, shift] = batch_normalization_terms(call.inputs.last<4>(), epsilon);
+    const int64_t channels = scale.size();
     const bool last = call.inputs[0].channels_last && spatial;
     const Shape shape = last      ? Shape{channels}
                         : spatial ? channel_shape(channels, call.input(0).rank())
                                   : call.input(1).shape();
     Tensor input = last ? call.input(0) : dense(call.inputs[0]);
-    call.outputs[0] = {
-        .tensor = scale_and_shift(std::move(input), Tensor::vector(scale), Tensor::vector(bias), shape, call),
-        .channels_last = last};
+    call.outputs[0] = {.tensor = scale_and_shift(std::move(input), scale, shift, shape, call), .channels_last = last};
   };
 }
 
@@ -244,6 +234,24 @@ constexpr Operator kRows[] = {
 };
 
 }  // namespace
+
+std::array<Tensor, 2> batch_normalization_terms(std::span<const Datum, 4> parameters, float epsilon) {
+  std::vector<float> scale = to_floats(parameters[0].tensor), shift = to_floats(parameters[1].tensor);
+  const std::vector<float> mean = to_floats(parameters[2].tensor), variance = to_floats(parameters[3].tensor);
+  if (shift.size() != scale.size() || mean.size() != scale.size() || variance.size() != scale.size()) {
+    throw InputError("the scale, bias, mean and variance differ in size");
+  }
+  for (size_t i = 0; i < scale.size(); ++i) {
+    scale[i] /= std::sqrt(variance[i] + epsilon);
+    shift[i] -= mean[i] * scale[i];
+  }
+  return {Tensor::vector(scale), Tensor::vector(shift)};
+}
+
+const Formula& scale_and_shift_formula() {
+  static const Formula formula = {{element_function("Mul"), 0, 1}, {element_function("Add"), 3, 2}};
+  return formula;
+}
 
 OperatorRows normalization_operators() { return kRows; }
 

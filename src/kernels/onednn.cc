@@ -2,6 +2,9 @@
 
 #include <omp.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <utility>
 
@@ -54,12 +57,13 @@ uint64_t key_of(const Layout& layout) {
 Layout row_major(const Shape& shape) { return {shape, kFloat, strides_of(shape)}; }
 Layout best_layout(const Shape& shape) { return {shape, kFloat, dnnl::memory::format_tag::any}; }
 
-Layout matrix_layout(const Shape& shape, bool transposed) {
-  Shape strides = strides_of(shape);
-  if (transposed) {
-    strides[shape.size() - 2] = 1;
-    strides.back() = shape[shape.size() - 2];
-  }
+// If `swapped`, the tensor is stored with `axis` and the next in each other's place.
+Layout swapped_if(bool swapped, const Shape& shape, size_t axis) {
+  if (!swapped) return row_major(shape);
+  Shape stored = shape;
+  std::swap(stored[axis], stored[axis + 1]);
+  Shape strides = strides_of(stored);
+  std::swap(strides[axis], strides[axis + 1]);
   return {shape, kFloat, strides};
 }
 
@@ -88,7 +92,7 @@ thread_local std::string last_primitive_name;
 class Primitive {
  public:
   Primitive(Description plan, bool reference) : plan_(std::move(plan)) {
-    while (reference && !std::string_view(plan_.impl_info_str()).starts_with("ref")) {
+    while (reference && !is_reference()) {
       if (dnnl_primitive_desc_next_impl(plan_.get()) != dnnl_success) break;
     }
     primitive_ = dnnl::primitive(plan_.get());
@@ -97,7 +101,7 @@ class Primitive {
     if (!weights_.is_zero()) weights_key_ = key_of(weights_);
   }
 
-  void run(std::initializer_list<Argument> arguments) const {
+  void run(const std::vector<Argument>& arguments) const {
     thread_local const dnnl::stream stream(engine());
     std::vector<dnnl::memory> memories;
     std::vector<dnnl_exec_arg_t> bound;
@@ -119,6 +123,7 @@ class Primitive {
     last_primitive_name = plan_.impl_info_str();
   }
 
+  bool is_reference() const { return std::string_view(plan_.impl_info_str()).starts_with("ref"); }
   const Layout& weights() const { return weights_; }
   uint64_t weights_key() const { return weights_key_; }
 
@@ -157,17 +162,105 @@ Tensor packed_weights(const Primitive& user, const Datum& weights, bool transpos
   return cached_tensor(mix(mix(weights.weight->id(), user.weights_key()), 2 * bits + transposed), pack);
 }
 
-const float* data_or_null(const Tensor* tensor) { return tensor ? tensor->data<float>() : nullptr; }
+Tensor run_layer(const Primitive& primitive, const Tensor& input, const Tensor& packed, const Tensor* bias, Shape shape,
+                 const KernelContext& context, std::span<const PostOp> post_ops = {}) {
+  const Tensor rounded = keep_bits(input, context.product_bits);
+  Tensor result(DType::fp32, std::move(shape));
+  std::vector<Argument> arguments = {{DNNL_ARG_SRC, rounded.data<float>()},
+                                     {DNNL_ARG_WEIGHTS, packed.bytes()},
+                                     {DNNL_ARG_BIAS, bias ? bias->data<float>() : nullptr},
+                                     {DNNL_ARG_DST, result.mutable_bytes()}};
+  for (int index = 0; index < std::ssize(post_ops); ++index) {
+    arguments.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(index) | DNNL_ARG_SRC_1, post_ops[index].operand.bytes()});
+  }
+  primitive.run(arguments);
+  return result;
+}
+
+dnnl::primitive_attr attributes_with(std::span<const PostOp> post_ops, const Shape& spatial) {
+  using enum dnnl::algorithm;
+  dnnl::post_ops chain;
+  for (const auto& [op, operand] : post_ops) {
+    if (op == VectorOp::relu) {
+      chain.append_eltwise(eltwise_relu, 0, 0);
+      continue;
+    }
+    const auto algorithm = op == VectorOp::add        ? binary_add
+                           : op == VectorOp::multiply ? binary_mul
+                           : op == VectorOp::minimum  ? binary_min
+                                                      : binary_max;
+    chain.append_binary(algorithm, operand.rank() > 1 ? image_layout(operand.dim(0), spatial, operand.dim(-1))
+                                                      : image_layout(1, Shape(spatial.size(), 1), operand.size()));
+  }
+  dnnl::primitive_attr result = attributes();
+  result.set_post_ops(chain);
+  return result;
+}
+
+// oneDNN's relu, minimum and maximum turn a NaN into a number, which would hide a fault from validation. On x86 the
+// instructions behind them raise the invalid flag when they do, so the work can be done again in the plain way.
+#ifdef __x86_64__
+constexpr bool kFlagsLostNans = true;
+#else
+constexpr bool kFlagsLostNans = false;
+#endif
+
+// Clears the flag on each thread.
+bool take_invalid_flag() {
+  std::atomic<bool> raised = false;
+  parallel_for(thread_count(), 1, [&](int64_t, int64_t) {
+    if (!std::fetestexcept(FE_INVALID)) return;
+    raised = true;
+    std::feclearexcept(FE_INVALID);
+  });
+  return raised;
+}
+
+template <class Operation>
+Tensor convolve(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry, int64_t groups,
+                const KernelContext& context, std::span<const PostOp> post_ops) {
+  constexpr bool kTransposed = std::is_same_v<Operation, dnnl::deconvolution_forward>;
+  const Shape &from = kTransposed ? geometry.output : geometry.input,
+              &to = kTransposed ? geometry.input : geometry.output;
+  Shape grouped = shape_of(weights);
+  grouped[0] /= groups;
+  if (kTransposed) std::swap(grouped[0], grouped[1]);
+  const int64_t batch = input.dim(0), filters = grouped[0] * groups;
+  if (groups > 1) grouped.insert(grouped.begin(), groups);
+  const auto given = [&] { return swapped_if(kTransposed, grouped, groups > 1); };
+  Shape tail;
+  for (const PostOp& each : post_ops)
+    tail.insert(tail.end(), {static_cast<int64_t>(each.op), each.operand.rank(), each.operand.size()});
+  const uint64_t key = key_of(
+      "convolution",
+      {&input.shape(), &grouped, &geometry.strides, &geometry.dilations, &geometry.pad_begin, &geometry.pad_end, &tail},
+      {bias != nullptr, kTransposed});
+  const auto primitive = find_primitive(key, context.reference, [&] {
+    Shape gaps = geometry.dilations;
+    for (int64_t& gap : gaps) --gap;
+    return typename Operation::primitive_desc(
+        engine(), dnnl::prop_kind::forward_inference,
+        kTransposed ? dnnl::algorithm::deconvolution_direct : dnnl::algorithm::convolution_direct,
+        image_layout(batch, from, input.dim(-1)), context.reference ? given() : best_layout(grouped),
+        bias ? row_major({filters}) : Layout(), image_layout(batch, to, filters), geometry.strides, gaps,
+        geometry.pad_begin, geometry.pad_end, attributes_with(post_ops, to));
+  });
+  if (!post_ops.empty() && (primitive->is_reference() || !kFlagsLostNans)) return {};
+  const Tensor packed = packed_weights(*primitive, weights, kTransposed, given, context.product_bits);
+  if (!post_ops.empty()) take_invalid_flag();
+  const Tensor result = run_layer(*primitive, input, packed, bias, image_shape(batch, to, filters), context, post_ops);
+  return !post_ops.empty() && take_invalid_flag() ? Tensor() : result;
+}
 
 }  // namespace
 
-void onednn_matmul(const Matrices& a, const Matrices& b, float* out, const Shape& out_shape, bool reference) {
-  const auto primitive =
-      find_primitive(key_of("matmul", {&a.shape, &b.shape}, {a.transposed, b.transposed}), reference, [&] {
-        return dnnl::matmul::primitive_desc(engine(), matrix_layout(a.shape, a.transposed),
-                                            matrix_layout(b.shape, b.transposed), row_major(out_shape), attributes());
-      });
-  primitive->run({{DNNL_ARG_SRC, a.data}, {DNNL_ARG_WEIGHTS, b.data}, {DNNL_ARG_DST, out}});
+void onednn_matmul(const Tensor& a, const Tensor& b, Tensor& result, bool reference) {
+  const auto primitive = find_primitive(key_of("matmul", {&a.shape(), &b.shape()}, {}), reference, [&] {
+    return dnnl::matmul::primitive_desc(engine(), row_major(a.shape()), row_major(b.shape()), row_major(result.shape()),
+                                        attributes());
+  });
+  primitive->run(
+      {{DNNL_ARG_SRC, a.data<float>()}, {DNNL_ARG_WEIGHTS, b.data<float>()}, {DNNL_ARG_DST, result.mutable_bytes()}});
 }
 
 void onednn_sgemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a,
@@ -180,52 +273,26 @@ void onednn_sgemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int6
 Tensor onednn_dense_layer(const Tensor& input, const Datum& weights, bool transposed, const Tensor* bias,
                           const KernelContext& context) {
   const int64_t m = input.dim(0), k = input.dim(1), n = shape_of(weights)[transposed ? 0 : 1];
-  const auto given = [&] { return matrix_layout({k, n}, transposed); };
-  const uint64_t key = key_of("dense layer", {}, {m, k, n, bias != nullptr, context.reference && transposed});
+  const auto given = [&] { return swapped_if(transposed, {k, n}, 0); };
+  // Packing pays only for weights that are kept.
+  const bool packs = weights.weight && !context.reference;
+  const uint64_t key = key_of("dense layer", {}, {m, k, n, bias != nullptr, packs, !packs && transposed});
   const auto primitive = find_primitive(key, context.reference, [&] {
-    return dnnl::matmul::primitive_desc(engine(), row_major({m, k}), context.reference ? given() : best_layout({k, n}),
+    return dnnl::matmul::primitive_desc(engine(), row_major({m, k}), packs ? best_layout({k, n}) : given(),
                                         bias ? row_major({1, n}) : Layout(), row_major({m, n}), attributes());
   });
   const Tensor packed = packed_weights(*primitive, weights, transposed, given, context.product_bits);
-  const Tensor rounded = keep_bits(input, context.product_bits);
-  Tensor result(DType::fp32, {m, n});
-  primitive->run({{DNNL_ARG_SRC, rounded.data<float>()},
-                  {DNNL_ARG_WEIGHTS, packed.bytes()},
-                  {DNNL_ARG_BIAS, data_or_null(bias)},
-                  {DNNL_ARG_DST, result.mutable_bytes()}});
-  return result;
+  return run_layer(*primitive, input, packed, bias, {m, n}, context);
 }
 
 Tensor onednn_convolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
-                          int64_t groups, const KernelContext& context) {
-  Shape grouped = shape_of(weights);
-  const int64_t batch = input.dim(0), filters = grouped[0];
-  if (groups > 1) {
-    grouped[0] /= groups;
-    grouped.insert(grouped.begin(), groups);
-  }
-  const auto given = [&] { return row_major(grouped); };
-  const uint64_t key =
-      key_of("convolution",
-             {&input.shape(), &grouped, &geometry.strides, &geometry.dilations, &geometry.pad_begin, &geometry.pad_end},
-             {bias != nullptr});
-  const auto primitive = find_primitive(key, context.reference, [&] {
-    Shape gaps = geometry.dilations;
-    for (int64_t& gap : gaps) --gap;
-    return dnnl::convolution_forward::primitive_desc(
-        engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
-        image_layout(batch, geometry.input, input.dim(-1)), context.reference ? given() : best_layout(grouped),
-        bias ? row_major({filters}) : Layout(), image_layout(batch, geometry.output, filters), geometry.strides, gaps,
-        geometry.pad_begin, geometry.pad_end, attributes());
-  });
-  const Tensor packed = packed_weights(*primitive, weights, false, given, context.product_bits);
-  const Tensor rounded = keep_bits(input, context.product_bits);
-  Tensor result(DType::fp32, image_shape(batch, geometry.output, filters));
-  primitive->run({{DNNL_ARG_SRC, rounded.data<float>()},
-                  {DNNL_ARG_WEIGHTS, packed.bytes()},
-                  {DNNL_ARG_BIAS, data_or_null(bias)},
-                  {DNNL_ARG_DST, result.mutable_bytes()}});
-  return result;
+                          int64_t groups, const KernelContext& context, std::span<const PostOp> post_ops) {
+  return convolve<dnnl::convolution_forward>(input, weights, bias, geometry, groups, context, post_ops);
+}
+
+Tensor onednn_deconvolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
+                            int64_t groups, const KernelContext& context) {
+  return convolve<dnnl::deconvolution_forward>(input, weights, bias, geometry, groups, context, {});
 }
 
 std::string take_primitive_name() { return std::exchange(last_primitive_name, {}); }

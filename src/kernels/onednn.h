@@ -3,29 +3,27 @@
 
 #include "kernels/context.h"
 #include "kernels/geometry.h"
+#include "kernels/post_ops.h"
 
 namespace mpconvert {
 
-// A dense batch of matrices, of which each may be stored transposed.
-struct Matrices {
-  const float* data;
-  Shape shape;  // after transposition
-  bool transposed = false;
-};
-
 // The ranks are equal, and batch axes of size 1 are broadcast.
-void onednn_matmul(const Matrices& a, const Matrices& b, float* out, const Shape& out_shape, bool reference);
+void onednn_matmul(const Tensor& a, const Tensor& b, Tensor& result, bool reference);
 // As gemm(), with the distance between rows. It compiles nothing, which suits small and ever-changing shapes.
 void onednn_sgemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a,
                   int64_t a_stride, const float* b, int64_t b_stride, float beta, float* c);
 
-// [m, k] times a constant [k, n], or [n, k] if `transposed`, plus n biases if there are any.
+// [m, k] times [k, n], or [n, k] if `transposed`, plus n biases if there are any.
 Tensor onednn_dense_layer(const Tensor& input, const Datum& weights, bool transposed, const Tensor* bias,
                           const KernelContext& context);
 
-// Channels-last in and out, with up to three spatial axes.
+// Channels-last in and out, with up to three spatial axes. Not defined() if the post-ops can't be done well this way.
 Tensor onednn_convolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
-                          int64_t groups, const KernelContext& context);
+                          int64_t groups, const KernelContext& context, std::span<const PostOp> post_ops);
+
+// The transpose of the convolution that has this geometry, with weights in ONNX's order.
+Tensor onednn_deconvolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
+                            int64_t groups, const KernelContext& context);
 
 // The name of the primitive that this thread ran since the last call, such as brg_conv_fwd:avx2; else empty.
 std::string take_primitive_name();

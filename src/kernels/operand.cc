@@ -1,4 +1,6 @@
 #include "kernels/operand.h"
+#include "core/half.h"
+#include "core/parallel.h"
 
 #include <algorithm>
 #include <numeric>
@@ -30,6 +32,21 @@ Shape last_to_second(Shape list) {
 
 Tensor widened(const Tensor& tensor) { return is_half(tensor.dtype()) ? cast(tensor, DType::fp32) : tensor; }
 
+// Part by part where it can, so that a weight that is narrowed on the fly is not held three times over.
+Tensor load_widened(const Weight& weight) {
+  constexpr int64_t kPart = 1 << 16;
+  if (!is_half(weight.dtype()) || !weight.loads_in_parts()) return widened(weight.load());
+  Tensor wide(DType::fp32, weight.shape());
+  parallel_for(weight.size(), kPart, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; at += kPart) {
+      const Tensor part = weight.load_part(at, std::min(kPart, end - at));
+      decode_half(weight.dtype(), reinterpret_cast<const uint16_t*>(part.bytes()), wide.mutable_data<float>() + at,
+                  part.size());
+    }
+  });
+  return wide;
+}
+
 }  // namespace
 
 const Datum& operand(const Call& call, size_t index) {
@@ -53,7 +70,7 @@ Tensor dense(const Datum& datum) {
   return datum.channels_last ? channels_first(wide) : wide;
 }
 
-Tensor dense_once(const Datum& datum) { return datum.tensor.defined() ? dense(datum) : widened(datum.weight->load()); }
+Tensor dense_once(const Datum& datum) { return datum.tensor.defined() ? dense(datum) : load_widened(*datum.weight); }
 
 Tensor channels_last(const Datum& datum) {
   return datum.channels_last ? widened(datum.tensor) : channels_last(dense(datum));
@@ -68,10 +85,23 @@ Tensor channels_first(const Tensor& tensor) { return transpose(tensor, last_to_s
 
 Datum from_channels_last(Tensor tensor) { return {.tensor = std::move(tensor), .channels_last = true}; }
 
+int64_t stored_axis(const Datum& datum, int64_t axis) {
+  return !datum.channels_last || axis == 0 ? axis : axis == 1 ? datum.tensor.rank() - 1 : axis - 1;
+}
+
+Shape stored_axes(const Datum& datum, Shape axes) {
+  for (int64_t& axis : axes) axis = stored_axis(datum, axis);
+  return axes;
+}
+
+Datum laid_out_as(const Datum& input, Tensor result) {
+  return {.tensor = std::move(result), .channels_last = input.channels_last};
+}
+
 Tensor load_cached(const Weight& weight, bool widen) {
   widen &= is_half(weight.dtype());
   const Tensor tensor =
-      cached_tensor(mix(weight.id(), uint64_t{widen}), [&] { return widen ? widened(weight.load()) : weight.load(); });
+      cached_tensor(mix(weight.id(), uint64_t{widen}), [&] { return widen ? load_widened(weight) : weight.load(); });
   return tensor.reshaped(weight.shape());
 }
 

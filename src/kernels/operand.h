@@ -22,6 +22,12 @@ Tensor channels_first(const Tensor& tensor);
 // From [N, ..., C].
 Datum from_channels_last(Tensor tensor);
 
+// Where the graph's axes lie in `datum.tensor`. They must be in range, and not negative.
+int64_t stored_axis(const Datum& datum, int64_t axis);
+Shape stored_axes(const Datum& datum, Shape axes);
+// A result whose axes lie as the input's do.
+Datum laid_out_as(const Datum& input, Tensor result);
+
 // As dense(), but not cached: for a constant that is about to be cached in another form.
 Tensor dense_once(const Datum& datum);
 // The constant through the process's cache, with 16-bit floats widened if `widen`.

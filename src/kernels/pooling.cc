@@ -30,15 +30,16 @@ Tensor magnitudes_to_power(const Tensor& input, float p) {
   return result;
 }
 
-// Sums go part by part: long ones lose less that way, and a 16-bit accumulator is rounded after each term.
-void sum_taps(const float* image, std::span<const int64_t> offsets, float* out, int64_t channels, DType accumulator) {
-  const size_t part = is_half(accumulator) ? 1 : 256;
-  combine_rows(VectorOp::add, image, offsets.first(std::min(part, offsets.size())), out, channels);
-  std::vector<float> partial(offsets.size() > part ? channels : 0);
+// Part by part: long sums lose less and stay in the cache that way. A 16-bit accumulator is rounded after each term.
+void combine_taps(VectorOp op, const float* image, std::span<const int64_t> offsets, float* out, int64_t channels,
+                  DType accumulator) {
+  const size_t part = is_half(accumulator) ? 1 : 32;
+  combine_rows(op, image, offsets.first(std::min(part, offsets.size())), out, channels);
+  if (offsets.size() <= part) return;
+  std::vector<float> partial(channels);
   for (size_t at = part; at < offsets.size(); at += part) {
-    combine_rows(VectorOp::add, image, offsets.subspan(at, std::min(part, offsets.size() - at)), partial.data(),
-                 channels);
-    apply_vector_op(VectorOp::add, out, partial.data(), 0, 0, out, channels);
+    combine_rows(op, image, offsets.subspan(at, std::min(part, offsets.size() - at)), partial.data(), channels);
+    apply_vector_op(op, out, partial.data(), 0, 0, out, channels);
     if (is_half(accumulator)) round_to_half(accumulator, out, out, channels);
   }
 }
@@ -76,21 +77,20 @@ void run_pool(const Pool& pool, Call& call) {
   const int64_t count = channels ? result.size() / channels : 0;
   parallel_for(count, kElementGrain / element_count(geometry.kernel) / (channels + 16),
                [&](int64_t begin, int64_t end) {
-                 Taps taps;
+                 Taps taps(geometry, channels);
                  for (int64_t at = begin; at < end; ++at) {
                    const int64_t item = at / out_pixels;
                    const float* image = input.data<float>() + item * in_pixels * channels;
                    float* out = result.mutable_data<float>() + at * channels;
-                   taps.find(geometry, at % out_pixels);
-                   std::vector<int64_t>& offsets = taps.pixels;
-                   for (int64_t& offset : offsets) offset *= channels;
+                   taps.move_to(at - item * out_pixels);
+                   const std::vector<int64_t>& offsets = taps.offsets;
                    if (offsets.empty()) {
                      std::fill_n(out, channels,
                                  pool.statistic == Statistic::maximum ? static_cast<float>(info(dtype).lowest) : 0);
                    } else if (pool.statistic == Statistic::maximum) {
-                     combine_rows(VectorOp::maximum, image, offsets, out, channels);
+                     combine_taps(VectorOp::maximum, image, offsets, out, channels, DType::undefined);
                    } else {
-                     sum_taps(image, offsets, out, channels, call.context->accumulator);
+                     combine_taps(VectorOp::add, image, offsets, out, channels, call.context->accumulator);
                      const auto terms = static_cast<float>(pool.counts_padding ? taps.padded_count : offsets.size());
                      if (pool.statistic == Statistic::mean)
                        normalize_row(out, 0, 1 / terms, nullptr, nullptr, out, channels);

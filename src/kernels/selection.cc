@@ -1,6 +1,7 @@
 // The element-wise operators that change the type or choose: comparisons, IsNaN, IsInf, Where and the casts.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "core/cast.h"
 #include "core/minifloat.h"
@@ -35,56 +36,50 @@ DType common_dtype(const Tensor& left, const Tensor& right) {
   return left.dtype();
 }
 
-Kernel comparison(bool if_less, bool if_equal, bool if_greater) {
-  return [=](Call& call) {
+template <class T, class Test>
+void test_each(const std::byte* const* in, std::byte* out, int64_t count, size_t second, Test test) {
+  const auto *x = reinterpret_cast<const T*>(in[0]), *y = reinterpret_cast<const T*>(in[second]);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<std::byte>(test(x[i], y[i]));
+}
+
+// Greater is Less with its inputs swapped.
+template <class Test, bool kSwapped>
+Kernel comparison(Setup& /*setup*/) {
+  return [](Call& call) {
     const DType dtype = common_dtype(call.input(0), call.input(1));
     map_tiles(call, 2, DType::boolean, [&](const std::byte* const* in, std::byte* out, int64_t count) {
-      visit_dtype(dtype, [&]<class T>(T) {
-        const auto *x = reinterpret_cast<const T*>(in[0]), *y = reinterpret_cast<const T*>(in[1]);
-        for (int64_t i = 0; i < count; ++i) {
-          out[i] = static_cast<std::byte>(((x[i] < y[i]) & if_less) | ((x[i] == y[i]) & if_equal) |
-                                          ((x[i] > y[i]) & if_greater));
-        }
-      });
+      const std::byte* const pair[] = {in[kSwapped], in[!kSwapped]};
+      visit_dtype(dtype, [&]<class T>(T) { test_each<T>(pair, out, count, 1, Test()); });
     });
   };
 }
 
-Kernel special_value_test(bool if_nan, bool if_negative, bool if_positive) {
-  return [=](Call& call) {
+template <class Test>
+Kernel special_value_test(Test test) {
+  return [test](Call& call) {
     if (is_minifloat(call.input(0).dtype())) call.inputs[0].tensor = decode_minifloat(call.input(0));
-    const bool is_double = call.input(0).dtype() == DType::fp64;
-    if (!is_double && call.input(0).dtype() != DType::fp32) throw_unsupported_dtype(call.input(0).dtype());
+    const DType dtype = call.input(0).dtype();
+    if (dtype != DType::fp32 && dtype != DType::fp64) throw_unsupported_dtype(dtype);
     map_tiles(call, 1, DType::boolean, [&](const std::byte* const* in, std::byte* out, int64_t count) {
-      const auto test = [&](const auto* x) {
-        for (int64_t i = 0; i < count; ++i) {
-          out[i] = static_cast<std::byte>((std::isnan(x[i]) & if_nan) | ((x[i] == -INFINITY) & if_negative) |
-                                          ((x[i] == INFINITY) & if_positive));
-        }
-      };
-      is_double ? test(reinterpret_cast<const double*>(in[0])) : test(reinterpret_cast<const float*>(in[0]));
+      (dtype == DType::fp32 ? test_each<float, Test> : test_each<double, Test>)(in, out, count, 0, test);
     });
   };
 }
 
 Kernel make_is_inf(Setup& setup) {
-  return special_value_test(false, setup.integer("detect_negative", 1), setup.integer("detect_positive", 1));
+  const bool negative = setup.integer("detect_negative", 1), positive = setup.integer("detect_positive", 1);
+  return special_value_test([=](auto x, auto) { return (negative && x == -INFINITY) || (positive && x == INFINITY); });
 }
 
-// Masks rather than branches, in blocks of a fixed length, which the compiler vectorizes.
+// Masks rather than branches, so that the loop is vectorized.
 template <class Word>
 void select(const std::byte* const* in, std::byte* out, int64_t count) {
-  constexpr int64_t kBlock = 16;
   const auto* condition = reinterpret_cast<const uint8_t*>(in[0]);
   const auto *x = reinterpret_cast<const Word*>(in[1]), *y = reinterpret_cast<const Word*>(in[2]);
-  const auto choose = [&](int64_t i) -> Word { return y[i] ^ ((x[i] ^ y[i]) & -static_cast<Word>(condition[i] != 0)); };
-  int64_t at = 0;
-  for (; at + kBlock <= count; at += kBlock) {
-    Word block[kBlock];
-    for (int64_t i = 0; i < kBlock; ++i) block[i] = choose(at + i);
-    std::memcpy(out + at * sizeof(Word), block, sizeof block);
-  }
-  for (; at < count; ++at) reinterpret_cast<Word*>(out)[at] = choose(at);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i)
+    reinterpret_cast<Word*>(out)[i] = y[i] ^ ((x[i] ^ y[i]) & -static_cast<Word>(condition[i] != 0));
 }
 
 void where(Call& call) {
@@ -119,12 +114,12 @@ Kernel make_cast_like(Setup& setup) { return cast_kernel(setup, DType::undefined
 
 constexpr uint32_t kCompares = kElementwise | kBroadcasts;
 constexpr Operator kRows[] = {
-    {"Less", [](Setup&) { return comparison(true, false, false); }, kCompares},
-    {"LessOrEqual", [](Setup&) { return comparison(true, true, false); }, kCompares},
-    {"Equal", [](Setup&) { return comparison(false, true, false); }, kCompares},
-    {"GreaterOrEqual", [](Setup&) { return comparison(false, true, true); }, kCompares},
-    {"Greater", [](Setup&) { return comparison(false, false, true); }, kCompares},
-    {"IsNaN", [](Setup&) { return special_value_test(true, false, false); }, kElementwise},
+    {"Less", comparison<std::less<>, false>, kCompares},
+    {"LessOrEqual", comparison<std::less_equal<>, false>, kCompares},
+    {"Equal", comparison<std::equal_to<>, false>, kCompares},
+    {"GreaterOrEqual", comparison<std::less_equal<>, true>, kCompares},
+    {"Greater", comparison<std::less<>, true>, kCompares},
+    {"IsNaN", [](Setup&) { return special_value_test(std::not_equal_to<>()); }, kElementwise},
     {"IsInf", make_is_inf, kElementwise},
     {"Where", [](Setup&) { return Kernel(where); }, kAnyType | kMovesData | kElementwise | kBroadcasts},
     {"Cast", make_cast, kAnyType | kElementwise},

@@ -114,9 +114,7 @@ Kernel make_transpose(Setup& setup) {
       std::iota(perm.rbegin(), perm.rend(), 0);
     }
     check_permutation(perm, rank);
-    if (call.inputs[0].channels_last) {
-      for (int64_t& axis : perm) axis = axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1;
-    }
+    perm = stored_axes(call.inputs[0], perm);
     // An image that becomes channels-first only needs to be labelled so.
     bool relabels = rank >= 4 && perm[0] == 0 && perm[1] == rank - 1;
     for (int64_t axis = 2; axis < rank; ++axis) relabels &= perm[axis] == axis - 1;

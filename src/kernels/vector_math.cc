@@ -80,6 +80,11 @@ HWY_INLINE V tanh(V x) {
 HWY_INLINE V sigmoid(V x) { return all(1) / (all(1) + exp(hn::Neg(x))); }
 HWY_INLINE V hard_sigmoid(V x, V slope, V offset) { return clamp(hn::MulAdd(x, slope, offset), all(0), all(1)); }
 HWY_INLINE V leaky(V x, V slope) { return hn::IfThenElse(hn::Lt(x, all(0)), x * slope, x); }
+// As through integers: NaN becomes the lowest code, and adding 0 takes the sign off a zero.
+HWY_INLINE V requantize(V x, V scale, V low, V high) {
+  const V code = hn::Round(x / scale) + all(0);
+  return hn::Min(hn::IfThenElse(hn::Ge(code, low), code, low), high) * scale;
+}
 HWY_INLINE V gelu(V x) { return x * all(0.5F) * (all(1) + erf(x * all(0.70710678118654752F))); }
 HWY_INLINE V gelu_tanh(V x) {
   return x * all(0.5F) * (all(1) + tanh(x * hn::MulAdd(x * x, all(0.044715F * 0.7978845608F), all(0.7978845608F))));
@@ -120,7 +125,7 @@ void apply(VectorOp op, const float* xs, const float* ys, float alpha, float bet
     MPCONVERT_CASE(minimum, minimum(x, y));
     MPCONVERT_CASE(maximum, maximum(x, y));
     MPCONVERT_CASE(prelu, leaky(x, y));
-    MPCONVERT_CASE(requantize, clamp(hn::Round(x / y), a, b) * y);
+    MPCONVERT_CASE(requantize, requantize(x, y, a, b));
     MPCONVERT_CASE(copy, x);
     MPCONVERT_CASE(abs, hn::Abs(x));
     MPCONVERT_CASE(negate, hn::Neg(x));
@@ -151,11 +156,13 @@ void apply(VectorOp op, const float* xs, const float* ys, float alpha, float bet
 void combine(VectorOp op, const float* base, std::span<const int64_t> offsets, float* out, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
     V result = load(base + offsets[0] + i, count - i);
+    auto unordered = hn::IsNaN(result);
     for (const int64_t offset : offsets.subspan(1)) {
       const V next = load(base + offset + i, count - i);
-      result = op == VectorOp::add ? result + next : maximum(result, next);
+      result = op == VectorOp::add ? result + next : hn::Max(result, next);
+      unordered = hn::Or(unordered, hn::IsNaN(next));
     }
-    store(result, out + i, count - i);
+    store(hn::IfThenElse(unordered, all(NAN), result), out + i, count - i);
   }
 }
 

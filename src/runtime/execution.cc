@@ -65,8 +65,11 @@ void Execution::count_iteration() {
     throw InputError("loops did not end within the limit of ", kMostIterations, " iterations");
 }
 
-void Execution::run_step(const Step& step) {
-  if (step.is_deferred) return report(*step.outputs[0], read(step.outputs[0]));
+bool Execution::run_step(const Step& step) {
+  if (step.is_deferred) {
+    report(*step.outputs[0], read(step.outputs[0]));
+    return true;
+  }
   const bool traced = is_tracing();
   const double started = traced ? now_seconds() : 0;
   std::vector<Datum> arguments(step.inputs.size() + step.outputs.size());
@@ -78,28 +81,23 @@ void Execution::run_step(const Step& step) {
   }
   const std::string described = traced ? describe_all(call.inputs) : "";
   try {
-    step.kernel ? run_kernel(step, call, true) : step.control(*this, step, call);
+    step.kernel ? run_kernel(step, call, caching_) : step.control(*this, step, call);
   } catch (...) {
-    if (!step.rounds_itself) rethrow_at(step, call.inputs);
+    // One at a time, the member that is at fault will name itself.
+    if (!step.is_fused) rethrow_at(step, call.inputs);
+  }
+  if (step.is_fused && call.outputs[0].empty()) {
     for (size_t index = 0; index < step.inputs.size(); ++index) {
       if (step.takes[index]) data_[step.inputs[index]->index] = std::move(call.inputs[index]);
     }
-    throw;
+    return false;
   }
   if (traced) trace_step(step, described, call.outputs, started);
   if (observer_ && step.traits & kProduct) observer_->on_work(*step.node, multiply_adds(*step.node, call));
   for (size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index]) write(*step.outputs[index], std::move(call.outputs[index]));
   }
-}
-
-void Execution::run_fusion(const Block& block, const Fusion& fusion) {
-  try {
-    run_step(fusion.step);
-  } catch (const InputError&) {
-    // One at a time, the step that is at fault will name itself.
-    for (const size_t member : fusion.members) run_step(block.steps[member]);
-  }
+  return true;
 }
 
 void Execution::run_steps(const Block& block, size_t begin, size_t end) {
@@ -107,8 +105,8 @@ void Execution::run_steps(const Block& block, size_t begin, size_t end) {
     const Step& step = block.steps[position];
     if (!step.fusion || step.fusion->members.front() < begin || step.fusion->members.back() >= end) {
       run_step(step);
-    } else if (position == step.fusion->members.back()) {
-      run_fusion(block, *step.fusion);
+    } else if (position == step.fusion->members.back() && !run_step(step.fusion->step)) {
+      for (const size_t member : step.fusion->members) run_step(block.steps[member]);
     }
     for (const Slot* slot : step.drops) data_[slot->index] = {};
   }

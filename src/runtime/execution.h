@@ -7,9 +7,9 @@ namespace mpconvert {
 
 class Execution {
  public:
-  // `data` has an entry for each of the plan's slots.
-  Execution(std::span<Datum> data, Observer* observer, uint64_t sample)
-      : data_(data), observer_(observer), salt_(sample) {}
+  // `data` has an entry for each of the plan's slots. Without `caching`, large weights are loaded for each use.
+  Execution(std::span<Datum> data, Observer* observer, uint64_t sample, bool caching = false)
+      : data_(data), observer_(observer), salt_(sample), caching_(caching) {}
 
   // Runs the block's steps from `begin` up to `end`, exclusive.
   void run_steps(const Block& block, size_t begin, size_t end);
@@ -25,12 +25,13 @@ class Execution {
 
  private:
   void write(const Slot& slot, Datum datum);
-  void run_step(const Step& step);
-  void run_fusion(const Block& block, const Fusion& fusion);
+  // False if it is a fused step that declined.
+  bool run_step(const Step& step);
 
   std::span<Datum> data_;
   Observer* observer_;
   uint64_t salt_;
+  bool caching_;
   int64_t iterations_ = 0;
 };
 

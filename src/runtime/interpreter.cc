@@ -25,9 +25,20 @@ Datum fitted(Datum datum, const Value& value) {
   return {cast(datum.tensor, wanted)};
 }
 
-// Each thread then holds one sample's values, and perhaps the layer that it is packing.
-bool suits_parallel_samples(const Plan& plan) {
-  constexpr double kMostBytesInAll = 1e9, kCopiesOfLargest = 8;
+// In bytes of fp32.
+struct Footprint {
+  double weights = 0, largest_value = 0;
+
+  // Caching a small part of the weights would take much memory and save little time.
+  bool suits_cache() const { return weights <= 2 * static_cast<double>(cache_limit()); }
+  // Each thread holds one sample's values, and reads all weights for itself.
+  bool suits_parallel_samples() const {
+    constexpr double kMostBytesInAll = 1e9, kValuesAtOnce = 8;
+    return (weights + kValuesAtOnce * largest_value) * thread_count() <= kMostBytesInAll;
+  }
+};
+
+Footprint footprint_of(const Plan& plan) {
   double weights = 0, largest = 0;
   for (const Slot& slot : plan.slots) {
     double bytes = sizeof(float);
@@ -38,7 +49,7 @@ bool suits_parallel_samples(const Plan& plan) {
       largest = std::max(largest, bytes);
     }
   }
-  return (weights + kCopiesOfLargest * largest) * thread_count() <= kMostBytesInAll;
+  return {weights, largest};
 }
 
 }  // namespace
@@ -48,6 +59,7 @@ struct Interpreter::Program {
 
   std::unique_ptr<Plan> plan;
   const Block& main = plan->blocks.front();
+  const Footprint footprint = footprint_of(*plan);
   // The main graph's values that are no constants, in order of definition, and the latest end of each kRun of them.
   std::vector<const Slot*> values;
   std::vector<size_t> run_ends;
@@ -87,7 +99,7 @@ struct Interpreter::Program {
       table[slot->index] = fitted(std::move(found->second), *slot->value);
     }
     frame.live.clear();
-    Execution execution(table, observer, frame.sample);
+    Execution execution(table, observer, frame.sample, footprint.suits_cache());
     execution.run_steps(main, frame.position, end);
     collect(execution);
     for (const Slot* slot : incoming) table[slot->index] = {};
@@ -161,7 +173,7 @@ std::vector<std::string> Interpreter::live_names(size_t position) const {
 }
 
 void Interpreter::for_each_sample(size_t count, FunctionRef<void(size_t)> body) const {
-  if (suits_parallel_samples(*program_->plan)) return parallel_tasks(static_cast<int64_t>(count), body);
+  if (program_->footprint.suits_parallel_samples()) return parallel_tasks(static_cast<int64_t>(count), body);
   for (size_t index = 0; index < count; ++index) body(index);
 }
 

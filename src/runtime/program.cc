@@ -96,7 +96,9 @@ class Planner {
     for (const Value* input : inputs) block.inputs.push_back(define(input, &block));
     for (const Node* node : nodes) add_step(block, *node, opsets);
     for (const Value* output : outputs) block.outputs.push_back(find(output));
-    if (settings_.kernels == KernelChoice::fast && faults_.empty()) fuse_steps(block, opset_of(opsets, ""));
+    if (settings_.kernels == KernelChoice::fast && faults_.empty()) {
+      fuse_steps(block, opset_of(opsets, ""), [&](const Weight& weight) { return add_constant(weight); });
+    }
     plan_lifetimes(block);
     return &block;
   }
@@ -129,10 +131,21 @@ class Planner {
     return found == opsets.end() ? 1 : found->second;
   }
 
-  Slot* define(const Value* value, const Block* owner) {
-    if (!value) return nullptr;
+  Slot& add_slot() {
     Slot& slot = plan_->slots.emplace_back();
     slot.index = plan_->slots.size() - 1;
+    return slot;
+  }
+
+  Slot* add_constant(const Weight& weight) {
+    Slot& slot = add_slot();
+    make_constant(slot, weight);
+    return &slot;
+  }
+
+  Slot* define(const Value* value, const Block* owner) {
+    if (!value) return nullptr;
+    Slot& slot = add_slot();
     slot.value = value;
     slot.owner = owner;
     slot.watched = owner && function_depth_ == 0 && watched_ && watched_(*value);

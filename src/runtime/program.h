@@ -17,8 +17,8 @@ struct Fusion;
 inline constexpr size_t kNoPosition = SIZE_MAX;
 
 struct Slot {
-  size_t index = 0;  // where a run keeps its datum
-  const Value* value = nullptr;
+  size_t index = 0;              // where a run keeps its datum
+  const Value* value = nullptr;  // null for a constant that fusion made
   const Block* owner = nullptr;
   bool watched = false;
 
@@ -49,7 +49,9 @@ struct Step {
   std::vector<const Block*> bodies;
   void (*control)(Execution&, const Step&, Call&) = nullptr;
   bool is_deferred = false;  // its output is a constant slot
-  bool rounds_itself = false;
+  // A fused step does its own rounding, and takes inputs in any layout. If it fails or leaves its output empty, its
+  // members run instead.
+  bool is_fused = false;
   const Fusion* fusion = nullptr;
 };
 

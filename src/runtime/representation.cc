@@ -95,8 +95,10 @@ Adaptation adapt_inputs(const Step& step, std::span<Datum> inputs, bool caching)
     if (wide && is_half(dtype) && !is_half(adaptation.widened)) adaptation.widened = dtype;
     if (input.weight) {
       const Slot& slot = *step.inputs[index];
-      if (slot.resident || !(step.traits & kLoadsWeights)) load_constant(slot, input, wide, caching);
-      if (!(step.traits & kLoadsWeights)) input.weight = nullptr;
+      // Products are given the weight so that they can cache it packed; Gather, so that it can read a part.
+      const bool loads_itself = step.traits & kLoadsWeights && (caching || slot.resident || !(step.traits & kProduct));
+      if (slot.resident || !loads_itself) load_constant(slot, input, wide, caching);
+      if (!loads_itself) input.weight = nullptr;
     } else if (shape_only && input.tensor.defined()) {
       // The elements are never read, so their order and type may be misstated.
       const auto owner = std::make_shared<const Tensor>(input.tensor);
@@ -112,7 +114,8 @@ Adaptation adapt_inputs(const Step& step, std::span<Datum> inputs, bool caching)
   for (Datum& input : inputs) {
     if (adaptation.channels_last_rank) {
       make_channels_last(input, adaptation.channels_last_rank);
-    } else if (input.channels_last && !(step.traits & kAnyLayout && &input == inputs.data())) {
+    } else if (input.channels_last &&
+               !(step.traits & kAnyLayout && (step.traits & kMovesData || step.is_fused || &input == inputs.data()))) {
       input.tensor = channels_first(input.tensor);
       input.channels_last = false;
     }
@@ -131,7 +134,7 @@ void adapt_outputs(const Step& step, const Adaptation& adaptation, std::span<Dat
     // Scatter can add, and an old Pad has its fill value in an fp32 attribute.
     const bool is_copy = step.traits & kAnyType && format == adaptation.widened && !step.node->has("reduction") &&
                          !step.node->has("value");
-    if (is_half(output.rounded_to) && !step.rounds_itself && !is_copy) round_in_place(output.tensor, format);
+    if (is_half(output.rounded_to) && !step.is_fused && !is_copy) round_in_place(output.tensor, format);
   }
 }
 

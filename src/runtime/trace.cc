@@ -32,7 +32,7 @@ std::string json_text(std::string_view text) {
 std::string kernel_name(const Step& step) {
   const std::string primitive = take_primitive_name();
   const std::string own = step.context.reference ? "reference" : "native";
-  if (!step.rounds_itself) return primitive.empty() ? own : primitive;
+  if (!step.is_fused) return primitive.empty() ? own : primitive;
   return cat(primitive, primitive.empty() ? "" : " ", "fused ", step.fusion->operators);
 }
 

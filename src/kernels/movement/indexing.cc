@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/weight.h"
 #include "kernels/arguments.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 
 namespace mpconvert {
 namespace {
@@ -69,15 +71,37 @@ Runs tuple_runs(const Tensor& data, const Tensor& indices, int64_t batch_rank) {
   return runs;
 }
 
+// Whether a few rows of an embedding table are better read from its file than the whole table kept in memory.
+bool reads_rows(const Datum& table, int64_t count) {
+  constexpr size_t kLargeTable = 4 << 20;
+  const Weight* weight = table.tensor.defined() ? nullptr : table.weight;
+  return weight && weight->loads_in_parts() && weight->byte_size() >= kLargeTable && info(weight->dtype()).bits >= 8 &&
+         count < weight->shape()[0];
+}
+
+Tensor read_rows(const Weight& table, const std::vector<int64_t>& rows) {
+  const int64_t length = table.size() / table.shape()[0];
+  Tensor result(table.dtype(), {std::ssize(rows), length});
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const Tensor row = table.load_part(rows[i] * length, length);
+    std::memcpy(result.mutable_bytes() + i * row.byte_size(), row.bytes(), row.byte_size());
+  }
+  return result;
+}
+
 Kernel gather(Setup& setup) {
   return [signed_axis = setup.integer("axis", 0)](Call& call) {
-    const Tensor &data = call.input(0), &indices = call.input(1);
-    const size_t axis = normalize_axis(signed_axis, data.rank());
+    const Datum& data = operand(call, 0);
+    const Tensor indices = dense(operand(call, 1));
+    Shape shape = shape_of(data);
+    const size_t axis = normalize_axis(signed_axis, std::ssize(shape));
     std::vector<int64_t> positions = to_integers(indices);
-    for (int64_t& position : positions) position = checked_index(position, data.shape()[axis]);
-    Shape shape = data.shape();
+    for (int64_t& position : positions) position = checked_index(position, shape[axis]);
     shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-    call.set(0, take(data, axis, positions).reshaped(std::move(shape)));
+    if (axis == 0 && reads_rows(data, indices.size()))
+      return call.set(0, read_rows(*data.weight, positions).reshaped(std::move(shape)));
+    const Tensor whole = data.tensor.defined() ? data.tensor : load_cached(*data.weight, false);
+    call.set(0, take(whole, axis, positions).reshaped(std::move(shape)));
   };
 }
 
@@ -188,7 +212,7 @@ Kernel tensor_scatter(Setup& setup) {
 constexpr uint32_t kCopies = kAnyType | kMovesData;
 constexpr Operator kRows[] = {
     {"Compress", compress, kCopies},
-    {"Gather", gather, kCopies},
+    {"Gather", gather, kCopies | kLoadsWeights},
     {"GatherElements", gather_elements, kCopies},
     {"GatherND", gather_nd, kCopies},
     {"Scatter", scatter_elements, kCopies},

@@ -3,6 +3,7 @@
 
 #include "kernels/arguments.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 
 namespace mpconvert {
 namespace {
@@ -63,9 +64,11 @@ Kernel pad(Setup& setup) {
   return [mode, listed = IntegerList(setup, "pads", 1, 11),
           fallback = Tensor::scalar(setup.real("value", 0))](Call& call) {
     const Tensor& x = call.input(0);
+    const auto finish = [&](Tensor y) { call.outputs[0] = laid_out_as(call.inputs[0], std::move(y)); };
     const std::vector<int64_t> pads = listed(call);
-    if (std::all_of(pads.begin(), pads.end(), [](int64_t size) { return size == 0; })) return call.set(0, x);
-    const std::vector<int64_t> axes = axes_or_all(call.optional(3) ? to_integers(call.input(3)) : Shape(), x.rank());
+    if (std::all_of(pads.begin(), pads.end(), [](int64_t size) { return size == 0; })) return finish(x);
+    const std::vector<int64_t> axes =
+        stored_axes(call.inputs[0], axes_or_all(call.optional(3) ? to_integers(call.input(3)) : Shape(), x.rank()));
     if (pads.size() != 2 * axes.size())
       throw InputError("pads ", pads, " must hold two numbers for each of ", axes.size(), " axes");
     Margins margins(x.rank());
@@ -74,10 +77,10 @@ Kernel pad(Setup& setup) {
       shape[axes[i]] += margins.before[axes[i]] = checked_extent(pads[i], "pad");
       shape[axes[i]] += margins.after[axes[i]] = checked_extent(pads[i + axes.size()], "pad");
     }
-    if (element_count(shape) == 0) return call.set(0, Tensor(x.dtype(), std::move(shape)));
-    if (mode != PadMode::constant) return call.set(0, pad_from_input(x, margins, mode));
+    if (element_count(shape) == 0) return finish(Tensor(x.dtype(), std::move(shape)));
+    if (mode != PadMode::constant) return finish(pad_from_input(x, margins, mode));
     const Tensor* value = call.optional(2);
-    call.set(0, pad_with_value(x, margins, cast(value && value->size() ? *value : fallback, x.dtype())));
+    finish(pad_with_value(x, margins, cast(value && value->size() ? *value : fallback, x.dtype())));
   };
 }
 
@@ -98,7 +101,7 @@ Kernel center_crop_pad(Setup& setup) {
 
 constexpr Operator kRows[] = {
     {"CenterCropPad", center_crop_pad, kAnyType | kMovesData},
-    {"Pad", pad, kAnyType | kMovesData},
+    {"Pad", pad, kAnyType | kMovesData | kAnyLayout},
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "kernels/broadcast.h"
 #include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 
 namespace mpconvert {
 namespace {
@@ -12,8 +13,22 @@ namespace {
 Kernel concat(Setup& setup) {
   return [axis = setup.integer("axis")](Call& call) {
     std::vector<const Tensor*> parts(call.inputs.size());
-    for (size_t i = 0; i < parts.size(); ++i) parts[i] = &call.input(i);
-    call.set(0, concatenate(parts, axis));
+    const int64_t rank = call.input(0).rank();
+    bool any_image = false, same_rank = true;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i] = &call.input(i);
+      any_image |= call.inputs[i].channels_last;
+      same_rank &= parts[i]->rank() == rank;
+    }
+    if (!any_image) return call.set(0, concatenate(parts, axis));
+    for (Datum& part : call.inputs) {
+      if (part.channels_last != same_rank)
+        part.tensor = same_rank ? channels_last(part.tensor) : channels_first(part.tensor);
+      part.channels_last = same_rank;
+    }
+    const Datum& first = call.inputs[0];
+    call.outputs[0] =
+        laid_out_as(first, concatenate(parts, same_rank ? stored_axis(first, normalize_axis(axis, rank)) : axis));
   };
 }
 
@@ -23,7 +38,7 @@ Kernel split(Setup& setup) {
   return [count, listed = IntegerList(setup, "split", 1, 13), signed_axis = setup.integer("axis", 0),
           may_be_uneven = setup.opset() >= 18](Call& call) {
     const Tensor& x = call.input(0);
-    const size_t axis = normalize_axis(signed_axis, x.rank());
+    const size_t axis = stored_axis(call.inputs[0], normalize_axis(signed_axis, x.rank()));
     const int64_t length = x.shape()[axis];
     std::vector<int64_t> sizes = listed(call);
     if (sizes.empty()) {
@@ -34,9 +49,11 @@ Kernel split(Setup& setup) {
     int64_t total = 0;
     for (const int64_t size : sizes) total += checked_extent(size, "size");
     if (total != length || std::ssize(sizes) != count) {
-      throw InputError("can't split axis ", axis, " of ", x, " into ", count, " parts of sizes ", sizes);
+      throw InputError("can't split axis ", signed_axis, " into ", count, " parts of sizes ", sizes);
     }
-    for (int64_t i = 0, start = 0; i < count; start += sizes[i++]) call.set(i, narrow(x, axis, start, sizes[i]));
+    for (int64_t i = 0, start = 0; i < count; start += sizes[i++]) {
+      call.outputs[i] = laid_out_as(call.inputs[0], narrow(x, axis, start, sizes[i]));
+    }
   };
 }
 
@@ -67,6 +84,7 @@ Kernel slice(Setup& setup) {
         (!steps.empty() && steps.size() != starts.size())) {
       throw InputError("starts ", starts, ", ends ", ends, ", axes ", axes, " and steps ", steps, " differ in length");
     }
+    axes = stored_axes(call.inputs[0], std::move(axes));
     Shape shape = x.shape(), strides = strides_of(shape);
     int64_t offset = 0;
     for (size_t i = 0; i < starts.size(); ++i) {
@@ -75,7 +93,7 @@ Kernel slice(Setup& setup) {
       shape[axes[i]] = span.length;
       strides[axes[i]] *= span.step;
     }
-    call.set(0, read_block(x, std::move(shape), {offset, strides}));
+    call.outputs[0] = laid_out_as(call.inputs[0], read_block(x, std::move(shape), {offset, strides}));
   };
 }
 
@@ -170,10 +188,14 @@ Kernel trilu(Setup& setup) {
 
 constexpr uint32_t kCopies = kAnyType | kMovesData;
 constexpr Operator kRows[] = {
-    {"Concat", concat, kCopies}, {"DepthToSpace", depth_to_space, kCopies},
-    {"Expand", expand, kCopies}, {"ReverseSequence", reverse_sequence, kCopies},
-    {"Slice", slice, kCopies},   {"SpaceToDepth", space_to_depth, kCopies},
-    {"Split", split, kCopies},   {"Tile", tile, kCopies},
+    {"Concat", concat, kCopies | kAnyLayout},
+    {"DepthToSpace", depth_to_space, kCopies},
+    {"Expand", expand, kCopies},
+    {"ReverseSequence", reverse_sequence, kCopies},
+    {"Slice", slice, kCopies | kAnyLayout},
+    {"SpaceToDepth", space_to_depth, kCopies},
+    {"Split", split, kCopies | kAnyLayout},
+    {"Tile", tile, kCopies},
     {"Trilu", trilu, kCopies},
 };
 

@@ -1,5 +1,9 @@
 // The Reduce operators, and running sums and products.
 #include "kernels/reduction/reduce.h"
+#include "core/half.h"
+#include "kernels/context.h"
+#include "kernels/gemm.h"
+#include "kernels/operand.h"
 
 #include <algorithm>
 #include <cmath>
@@ -162,6 +166,29 @@ Tensor reduce(const Tensor& x, const std::vector<int64_t>& axes, Reduction kind)
   return cast(y, x.dtype());
 }
 
+// A sum, mean or norm in a 16-bit accumulator, which is rounded after every term.
+Tensor reduce_narrowly(const Tensor& x, const std::vector<int64_t>& axes, Reduction kind, DType accumulator) {
+  Shape shape = x.shape(), order = axes;
+  for (const int64_t axis : axes) shape[axis] = 1;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) order.push_back(axis);
+  }
+  const bool squares = kind == Reduction::sum_square || kind == Reduction::l2;
+  const Tensor terms = transpose(
+      mapped<float>(x, [=](float v) { return squares                 ? v * v
+                                             : kind == Reduction::l1 ? std::fabs(v)
+                                                                     : v; }), order);
+  Tensor result = Tensor::zeros(DType::fp32, shape);
+  float* sums = result.mutable_data<float>();
+  for (int64_t at = 0; at < x.size(); at += result.size()) {
+    fold_into<Add<float>>(sums, terms.data<float>() + at, result.size());
+    round_to_half(accumulator, sums, sums, result.size());
+  }
+  const int64_t count = kind == Reduction::mean ? x.size() / result.size() : 1;
+  return mapped<float>(
+      result, [=](float sum) { return kind == Reduction::l2 ? std::sqrt(sum) : sum / static_cast<float>(count); });
+}
+
 Kernel make_reduce(Setup& setup, Reduction kind) {
   return [kind, listed = IntegerList(setup, "axes", 1, kind == Reduction::sum ? 13 : 18),
           keeps_axes = setup.integer("keepdims", 1) != 0,
@@ -169,8 +196,16 @@ Kernel make_reduce(Setup& setup, Reduction kind) {
     const Tensor& x = call.input(0);
     std::vector<int64_t> axes = listed(call);
     if (!axes.empty() || !empty_means_none) axes = axes_or_all(std::move(axes), x.rank());
-    Tensor y = reduce(x, axes, kind);
-    if (keeps_axes) return call.set(0, std::move(y));
+    const Shape stored = stored_axes(call.inputs[0], axes);
+    const bool rounds_sums =
+        is_half(call.context->accumulator) && kind != Reduction::product && kind <= Reduction::l2 && x.size() > 0;
+    Datum result = laid_out_as(call.inputs[0], rounds_sums ? reduce_narrowly(x, stored, kind, call.context->accumulator)
+                                                           : reduce(x, stored, kind));
+    if (keeps_axes) {
+      call.outputs[0] = std::move(result);
+      return;
+    }
+    const Tensor y = dense(result);
     Shape shape = y.shape();
     for (const int64_t axis : axes) shape[axis] = -1;
     std::erase(shape, -1);
@@ -212,16 +247,16 @@ Kernel cumulative(Setup& setup) {
 constexpr Operator kRows[] = {
     {"CumProd", cumulative<Multiply>, kSums},
     {"CumSum", cumulative<Add>, kSums},
-    {"ReduceL1", reduction<Reduction::l1>, kSums},
-    {"ReduceL2", reduction<Reduction::l2>, kSums},
-    {"ReduceLogSum", reduction<Reduction::log_sum>, kSums},
-    {"ReduceLogSumExp", reduction<Reduction::log_sum_exp>, kSums},
-    {"ReduceMax", reduction<Reduction::maximum>, kMovesData},
-    {"ReduceMean", reduction<Reduction::mean>, kSums},
-    {"ReduceMin", reduction<Reduction::minimum>, kMovesData},
-    {"ReduceProd", reduction<Reduction::product>, kSums},
-    {"ReduceSum", reduction<Reduction::sum>, kSums},
-    {"ReduceSumSquare", reduction<Reduction::sum_square>, kSums},
+    {"ReduceL1", reduction<Reduction::l1>, kSums | kAnyLayout},
+    {"ReduceL2", reduction<Reduction::l2>, kSums | kAnyLayout},
+    {"ReduceLogSum", reduction<Reduction::log_sum>, kSums | kAnyLayout},
+    {"ReduceLogSumExp", reduction<Reduction::log_sum_exp>, kSums | kAnyLayout},
+    {"ReduceMax", reduction<Reduction::maximum>, kMovesData | kAnyLayout},
+    {"ReduceMean", reduction<Reduction::mean>, kSums | kAnyLayout},
+    {"ReduceMin", reduction<Reduction::minimum>, kMovesData | kAnyLayout},
+    {"ReduceProd", reduction<Reduction::product>, kSums | kAnyLayout},
+    {"ReduceSum", reduction<Reduction::sum>, kSums | kAnyLayout},
+    {"ReduceSumSquare", reduction<Reduction::sum_square>, kSums | kAnyLayout},
 };
 
 }  // namespace

@@ -31,13 +31,13 @@ Kernel col2im(Setup& setup) {
     require_shape(x, {x.dim(0), channels * block, places}, "the input");
     const Tensor columns = cast(x, DType::fp64);
     Tensor y = Tensor::zeros(DType::fp64, with_leading(x.dim(0), channels, image));
-    Taps taps;
+    Taps taps(geometry, 1);
     for (int64_t place = 0; place < places && x.size() > 0; ++place) {
-      taps.find(geometry, place);
+      taps.move_to(place);
       for (int64_t c = 0; c < x.dim(0) * channels; ++c) {
         const double* in = columns.data<double>() + c * block * places + place;
         double* out = y.mutable_data<double>() + c * plane;
-        for (size_t i = 0; i < taps.pixels.size(); ++i) out[taps.pixels[i]] += in[taps.positions[i] * places];
+        for (size_t i = 0; i < taps.offsets.size(); ++i) out[taps.offsets[i]] += in[taps.positions[i] * places];
       }
     }
     call.set(0, cast(y, x.dtype()));

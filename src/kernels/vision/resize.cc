@@ -5,6 +5,7 @@
 #include "core/parallel.h"
 #include "kernels/arguments.h"
 #include "kernels/movement/copy.h"
+#include "kernels/operand.h"
 #include "kernels/vision/interpolation.h"
 
 namespace mpconvert {
@@ -99,10 +100,11 @@ class Resize {
 
   void operator()(Call& call) const {
     const Tensor& x = call.input(0);
+    const auto finish = [&](Tensor y) { call.outputs[0] = laid_out_as(call.inputs[0], std::move(y)); };
     const std::vector<Axis> axes = plan(call);
     Shape shape;
     for (const Axis& axis : axes) shape.push_back(axis.to);
-    if (element_count(shape) == 0) return call.set(0, Tensor(x.dtype(), std::move(shape)));
+    if (element_count(shape) == 0) return finish(Tensor(x.dtype(), std::move(shape)));
     if (x.size() == 0) throw InputError("can't resize ", x, " to ", shape);
 
     const bool blends_integers = mode_ != Interpolation::nearest && !is_float(x.dtype());
@@ -123,7 +125,7 @@ class Resize {
         value = std::clamp(std::nearbyint(value), type.lowest, type.highest);
       y = cast(y, x.dtype());
     }
-    call.set(0, transform_ == Transform::tf_crop ? fill_outside(y.clone(), axes) : y);
+    finish(transform_ == Transform::tf_crop ? fill_outside(y.clone(), axes) : y);
   }
 
  private:
@@ -131,7 +133,7 @@ class Resize {
     const Tensor& x = call.input(0);
     std::vector<Axis> axes;
     for (const int64_t size : x.shape()) axes.push_back({size, size, 1, static_cast<float>(size)});
-    const std::vector<int64_t> listed = axes_or_all(axes_, x.rank());
+    const std::vector<int64_t> listed = stored_axes(call.inputs[0], axes_or_all(axes_, x.rank()));
     const Tensor *scale_input = call.optional(legacy_ ? 1 : 2), *size_input = call.optional(3);
     const std::vector<float> scales = scale_input ? to_floats(*scale_input) : fixed_scales_;
     const std::vector<int64_t> sizes = size_input ? to_integers(*size_input) : Shape();
@@ -259,7 +261,7 @@ class Resize {
 
 Kernel resize(Setup& setup) { return Resize(setup); }
 
-constexpr Operator kRows[] = {{"Resize", resize}, {"Upsample", resize}};
+constexpr Operator kRows[] = {{"Resize", resize, kAnyLayout}, {"Upsample", resize, kAnyLayout}};
 
 }  // namespace
 
