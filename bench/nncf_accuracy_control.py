@@ -46,14 +46,14 @@ def main() -> None:
     signal = np.mean([[np.sum(np.square(value, dtype=np.float64)) for value in item[1]] for item in items], axis=0)
 
     def score(candidate: onnx.ModelProto, chosen: Iterable[Item]) -> tuple[float, list[float]]:
-        """Minus the worst output's noise over its signal: for all samples, and for each."""
+        """One less the worst output's noise over its signal: for all samples, and for each."""
         session = open_session(candidate)
         noise = [
             [np.sum(np.square(a - b, dtype=np.float64)) for a, b in zip(session.run(None, feed), wanted, strict=True)]
             for feed, wanted in chosen
         ]
         ratios = np.array(noise) / signal
-        return -float(ratios.mean(axis=0).max()), [-float(row.max()) for row in ratios]
+        return 1 - float(ratios.mean(axis=0).max()), [1 - float(row.max()) for row in ratios]
 
     dataset = nncf.Dataset(items, lambda item: item[0])
     quantized = nncf.quantize_with_accuracy_control(
