@@ -7,7 +7,10 @@ namespace {
 
 // With more changed units than this, neighbours are tried together.
 constexpr size_t kMostScreened = 48;
-constexpr int kMostMisses = 6;
+constexpr int kMostMisses = 5;
+constexpr double kNegligibleLoad = 1e-3;
+// After a miss, a smaller saving is not worth another evaluation.
+constexpr double kLeastSaving = 9e-4;
 
 // Takes some neighbouring units back by one kind of change.
 struct Retreat {
@@ -36,27 +39,22 @@ class Lowerer {
 
   void run() {
     std::vector<Retreat> open = screen(list_retreats());
-    std::stable_sort(open.begin(), open.end(), [](const Retreat& a, const Retreat& b) {
-      constexpr double kNegligible = 1e-3;
-      return a.saving / (highest(a.added) + kNegligible) > b.saving / (highest(b.added) + kNegligible);
-    });
-    // Each batch holds what is predicted to fit. After a miss the next is half as large.
-    size_t most = open.size();
     for (int misses = 0; misses < kMostMisses && !effort_.timed_out();) {
-      const std::vector<size_t> batch = fitting(open, most);
-      if (batch.empty()) break;
+      std::stable_sort(open.begin(), open.end(), [](const Retreat& a, const Retreat& b) {
+        return a.saving / (highest(a.added) + kNegligibleLoad) > b.saving / (highest(b.added) + kNegligibleLoad);
+      });
+      const std::vector<size_t> batch = fitting(open);
       Choices trial = choices_;
-      for (const size_t index : batch) take(open[index], trial);
+      double saving = 0;
+      for (const size_t index : batch) saving += take(open[index], trial) ? open[index].saving : 0;
+      if (batch.empty() || (misses > 0 && saving < kLeastSaving)) break;
       const PerChannel loads = evaluate_(trial);
       if (highest(loads) <= 1) {
         choices_ = trial;
         loads_ = loads;
-      } else if (++misses; batch.size() > 1) {
-        most = batch.size() / 2;
-        continue;
-      }
-      for (auto index = batch.rbegin(); index != batch.rend(); ++index) {
-        open.erase(open.begin() + static_cast<ptrdiff_t>(*index));
+      } else {
+        ++misses;
+        charge(open, batch, loads);
       }
     }
   }
@@ -112,11 +110,25 @@ class Lowerer {
     return screened;
   }
 
-  std::vector<size_t> fitting(const std::vector<Retreat>& open, size_t most) const {
+  // Shares out the load that the batch added beyond its prediction, so that the next batch is smaller or another.
+  void charge(std::vector<Retreat>& open, const std::vector<size_t>& batch, const PerChannel& loads) const {
+    constexpr double kOvercharge = 1.3;
+    for (size_t at = 0; at < loads.size(); ++at) {
+      const auto blame = [&](size_t index) { return open[index].added[at] + kNegligibleLoad + open[index].saving; };
+      double unforeseen = loads[at] - loads_[at], total = 0;
+      for (const size_t index : batch) unforeseen -= open[index].added[at], total += blame(index);
+      // A few retreats may be all to blame for a ruined output, so each gets only enough to halve the batch.
+      unforeseen = std::clamp(kOvercharge * unforeseen, 0.0, 2 * std::max(1 - loads_[at], kNegligibleLoad));
+      for (const size_t index : batch) open[index].added[at] += unforeseen * blame(index) / total;
+    }
+  }
+
+  // What is predicted to fit, and has not been taken yet.
+  std::vector<size_t> fitting(const std::vector<Retreat>& open) const {
     std::vector<size_t> batch;
     Choices trial = choices_;
     PerChannel loads = loads_;
-    for (size_t index = 0; index < open.size() && batch.size() < most; ++index) {
+    for (size_t index = 0; index < open.size(); ++index) {
       PerChannel after = loads;
       for (size_t at = 0; at < after.size(); ++at) after[at] += open[index].added[at];
       if (highest(after) > 1 || !take(open[index], trial)) continue;

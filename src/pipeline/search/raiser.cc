@@ -18,15 +18,30 @@ constexpr double kLeastRepair = 0.15;
 
 }  // namespace
 
-Raiser::Raiser(const Units& units, Prober& prober, const Effort& effort, const Choices& start)
+Raiser::Raiser(const Units& units, Prober& prober, const Effort& effort)
     : units_(units), prober_(prober), effort_(effort) {
   const PrecisionPlan exact = units.isolated({}, {});
   prober.set_base(exact);
   floor_ = prober.noise(exact);
+}
+
+// Keeps what has been measured, as far as each block's units still have one choice.
+void Raiser::follow(const Choices& choices) {
+  std::erase_if(blocks_, [&](const Block& block) {
+    return std::any_of(block.units.begin(), block.units.end(),
+                       [&](size_t unit) { return choices[unit] != choices[block.units.front()]; });
+  });
+  std::vector<bool> covered(choices.size());
+  for (Block& block : blocks_) {
+    block.start = block.choice = choices[block.units.front()];
+    if (!block.noise.contains(block.choice)) measure(block, block.choice);
+    for (const size_t unit : block.units) covered[unit] = true;
+  }
   // Products cost share and the others don't, so the two are not mixed in a block.
   std::map<std::pair<bool, Choice>, std::vector<size_t>> kinds;
-  for (size_t unit = 0; unit < start.size(); ++unit) {
-    if (!units.all()[unit].passive) kinds[{units.all()[unit].has_product, start[unit]}].push_back(unit);
+  for (size_t unit = 0; unit < choices.size(); ++unit) {
+    const Unit& own = units_.all()[unit];
+    if (!covered[unit] && !own.passive) kinds[{own.has_product, choices[unit]}].push_back(unit);
   }
   for (const auto& [kind, members] : kinds) add_blocks(members, kind.second);
 }
@@ -135,7 +150,7 @@ std::optional<Raiser::Step> Raiser::best_step(const PerChannel& weights, const P
 }
 
 bool Raiser::raise(const PerChannel& loads, Choices& choices, std::vector<std::string>& why) {
-  for (Block& block : blocks_) block.start = block.choice;
+  follow(choices);
   const double worst = highest(loads);
   const bool ruined = highest(total_noise(&Block::start)) >= kRuinedNoise;
   const double target = std::max(kTargetLoad, worst / (ruined ? kRuinReduction : kMostReduction));

@@ -10,7 +10,7 @@ namespace mpconvert {
 class Raiser {
  public:
   // All arguments must outlive this.
-  Raiser(const Units& units, Prober& prober, const Effort& effort, const Choices& start);
+  Raiser(const Units& units, Prober& prober, const Effort& effort);
 
   // Makes the changes that are predicted to bring these loads of `choices` down to 1 at the least cost, and says why
   // in `why`, by unit. False if no change would help.
@@ -28,6 +28,7 @@ class Raiser {
     double merit = 0;
   };
 
+  void follow(const Choices& choices);
   void add_blocks(const std::vector<size_t>& units, const Choice& choice);
   bool is_exact(const Block& block, const Choice& choice) const;
   void measure(Block& block, const Choice& choice);

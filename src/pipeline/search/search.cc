@@ -9,6 +9,7 @@
 #include "passes/half/range_scaling.h"
 #include "pipeline/search/lowering.h"
 #include "pipeline/search/raiser.h"
+#include "pipeline/search/widen_ranges.h"
 
 namespace mpconvert {
 namespace {
@@ -19,7 +20,7 @@ constexpr size_t kMostProbeSamples = 16, kLeastEvaluationSamples = 16, kMostEval
 // A first plan that takes at most this part of the allowed noise on a few samples goes straight to the verdict.
 constexpr size_t kGlanceSamples = 4;
 constexpr double kComfortableLoad = 0.4;
-constexpr int kMostRounds = 24, kMostRetries = 4, kMostBackOffs = 4;
+constexpr int kMostRounds = 24, kMostRetries = 6, kMostBackOffs = 4;
 
 // A plan as measured on the search samples.
 struct Evaluation {
@@ -28,12 +29,16 @@ struct Evaluation {
   Validation validation;
 };
 
-bool misses(const Validation& validation) {
+double worst_load(const Validation& validation) {
+  double load = 0;
   for (size_t output = 0; output < validation.outputs.size(); ++output) {
-    if (output_load(validation, output) > 1) return true;
+    load = std::max(load, output_load(validation, output));
   }
-  return false;
+  return load;
 }
+
+// Unlike a failed verdict, this leaves out limits that could not be checked, which no plan would mend.
+bool misses(const Validation& validation) { return worst_load(validation) > 1; }
 
 class Search {
  public:
@@ -121,98 +126,134 @@ class Search {
     return evaluation;
   }
 
-  void choose_probe_samples() {
+  DatasetPtr probe_samples() const {
     const size_t count = is_ruined(current_.validation) ? 1 : effort_.samples_for(kProbeSeconds, 2, kMostProbeSamples);
     std::vector<size_t> samples = telling_samples(current_.errors, *channels_, loads(current_), count);
     for (size_t& sample : samples) sample = working_[sample];
-    prober_.emplace(input_, *channels_, subset(samples_, samples), effort_);
+    return subset(samples_, samples);
   }
 
   void raise_until_met() {
     effort_.allow(kRankingSeconds, 0.6);
-    std::optional<Raiser> raiser;
     for (int round = 0; highest(loads(current_)) > 1 && !effort_.timed_out(); ++round) {
       // Non-finite values hide all other errors, and may show on any one sample, so each round looks afresh.
       const bool ruined = is_ruined(current_.validation);
-      if (!raiser) {
-        choose_probe_samples();
-        raiser.emplace(*units_, *prober_, effort_, current_.choices);
+      if (!raiser_ || ruined) {
+        prober_.emplace(input_, *channels_, probe_samples(), effort_);
+        raiser_.emplace(*units_, *prober_, effort_);
       }
       Choices choices = current_.choices;
-      const bool raised = round < kMostRounds && raiser->raise(loads(current_), choices, why_);
+      const bool raised = round < kMostRounds && raiser_->raise(loads(current_), choices, why_);
+      if (ruined) raiser_.reset();
       if (!raised && effort_.timed_out()) return;
       current_ = evaluate(raised ? choices : units_->all_raised());
       if (!raised) return;
-      if (ruined) raiser.reset();
     }
   }
 
-  void lower() {
-    if (highest(loads(best_)) > 1 || effort_.timed_out()) return;
-    effort_.allow(kLoweringSeconds, 0.7);
+  // Leaves the best plan that it finds as the current one.
+  void meet_aim() {
+    const Choices before = current_.choices;
+    raise_until_met();
     current_ = best_;
-    choose_probe_samples();
-    lower_needless(*units_, *prober_, effort_, current_.choices, loads(current_),
+    if (current_.choices == before || highest(loads(current_)) > 1 || effort_.timed_out()) return;
+    effort_.allow(kLoweringSeconds, 0.7);
+    Prober prober(input_, *channels_, probe_samples(), effort_);
+    lower_needless(*units_, prober, effort_, current_.choices, loads(current_),
                    [&](const Choices& choices) { return loads(evaluate(choices)); });
+    current_ = best_;
   }
 
   bool may_back_off() const { return input_.context.settings.half.scaling == HalfSettings::Scaling::dynamic; }
 
   // Smaller range scales cost nothing, so they are tried first, and kept if they end the overflow.
-  void back_off_while_ruined() {
+  PrecisionPlan backed_off() {
     PrecisionPlan plan = first_;
     for (int step = 0; step < kMostBackOffs && is_ruined(current_.validation) && may_back_off(); ++step) {
-      if (!back_off_scales(plan)) return;
+      if (!back_off_scales(plan)) break;
       Evaluation evaluation = measure(plan);
       if (is_ruined(evaluation.validation)) continue;
-      first_ = plan;
       current_ = std::move(evaluation);
       ++report_.repairs;
+      return plan;
     }
+    return first_;
   }
 
-  // The held-out samples say only how much less noise is wanted on each output. They never rank a node.
-  void tighten(const Validation& verdict) {
-    constexpr double kStepDb = 0.3, kMostDb = 6;
-    ++report_.retries;
-    if (is_ruined(verdict) && may_back_off() && back_off_scales(first_)) {
+  void rebase(PrecisionPlan plan, Choices choices) {
+    raiser_.reset();
+    base_ = std::move(plan);
+    units_.emplace(input_.prepared, base_, input_.context, input_.multiply_adds);
+    choices.resize(units_->all().size());
+    why_.resize(choices.size());
+    current_.choices = std::move(choices);
+  }
+
+  // A miss that is far worse than anything on the search samples comes from values beyond those seen, and calls for
+  // room rather than precision. The room is kept if it helps.
+  bool make_room(Validation& verdict) {
+    constexpr double kSurprise = 2, kHelps = 0.8;
+    if (!room_helps_ || worst_load(verdict) < kSurprise * worst_load(current_.validation)) return false;
+    PrecisionPlan plan = base_;
+    const PassSettings& settings = input_.context.settings;
+    const bool widens = settings.int8.method == CalibrationMethod::automatic && !is_ruined(verdict);
+    if (!(widens ? widen_ranges(input_.prepared, settings, plan) : may_back_off() && back_off_scales(plan)))
+      return false;
+    const PrecisionPlan old_base = base_;
+    const Evaluation old = current_;
+    rebase(std::move(plan), old.choices);
+    best_ = current_ = measure(units_->plan(old.choices), old.choices);
+    meet_aim();
+    Validation roomy = judge(units_->plan(current_.choices));
+    room_helps_ = !misses(current_.validation) && worst_load(roomy) < kHelps * worst_load(verdict);
+    if (room_helps_) {
+      verdict = std::move(roomy);
       ++report_.repairs;
-      best_ = current_ = measure(units_->plan(current_.choices), current_.choices);
-      return;
+    } else {
+      rebase(old_base, old.choices);
+      best_ = current_ = old;
     }
+    return true;
+  }
+
+  // False if that changes nothing.
+  bool tighten(Validation& verdict) {
+    constexpr double kStepDb = 0.4, kMostDb = 4;
+    ++tightenings_;
     for (size_t output = 0; output < verdict.outputs.size(); ++output) {
       const double load = output_load(verdict, output);
       if (load <= 1) continue;
       floors_[output] = current_.validation.outputs[output].error.sqnr_db + std::min(10 * std::log10(load), kMostDb) +
-                        kStepDb * static_cast<double>(report_.retries * report_.retries);
+                        kStepDb * tightenings_ * tightenings_;
     }
+    const Choices judged = current_.choices;
+    meet_aim();
+    if (current_.choices == judged) return false;
+    verdict = judge(units_->plan(current_.choices));
+    return true;
   }
 
-  // `verdict` is the first plan's, if that missed on the held-out samples alone.
+  // `verdict` is the first plan's, if that missed on the held-out samples alone. Those never rank a node: they say only
+  // whether more room helps, and how much less noise is wanted on each output.
   SearchResult repair(std::optional<Validation> verdict) {
     report_.ran = true;
     report_.first_sqnr_db = (verdict ? *verdict : current_.validation).min_sqnr_db();
-    back_off_while_ruined();
+    rebase(backed_off(), {});
     channels_.emplace(current_.validation);
-    units_.emplace(input_.prepared, first_, input_.context, input_.multiply_adds);
-    why_.resize(units_->all().size());
-    current_.choices.resize(units_->all().size());
-    const Choices untouched = current_.choices;
     best_ = current_;
-    do {
-      const auto judged = std::pair(best_.choices, first_.scale_exponents);
-      if (verdict) tighten(*verdict);
-      raise_until_met();
-      lower();
-      current_ = best_;
-      if (misses(best_.validation) && !effort_.was_hurried()) {
+    if (!verdict) {
+      meet_aim();
+      if (misses(current_.validation) && !effort_.was_hurried()) {
         input_.context.notes.emplace_back("No plan meets the budget, not even with every node raised that may be.");
-        return finish(untouched, judge(first_));
+        return finish(Choices(why_.size()), judge(base_));
       }
-      if (verdict && std::pair(best_.choices, first_.scale_exponents) == judged) break;
-      verdict = judge(units_->plan(best_.choices));
-    } while (held_out_ && misses(*verdict) && report_.retries < kMostRetries && !effort_.timed_out());
-    return finish(best_.choices, std::move(*verdict));
+      verdict = judge(units_->plan(current_.choices));
+    }
+    while (held_out_ && misses(*verdict) && report_.retries < kMostRetries && !effort_.timed_out()) {
+      ++report_.retries;
+      if (!make_room(*verdict) && !tighten(*verdict)) break;
+    }
+    return finish(current_.choices, std::move(*verdict));
   }
 
   SearchResult finish(const Choices& choices, Validation verdict) {
@@ -228,7 +269,7 @@ class Search {
   }
 
   const SearchInput& input_;
-  PrecisionPlan first_;
+  const PrecisionPlan first_;
   Effort effort_;
   DatasetPtr samples_;
   Reference reference_;
@@ -237,12 +278,16 @@ class Search {
   std::vector<size_t> working_, glanced_samples_;
   std::vector<SampleErrors> glanced_;
 
+  PrecisionPlan base_;  // the first, with more room in its ranges and scales if it needs that
   std::optional<Channels> channels_;
   std::optional<Units> units_;
   std::optional<Prober> prober_;
+  std::optional<Raiser> raiser_;
   std::map<size_t, double> floors_;  // the least SQNR of outputs that missed on the held-out samples
   std::vector<std::string> why_;
   Evaluation current_, best_;
+  bool room_helps_ = true;
+  int tightenings_ = 0;
   SearchReport report_;
 };
 

@@ -210,7 +210,7 @@ std::vector<CalibrationMethod> Units::other_methods(size_t unit) const {
     return sum;
   };
   std::vector<double> widths{width(std::nullopt)};
-  for (const auto method : {CalibrationMethod::naive, CalibrationMethod::percentile, CalibrationMethod::entropy}) {
+  for (const auto method : {CalibrationMethod::naive, CalibrationMethod::percentile}) {
     const double own = width(method);
     const auto other = [&](double seen) { return std::abs(own - seen) > std::log(kClearlyOther); };
     if (!std::all_of(widths.begin(), widths.end(), other)) continue;

@@ -34,7 +34,7 @@ struct Unit {
 
 class Units {
  public:
-  // All arguments must outlive this.
+  // All arguments must outlive this, and `first` must keep its nodes and ranges.
   Units(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, const WorkTable& multiply_adds);
 
   // In running order.
