@@ -8,6 +8,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "kernels/operators.h"
+#include "runtime/layout_observer.h"
 
 namespace mpconvert {
 namespace {
@@ -26,6 +27,13 @@ std::optional<int64_t> choose_channel_axis(const Value& value) {
     if (axis) return axis;
   }
   return value.producer() ? product_axis(*value.producer(), true) : std::nullopt;
+}
+
+// The value of the same graph that has the same elements in another shape or order; null if there is none.
+const Value* rearranged_from(const Value& value) {
+  const Node* node = value.producer();
+  const bool rearranges = node && node->is_any({"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"});
+  return rearranges && &node->input(0)->graph() == &value.graph() ? node->input(0) : nullptr;
 }
 
 // The values that reach a softmax through nothing but element-wise operators and moves.
@@ -50,15 +58,24 @@ std::unordered_set<const Value*> find_mask_carriers(const Graph& graph) {
 }
 
 // Shared by all the samples that run at once: as the order makes no difference, a lock for each value is enough.
-class Collector : public Observer {
+class Collector : public LayoutObserver {
  public:
   Collector(const Graph& graph, const WatchList& watched) {
     const auto carriers = find_mask_carriers(graph);
+    std::unordered_set<const Value*> copied;
     for (const Value* value : graph.all_values()) {
       const bool may_be_float = is_compute_float(value->dtype()) || value->dtype() == DType::undefined;
       if (value->constant || !may_be_float || (watched && !watched(*value))) continue;
+      const auto axis = choose_channel_axis(*value);
+      const Value* source = axis ? nullptr : rearranged_from(*value);
+      if (source && (watches(*source) || copied.contains(source)) &&
+          carriers.contains(source) == carriers.contains(value)) {
+        copied.insert(value);
+        copies_.push_back(value);
+        continue;
+      }
       Watch& watch = watches_[value];
-      watch.axis = choose_channel_axis(*value);
+      watch.axis = axis;
       watch.may_hold_masks = carriers.contains(value);
     }
   }
@@ -66,15 +83,13 @@ class Collector : public Observer {
   bool watches(const Value& value) const { return watches_.contains(&value); }
 
   void on_value(const Value& value, const Tensor& tensor) override {
-    const auto found = watches_.find(&value);
-    if (found == watches_.end() || tensor.dtype() != DType::fp32) return;
-    Watch& watch = found->second;
-    const std::lock_guard lock(watch.mutex);
-    if (!watch.statistics) {
-      const std::lock_guard result_lock(result_mutex_);
-      watch.statistics = &result_.tensors[value.name];
-    }
-    watch.statistics->state().add(tensor, watch.axis, watch.may_hold_masks);
+    if (tensor.dtype() == DType::fp32) add(value, tensor, false);
+  }
+
+  bool on_channels_last(const Value& value, const Tensor& tensor) override {
+    const bool suits = watches_.at(&value).axis.value_or(1) == 1;
+    if (suits) add(value, tensor, true);
+    return suits;
   }
 
   void on_work(const Node& node, int64_t multiply_adds) override {
@@ -82,9 +97,25 @@ class Collector : public Observer {
     result_.multiply_adds[node.name] += multiply_adds;
   }
 
-  ModelStatistics take_result() { return std::move(result_); }
+  ModelStatistics take_result() {
+    for (const Value* value : copies_) {
+      const TensorStatistics* source = result_.find(rearranged_from(*value)->name);
+      if (source) (result_.tensors[value->name] = *source).state().channels = {};
+    }
+    return std::move(result_);
+  }
 
  private:
+  void add(const Value& value, const Tensor& tensor, bool channels_last) {
+    Watch& watch = watches_.at(&value);
+    const std::lock_guard lock(watch.mutex);
+    if (!watch.statistics) {
+      const std::lock_guard result_lock(result_mutex_);
+      watch.statistics = &result_.tensors[value.name];
+    }
+    watch.statistics->state().add(tensor, watch.axis, watch.may_hold_masks, channels_last);
+  }
+
   struct Watch {
     std::optional<int64_t> axis;
     bool may_hold_masks = false;
@@ -92,6 +123,7 @@ class Collector : public Observer {
     TensorStatistics* statistics = nullptr;  // until the value is reached
   };
   std::unordered_map<const Value*, Watch> watches_;
+  std::vector<const Value*> copies_;  // rearranged values, which take the figures of their sources; in running order
   std::mutex result_mutex_;
   ModelStatistics result_;
 };

@@ -69,7 +69,8 @@ void Moments::add(const Moments& other) {
   square_sum.add(other.square_sum);
 }
 
-void TensorStatistics::State::add(const Tensor& tensor, std::optional<int64_t> axis, bool may_hold_masks) {
+void TensorStatistics::State::add(const Tensor& tensor, std::optional<int64_t> axis, bool may_hold_masks,
+                                  bool channels_last) {
   if (tensor.size() == 0) return;
   if (axis && (*axis >= tensor.rank() || *axis < -tensor.rank())) axis.reset();
   const auto values = tensor.values<float>();
@@ -78,7 +79,7 @@ void TensorStatistics::State::add(const Tensor& tensor, std::optional<int64_t> a
   float floor = 0;
   const auto summarize_above = [&](float limit) {
     floor = limit;
-    parts = axis ? summarize_channels(tensor, *axis < 0 ? *axis + tensor.rank() : *axis, floor)
+    parts = axis ? summarize_channels(tensor, (tensor.rank() + (channels_last ? -1 : *axis)) % tensor.rank(), floor)
                  : summarize_chunks(values, floor);
     total = {};
     for (const Summary& part : parts) total.add(part);
@@ -149,7 +150,7 @@ TensorStatistics& TensorStatistics::operator=(const TensorStatistics& other) {
 }
 
 void TensorStatistics::add(const Tensor& tensor, std::optional<int64_t> channel_axis) {
-  state_->add(tensor, channel_axis, false);
+  state_->add(tensor, channel_axis, false, false);
 }
 
 void TensorStatistics::merge(const TensorStatistics& other) { state_->merge(*other.state_); }

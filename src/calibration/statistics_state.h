@@ -30,7 +30,8 @@ struct TensorStatistics::State {
   std::vector<Moments> channels;
 
   // With `may_hold_masks`, values far below all the others are masks even if they are above -kMaskMagnitude.
-  void add(const Tensor& tensor, std::optional<int64_t> axis, bool may_hold_masks);
+  // With `channels_last`, the tensor's last axis stands for `axis`.
+  void add(const Tensor& tensor, std::optional<int64_t> axis, bool may_hold_masks, bool channels_last);
   void merge(const State& other);
 
  private:

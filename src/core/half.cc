@@ -1,5 +1,7 @@
 #include "core/half.h"
 
+#include <hwy/cache_control.h>
+
 #include <bit>
 #include <cmath>
 
@@ -50,22 +52,27 @@ void encode(DType format, const float* in, uint16_t* out, int64_t count) {
   for (; i < count; ++i) out[i] = encode_half(format, in[i]);
 }
 
-void decode(DType format, const uint16_t* in, float* out, int64_t count) {
+void decode(DType format, const uint16_t* in, float* out, int64_t count, bool past_cache) {
   const Floats floats;
   const auto lanes = static_cast<int64_t>(hn::Lanes(floats));
   int64_t i = 0;
+  for (; past_cache && i < count && !hn::IsAligned(floats, out + i); ++i) out[i] = decode_half(format, in[i]);
+  const auto store = [&](hn::Vec<Floats> values) HWY_ATTR {
+    past_cache ? hn::Stream(values, floats, out + i) : hn::StoreU(values, floats, out + i);
+  };
   if (format == DType::bf16) {
     for (; i + lanes <= count; i += lanes) {
       const auto bits = hn::ShiftLeft<16>(hn::PromoteTo(Words(), hn::LoadU(Halves(), in + i)));
-      hn::StoreU(hn::BitCast(floats, bits), floats, out + i);
+      store(hn::BitCast(floats, bits));
     }
   } else if (kHasFp16) {
     for (; i + lanes <= count; i += lanes) {
       const auto narrow = hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), hn::LoadU(Halves(), in + i));
-      hn::StoreU(hn::PromoteTo(floats, narrow), floats, out + i);
+      store(hn::PromoteTo(floats, narrow));
     }
   }
   for (; i < count; ++i) out[i] = decode_half(format, in[i]);
+  if (past_cache) hwy::FlushStream();
 }
 
 void round(DType format, const float* in, float* out, int64_t count) {
@@ -97,6 +104,8 @@ HWY_EXPORT(decode);
 HWY_EXPORT(round);
 
 constexpr int64_t kGrain = 1 << 15;
+// A result this long would not stay in the cache, so it is written around it, which saves reading it first.
+constexpr int64_t kBeyondCache = 1 << 23;
 
 uint16_t encode_half(DType format, float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
@@ -125,7 +134,7 @@ void encode_half(DType format, const float* in, uint16_t* out, int64_t count) {
 
 void decode_half(DType format, const uint16_t* in, float* out, int64_t count) {
   parallel_for(count, kGrain, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(decode)(format, in + begin, out + begin, end - begin);
+    HWY_DYNAMIC_DISPATCH(decode)(format, in + begin, out + begin, end - begin, count >= kBeyondCache);
   });
 }
 

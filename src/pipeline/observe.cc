@@ -41,16 +41,19 @@ void read_statistics(const std::string& model_sha256, const Options& options, Ob
   if (all && fingerprint(*all) == file.data_fingerprint) observed.samples.evidence = Evidence::calibration_samples;
 }
 
-void calibrate(const Model& prepared, const std::string& model_sha256, const Options& options, Observations& observed) {
+void calibrate(const Model& prepared, const std::shared_future<std::string>& model_sha256, const Options& options,
+               Observations& observed) {
   const DatasetPtr& samples = observed.samples.working;
+  ModelStatistics statistics =
+      collect_statistics(prepared, *prefetched(shard_of(samples, options)), strict(options.run));
   StatisticsFile file{options.model.substr(options.model.rfind('/') + 1),
-                      model_sha256,
+                      model_sha256.get(),
                       fingerprint(*samples),
                       options.data.empty(),
                       options.shard_count,
                       {options.shard_index},
-                      collect_statistics(prepared, *prefetched(shard_of(samples, options)), strict(options.run))};
-  file.simplified = options.simplify;
+                      std::move(statistics),
+                      options.simplify};
   observed.file_contents = serialize_statistics(file);
   observed.statistics = std::move(file.statistics);
   // Asking to calibrate on synthetic inputs is asking for fixed ranges from them.
@@ -88,7 +91,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       if (!inputs_stated) observed.samples = split_samples(options, original);
       if (options.calibrate) {
-        calibrate(prepared, model_sha256.get(), options, observed);
+        calibrate(prepared, model_sha256, options, observed);
       } else if (!reads_file) {
         observed.statistics = collect_for_plan(prepared, observed.samples.working, options);
         observed.real_data = has_data;

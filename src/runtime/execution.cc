@@ -3,6 +3,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "kernels/operand.h"
+#include "runtime/layout_observer.h"
 #include "runtime/multiply_adds.h"
 #include "runtime/representation.h"
 #include "runtime/trace.h"
@@ -56,6 +57,10 @@ void Execution::write(const Slot& slot, Datum datum) {
 
 void Execution::report(const Slot& slot, const Datum& datum) const {
   if (!slot.watched || !observer_ || datum.empty()) return;
+  if (datum.channels_last && datum.tensor.dtype() == DType::fp32) {
+    auto* flexible = dynamic_cast<LayoutObserver*>(observer_);
+    if (flexible && flexible->on_channels_last(*slot.value, datum.tensor)) return;
+  }
   if (!datum.sequence) return observer_->on_value(*slot.value, dense(datum));
   for (const Tensor& tensor : *datum.sequence) observer_->on_value(*slot.value, dense({tensor}));
 }

@@ -1,10 +1,11 @@
 """Statistics, their file, the methods, shards and merging."""
 
+import base64
 import json
 
 import numpy as np
 import pytest
-from entropy_reference import entropy_threshold
+from entropy_reference import entropy_search
 from harness import convert, make_model, mpconvert, save_case
 
 LAYERS = "g (float[N, 16] x) => (float[N, 16] y) { a = MatMul(x, W) r = Relu(a) y = MatMul(r, V) }"
@@ -30,6 +31,17 @@ def observed(folder, model, samples):
     return json.loads(calibrate(save_case(folder, model, samples), folder / "s.json").read_text())["tensors"]
 
 
+def channel_maxima(channels):
+    """Unpacks them as docs/statistics-file.md says."""
+    numbers, number, shift = [], 0, 0
+    for byte in base64.b64decode(channels["moments"], validate=True):
+        number, shift = number | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            numbers.append(number)
+            number = shift = 0
+    return np.array(numbers[2::9], np.uint32).view(np.float32)
+
+
 def test_figures_match_numpy(tmp_path):
     samples = batches(4)
     samples[1]["x"][0, :4] = np.nan, np.inf, -3e38, 0
@@ -40,6 +52,18 @@ def test_figures_match_numpy(tmp_path):
     assert (x["nans"], x["infinities"], x["masks"], x["zeros"]) == (1, 1, 1, 1)
     assert (x["mean"], x["mean_square"]) == pytest.approx((values.mean(), np.mean(values**2)), abs=1e-5)
     assert x["channels"]["axis"] == -1
+
+
+def test_convolutions_get_channels_and_rearranged_values_the_same_figures(tmp_path):
+    text = """g (float[1, 3, 9, 9] x) => (float[1, 486] y) { c = Conv(x, W) t = Transpose(c) y = Reshape(t, flat) }"""
+    random = np.random.default_rng(0)
+    model = make_model(text, W=np.ones((6, 3, 1, 1)) * np.arange(1, 7).reshape(6, 1, 1, 1), flat=[1, -1])
+    image = random.normal(size=(1, 3, 9, 9))
+    tensors = observed(tmp_path, model, [{"x": image}])
+    channels = tensors["c"].pop("channels")
+    assert channels["axis"] == 1
+    assert channel_maxima(channels) == pytest.approx(image.sum(axis=1).max() * np.arange(1, 7), rel=1e-5)
+    assert tensors["y"] == tensors["c"]
 
 
 @pytest.mark.parametrize("mask", [-1e4, -65504, -1e9, np.finfo(np.float32).min])
@@ -77,16 +101,30 @@ DISTRIBUTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_entropy_agrees_with_numpy(tmp_path, name):
-    values = DISTRIBUTIONS[name](np.random.default_rng(0), (8, 8192, 16)).astype(np.float32)
+def entropy_choice(tmp_path, name, largest=None):
+    """The index of mpconvert's threshold among the reference's candidates, and the reference's divergences."""
+    values = DISTRIBUTIONS[name](np.random.default_rng(0), (8, 8192, 16))
+    values = (values * (largest / np.abs(values).max() if largest else 1)).astype(np.float32)
     model = make_model("g (float[N, 16] x) => (float[N, 16] y) { y = MatMul(x, W) }", W=np.eye(16))
     out_type, levels = ("uint8", 511) if name == "relu" else ("int8", 255)
     options = ["--dtype", "int8", "--calib-mode", "entropy", "--out-type", out_type, "--target", "ort-cpu-vnni"]
     result = convert(tmp_path, model, [{"x": part} for part in values], *options, "--opt-level", "O0", "--no-validate")
     chosen = next(entry for entry in result.report["values"] if entry["name"] == "x")
-    threshold, bin_width = entropy_threshold(values.ravel(), levels)
-    assert abs(chosen["range"][1] - threshold) <= 2 * bin_width
+    thresholds, divergences = entropy_search(values.ravel(), levels)
+    return np.abs(thresholds - chosen["range"][1]).argmin(), divergences
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_entropy_agrees_with_numpy_within_two_bins(tmp_path, name):
+    """With this extreme, the edges of the 8001 bins are edges of the stored ones, so both see the same counts."""
+    chosen, divergences = entropy_choice(tmp_path, name, largest=8001 / 1024)
+    assert abs(chosen - divergences.argmin()) <= 2
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_entropy_on_resampled_bins_differs_only_in_a_near_tie(tmp_path, name):
+    chosen, divergences = entropy_choice(tmp_path, name)
+    assert abs(chosen - divergences.argmin()) <= 2 or divergences[chosen] < 1.01 * divergences.min()
 
 
 def test_shards_merge_to_the_single_run_in_any_order(tmp_path):

@@ -23,10 +23,9 @@ def divergence(histogram, reach, levels):
     return np.sum(p * np.log(p / q))
 
 
-def entropy_threshold(values, levels):
-    """Returns the threshold and the width of a bin."""
+def entropy_search(values, levels):
+    """Returns the candidate thresholds, a bin apart, and the divergence of each."""
     largest = float(np.abs(values).max())
     histogram, edges = np.histogram(values[values != 0].astype(np.float64), BINS, (-largest, largest))
-    counts = histogram.astype(np.float64)
-    best = min(range(levels // 2, BINS // 2 + 1), key=lambda reach: divergence(counts, reach, levels))
-    return edges[BINS // 2 + best + 1], edges[1] - edges[0]
+    counts, reaches = histogram.astype(np.float64), np.arange(levels // 2, BINS // 2 + 1)
+    return edges[BINS // 2 + reaches + 1], np.array([divergence(counts, reach, levels) for reach in reaches])

@@ -26,7 +26,10 @@ class Writer {
       look_up(node, parts, weight);
     } else {
       node.set_input(index, dequantize(node, parts, stored, weight));
-      if (stored.role == WeightRole::right_factor) node.attributes.erase("transB");
+    }
+    if (stored.role == WeightRole::right_factor) {
+      node.attributes.erase("transB");
+      disguise_relu(node);
     }
     erase_unread(old);
   }
@@ -76,6 +79,16 @@ class Writer {
         graph.add_node(next, "DequantizeLinear", graph.unique_node_name(gather.name + "_dequantize"), {codes, scales});
     dequantize->attributes = block_attributes(weight, -1);
     dequantize->set_output(0, result);
+  }
+
+  // ONNX Runtime takes a product with a Relu after it for part of an int8 pattern, and then does not fuse its weight.
+  static void disguise_relu(const Node& product) {
+    Node* reader = product.output()->sole_reader();
+    if (reader && reader->is("Add")) reader = reader->output()->sole_reader();
+    if (!reader || !reader->is("Relu") || !is_compute_float(reader->input(0)->dtype())) return;
+    reader->op_type = "Max";
+    const Weight zero = Tensor::zeros(reader->input(0)->dtype(), {});
+    reader->set_input(1, reader->graph().add_constant(reader->name + "_zero", zero));
   }
 
   // The nodes that led from the float weight, once nothing reads them.
