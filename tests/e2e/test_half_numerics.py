@@ -149,6 +149,7 @@ def test_masks_still_mask_even_when_added_twice_or_to_a_whole_row(tmp_path, dtyp
 
 RULES = {
     "squares into a sum": "s = Mul(h, h)  kept = ReduceSum(s, last)  r = Sqrt(kept)  z = Div(h, r)",
+    "squared for a variance": "m = ReduceMean<axes=[1]>(h)  kept = Mul(m, m)  z = Sub(h, kept)",
     "Exp into a reduction": "e = Exp(h)  kept = ReduceSum(e, last)  z = Div(e, kept)",
     "epsilon": "m = Abs(h)  kept = Add(m, tiny)  z = Log(kept)",
     "a long sum": "kept = CumSum(h, axis)  z = Tanh(kept)",

@@ -36,6 +36,19 @@ bool is_gathered(const Value* value, int steps = 4) {
          });
 }
 
+bool is_summed(const Value* value) { return value && value->sole_reader() && is_sum(*value->sole_reader()); }
+
+// As the mean is in E[x²] − E[x]², where any rounding of it can cancel the whole variance.
+bool is_squared(const Value* value, int steps = 3) {
+  return value && std::any_of(value->uses().begin(), value->uses().end(), [&](const Use& use) {
+           const Node& reader = *use.node;
+           const bool passes =
+               has_trait(reader, kMovesData) ||
+               (reader.is_any({"Mul", "Div"}) && (reader.constant_input(0) || reader.constant_input(1)));
+           return is_square(reader) || (passes && steps > 0 && is_squared(reader.output(), steps - 1));
+         });
+}
+
 bool is_long_sum(const Node& node) {
   if (node.is_any({"ReduceSumSquare", "ReduceL2", "ReduceProd", "ReduceLogSum", "ReduceLogSumExp", "CumSum"}))
     return true;
@@ -67,6 +80,7 @@ std::optional<double> small_epsilon(const Node& node, DType dtype) {
 // Why the node's result needs fp32's range; empty if it doesn't.
 std::string wide_source(const Node& node, DType dtype) {
   if (is_square(node) && is_gathered(node.output())) return "squares into a sum";
+  if (is_sum(node) && is_squared(node.output())) return "a mean that is squared for a variance";
   if (node.is("Exp") && is_gathered(node.output())) return "Exp into a reduction";
   if (const auto epsilon = small_epsilon(node, dtype)) return cat("epsilon ", *epsilon, " is too small for ", dtype);
   return {};
@@ -111,7 +125,8 @@ void keep_wide_statistics(const HalfPlanner& planner, const HalfSettings& settin
     planner.keep(*node, reason);
     // A ratio of two wide values, or a logarithm, is back in an ordinary range.
     const bool is_ratio = node->is("Div") && !node->constant_input(0) && !node->constant_input(1);
-    const bool applies = is_ratio || (meets_signal && node->is("Mul"));
+    const bool is_weighted_term = node->is_any({"Mul", "Where"}) && is_summed(node->output());
+    const bool applies = is_ratio || (meets_signal && !is_weighted_term);
     if (applies) keep_gain_and_bias(planner, node, reason);
     if (applies || node->is_any({"Log", "Sigmoid", "Tanh"})) continue;
     for (const Value* output : node->outputs()) {
