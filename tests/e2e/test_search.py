@@ -1,0 +1,134 @@
+"""The search, on models in which it is known which nodes cause the error."""
+
+import numpy as np
+import pytest
+from harness import FASHION, convert, make_model, mpconvert, ort_outputs, save_case, sqnr_db
+
+
+def draw(count, shape=(8, 32), seed=1):
+    return [{"x": x} for x in np.random.default_rng(seed).normal(size=(count, *shape))]
+
+
+def chain(depth=8, last="y = Identity(z)", result="float[8,32] y", sensitive=3):
+    """Rotations in a row. One of them also has a large weight that cancels, and loses all else when rounded."""
+    rng = np.random.default_rng(0)
+    weights, lines = {}, ["h0 = Identity(x)"]
+    for layer in range(depth):
+        weights[f"w{layer}"] = np.linalg.qr(rng.normal(size=(32, 32)))[0]
+        source = f"h{layer}"
+        if layer == sensitive:
+            large = 300 * rng.normal(size=(32, 32))
+            weights[f"w{layer}"] = np.concatenate([weights[f"w{layer}"] + large, -large])
+            lines.append(f"twice = Concat<axis=1>({source}, {source})")
+            source = "twice"
+        lines.append(f"m{layer} = MatMul({source}, w{layer}) h{layer + 1} = LeakyRelu<alpha=0.9>(m{layer})")
+    return make_model(f"g (float[8,32] x) => ({result}) {{ {' '.join(lines)} z = Neg(h{depth}) {last} }}", **weights)
+
+
+def products_in(result, dtype):
+    return [node["name"] for node in result.report["nodes"] if node["multiply_adds"] and node["format"] == dtype]
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16", "int8"])
+def test_only_the_node_that_causes_the_error_is_raised(tmp_path, dtype):
+    missed = convert(tmp_path, chain(), draw(12), "--dtype", dtype, "--no-search", expect=1)
+    assert not missed.report["search"]["ran"]
+    result = convert(tmp_path, chain(), draw(12), "--dtype", dtype)
+    assert products_in(result, "fp32") == ["m3"]
+    assert "the search raised it" in result.node("m3")["reason"]
+    assert result.report["share"] == pytest.approx(7 / 9)
+    assert result.report["search"]["first_sqnr_db"] == pytest.approx(missed.report["min_sqnr_db"])
+
+
+def test_the_verdict_is_that_of_the_written_model(tmp_path):
+    samples = draw(12)
+    result = convert(tmp_path, chain(), samples, "--dtype", "int8")
+    (expected,), (actual,) = ort_outputs(chain(), samples), ort_outputs(result.model, samples)
+    assert result.report["min_sqnr_db"] == pytest.approx(sqnr_db(expected, actual), abs=0.3)
+
+
+def test_a_plan_that_passes_is_not_searched(tmp_path):
+    result = convert(tmp_path, chain(sensitive=None), draw(12), "--dtype", "bf16")
+    assert not result.report["search"]["ran"]
+    assert result.report["share"] == 1
+
+
+def test_a_tighter_budget_buys_precision_with_share_and_holds_on_unseen_inputs(tmp_path):
+    model, unseen, shares = chain(sensitive=None), draw(200, seed=2), []
+    for budget in (30, 33, 38):
+        result = convert(tmp_path, model, draw(400), "--dtype", "int8", "--min-sqnr", budget)
+        assert sqnr_db(ort_outputs(model, unseen)[0], ort_outputs(result.model, unseen)[0]) > budget - 1
+        shares.append(result.report["share"])
+    assert shares == sorted(shares, reverse=True)
+    assert 0 < shares[-1] < shares[0]
+
+
+def test_weights_alone_are_raised_when_only_they_are_reduced(tmp_path):
+    options = ("--dtype", "fp32", "--weights-dtype", "bf16")
+    result = convert(tmp_path, chain(), draw(8), *options)
+    assert [node["name"] for node in result.report["nodes"] if "search" in node["reason"]] == ["m3"]
+
+
+def test_a_forced_node_stays_and_the_miss_is_reported(tmp_path):
+    result = convert(tmp_path, chain(), draw(8), "--dtype", "bf16", "--force", "m3", expect=1)
+    assert products_in(result, "fp32") == []
+    assert any("No plan meets the budget" in note for note in result.report["notes"])
+
+
+@pytest.mark.parametrize("budget", [("--max-abs-error", 0.1), ("--max-kl", 0.001), ("--min-agreement", 0.9)])
+def test_every_kind_of_limit_steers_it(tmp_path, budget):
+    assert products_in(convert(tmp_path, chain(), draw(12), "--dtype", "bf16", *budget), "fp32") == ["m3"]
+
+
+def test_an_output_of_classes_alone_steers_it(tmp_path):
+    model = chain(last="y = ArgMax<axis=1, keepdims=0>(z)", result="int64[8] y")
+    assert products_in(convert(tmp_path, model, draw(24), "--dtype", "bf16"), "fp32") == ["m3"]
+
+
+def test_a_detector_keeps_its_scores_beside_pixel_boxes(tmp_path):
+    rng = np.random.default_rng(0)
+    model = make_model(
+        """g (float[1,3,16,16] x) => (float[1,10,256] y) {
+            hidden = Conv<pads=[1,1,1,1]>(x, w1) active = Relu(hidden)
+            box_logits = Conv(active, w2) unit = Sigmoid(box_logits) boxes = Mul(unit, size)
+            class_logits = Conv(active, w3, b3) scores = Sigmoid(class_logits)
+            joined = Concat<axis=1>(boxes, scores) y = Reshape(joined, flat) }""",
+        w1=rng.normal(size=(16, 3, 3, 3)) / 5,
+        w2=rng.normal(size=(4, 16, 1, 1)) / 4,
+        w3=rng.normal(size=(6, 16, 1, 1)),
+        b3=np.full(6, -5.0),
+        size=640.0,
+        flat=[1, 10, 256],
+    )
+    samples = draw(12, (1, 3, 16, 16))
+    result = convert(tmp_path, model, samples, "--dtype", "int8", "--min-sqnr", 33)
+    expected, actual = (ort_outputs(each, samples)[0].reshape(-1, 10, 256)[:, 4:] for each in (model, result.model))
+    assert sqnr_db(expected, actual) > 32.5
+    assert result.report["share"] > 0
+
+
+def test_a_miss_on_unseen_extremes_is_retried_and_counted(tmp_path):
+    model = chain(sensitive=None)
+    louder = [{"x": 2 * sample["x"]} for sample in draw(8, seed=3)]
+    _, unseen = save_case(tmp_path / "unseen", model, louder)
+    options = ("--dtype", "int8", "--eval-data", unseen)
+    convert(tmp_path, model, draw(16), *options, "--min-sqnr", 27, "--no-search", expect=1)
+    result = convert(tmp_path, model, draw(16), *options, "--min-sqnr", 27)
+    assert result.report["search"]["retries"] > 0
+    assert result.report["samples"]["evidence"] == "eval_data"
+    assert sqnr_db(ort_outputs(model, louder)[0], ort_outputs(result.model, louder)[0]) > 26.5
+
+
+def test_the_time_limit_ends_it_and_the_verdict_stays_true(tmp_path):
+    result = convert(tmp_path, chain(), draw(8), "--dtype", "bf16", "--time-limit", 1e-9, expect=1)
+    assert result.report["search"]["timed_out"]
+
+
+def test_it_is_repeatable_and_its_recipe_replays_it(tmp_path):
+    command = (FASHION / "model.onnx", "--dtype", "int8", "--data", FASHION / "data", "--max-examples", 48)
+    paths = [tmp_path / f"{name}.onnx" for name in ("first", "second", "replayed")]
+    for path in paths[:2]:
+        done = mpconvert(*command, "--min-sqnr", 42, "-o", path, "--save-config", tmp_path / "recipe.json")
+        assert "plans tried" in done.stdout
+    assert "plans tried" not in mpconvert("--config", tmp_path / "recipe.json", "-o", paths[2]).stdout
+    assert paths[0].read_bytes() == paths[1].read_bytes() == paths[2].read_bytes()
