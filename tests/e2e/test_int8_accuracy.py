@@ -75,7 +75,7 @@ def test_rescaling_keeps_the_function(tmp_path, name):
         "last": -1,
     }
     model, samples = between_convolutions(body, inputs, **constants), draws(1, 4, 8, 8)
-    converted = quantize(tmp_path, model, samples, "--keep-fp32", "*")
+    converted = quantize(tmp_path, model, samples, "--keep-fp32", "*", "--no-smooth-quant")
     assert any("Channels were rescaled" in note for note in converted.report["notes"]) == followed
     assert deployed_sqnr(model, converted, samples) > 100
 

@@ -197,10 +197,10 @@ class Rewriter {
       writer_.expand_rows(node, *table, tuning(node)->codes, times(tuning(node)->scales, table->constant->scale));
       result_.outcomes[node.name].quantized = entry(node)->quantized;
     }
-    for (const WeightOperand& weight : find_recurrent_weights(node)) {
-      const CodeRules rules{settings_.int8.per_channel, Pairing::none, node.input(weight.input)->dtype()};
+    for (const auto& [reader, weight] : find_recurrent_weights(node)) {
+      const CodeRules rules{settings_.int8.per_channel, Pairing::none, reader->input(weight.input)->dtype()};
       if (const std::optional<Int8Tuning> codes = nearest_codes(weight, rules)) {
-        writer_.expand_weight(node, weight, codes->codes, codes->scales);
+        writer_.expand_weight(*reader, weight, codes->codes, codes->scales);
       }
     }
   }

@@ -10,7 +10,7 @@ struct ChannelFactors {
   double gain_db = 0;           // by how much they are expected to lower the noise in the readers' results
 };
 
-// Tries several strengths, and returns the one under which rounding the activations and the weights adds the least
+// The factors under which rounding the activations and the weights adds the least
 // noise. No gain if a reader's input has no statistics for its channels.
 ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& statistics,
                               const PassSettings& settings);

@@ -295,7 +295,12 @@ class Tracer {
       }
       return group;
     };
-    for (ChannelGroup::Member& member : all_.members) renumber(member.map.ids).members.push_back(member);
+    for (ChannelGroup::Member& member : all_.members) {
+      ChannelGroup& group = renumber(member.map.ids);
+      group.members.push_back(member);
+      if (member.value->producer()->is_any({"Relu", "LeakyRelu", "PRelu", "Abs", "MaxPool", "GlobalMaxPool"}))
+        group.is_linear = false;
+    }
     for (ChannelGroup::Layer& layer : all_.writers) renumber(layer.ids).writers.push_back(layer);
     for (ChannelGroup::Layer& layer : all_.readers) renumber(layer.ids).readers.push_back(layer);
     for (ConstantEdit& edit : all_.edits) renumber(edit.ids).edits.push_back(edit);

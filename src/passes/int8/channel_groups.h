@@ -43,6 +43,8 @@ struct ChannelGroup {
   std::vector<ConstantEdit> edits;
   // Nothing before the one member can take the factors, so a Mul must be put between it and the readers.
   bool needs_multiply = false;
+  // All that lies between is linear, so a factor may be negative too.
+  bool is_linear = true;
 };
 
 // In running order.

@@ -12,6 +12,7 @@ namespace mpconvert {
 namespace {
 
 constexpr size_t kMostSamples = 24;
+constexpr int64_t kLeastRows = 1024;
 constexpr int64_t kRowsPerColumn = 12;  // of a block: enough to tell correlation from chance
 
 // Where a convolution's windows lie along one axis.
@@ -155,7 +156,8 @@ class MomentObserver : public Observer {
       if (layer.is_convolution() &&
           (tensor.rank() < 3 || tensor.dim(1) * layout.taps != layout.groups * layout.columns()))
         continue;
-      const int64_t total = std::max<int64_t>(1024, kRowsPerColumn * std::min(moments_[index].block, layout.columns()));
+      const int64_t total =
+          std::max<int64_t>(kLeastRows, kRowsPerColumn * std::min(moments_[index].block, layout.columns()));
       std::vector<float> rows;
       (layer.is_convolution() ? append_patches : append_rows)(layer, tensor, total / samples_ + 1, random_, rows);
       const auto ordinary = [](float element) { return std::abs(element) < kMaskMagnitude; };

@@ -59,7 +59,7 @@ class Placer {
       if (const auto found = products_.find(node); found != products_.end()) {
         place_product(*found->second);
       } else if (may_follow(*node) && !absorbed_.contains(node)) {
-        target_.fuses_groups ? place_follower(*node) : place_inputs_only(*node);
+        fuses(*node) ? place_follower(*node) : place_inputs_only(*node);
       }
     }
     for (const auto& [value, group] : groups_of_) {
@@ -107,6 +107,9 @@ class Placer {
     return (keeps_grid(node) || !follower_kernel(node).empty()) && node.output() &&
            !(planned.pinned && !planned.quantized);
   }
+
+  // ONNX Runtime has no integer kernels with 16-bit scales, so there a pair after a node would only add noise.
+  bool fuses(const Node& node) const { return target_.fuses_groups && !is_half(node.output()->dtype()); }
 
   bool is_forced(const Node& node) const { return settings_.int8.quantize_all || entry(node).quantized; }
 
@@ -167,8 +170,7 @@ class Placer {
       reads_.push_back({&node, input});
       all_static = all_static && has_static_grid(node.input(input));
     }
-    if (target_.fuses_groups && node.is("Conv") && all_static && !entry(node).float_output &&
-        has_static_grid(result_of(node))) {
+    if (fuses(node) && node.is("Conv") && all_static && !entry(node).float_output && has_static_grid(result_of(node))) {
       hold_result(node);
     }
   }
@@ -233,6 +235,7 @@ class Placer {
     const std::vector<Value*> inputs = data_inputs(node);
     const auto ready = [&](const Value* input) { return has_static_grid(input) && !is_dequantized(*input); };
     if (keeps_grid(node) || !std::all_of(inputs.begin(), inputs.end(), ready)) return;
+    if (target_.fuses_groups) return;
     if (node.is("Add") && (is_quantized_convolution(inputs[0]) || is_quantized_convolution(inputs[1]))) {
       if (target_.residual == ResidualStyle::skip_input) {
         reads_.push_back({&node, is_quantized_convolution(inputs[0]) ? size_t{1} : size_t{0}});

@@ -51,8 +51,8 @@ class Planner {
       NodePlan& entry = plan_.nodes[node->name];
       if (entry.pinned && !entry.quantized) continue;
       if (const std::optional<WeightOperand> table = find_embedding(*node)) plan_embedding(*node, *table, entry);
-      const std::vector<WeightOperand> weights = find_recurrent_weights(*node);
-      if (std::any_of(weights.begin(), weights.end(), storage_pays)) {
+      const auto weights = find_recurrent_weights(*node);
+      if (std::any_of(weights.begin(), weights.end(), [](const auto& found) { return storage_pays(found.second); })) {
         entry.quantized = false;
         entry.weights_dtype = DType::int8;
         entry.reason = "ONNX has no int8 recurrent cell, so only its weights are stored in int8";

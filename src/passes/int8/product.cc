@@ -126,14 +126,26 @@ std::optional<WeightOperand> find_embedding(const Node& node) {
   return WeightOperand{.constant = table, .layout = layout_along(shape, 0, 0), .axis = 0};
 }
 
-std::vector<WeightOperand> find_recurrent_weights(const Node& node) {
-  std::vector<WeightOperand> weights;
+std::vector<std::pair<Node*, WeightOperand>> find_recurrent_weights(Node& node) {
+  std::vector<std::pair<Node*, WeightOperand>> weights;
   if (!node.is_any({"LSTM", "GRU", "RNN"})) return weights;
-  for (const size_t input : {1, 2}) {
-    Value* constant = float_constant(node.input(input));
-    if (!constant || rank_of(*constant->constant) != 3 || constant->constant->size() == 0) continue;
-    weights.push_back(
-        {.constant = constant, .input = input, .layout = layout_along(constant->constant->shape(), 0, 1)});
+  std::vector<Use> pending{{&node, 1}, {&node, 2}};
+  for (size_t at = 0; at < pending.size(); ++at) {
+    const auto [reader, input] = pending[at];
+    Value* value = reader->input(input);
+    Node* producer = value ? value->producer() : nullptr;
+    if (Value* constant = float_constant(value)) {
+      const Shape& shape = constant->constant->shape();
+      if (shape.size() < 2 || constant->constant->size() == 0) continue;
+      weights.emplace_back(
+          reader,
+          WeightOperand{.constant = constant, .input = input, .layout = layout_along(shape, 0, std::ssize(shape) - 2)});
+    } else if (producer && (moves_data(*producer) || producer->is("Concat")) &&
+               std::none_of(pending.begin(), pending.end(), [&](const Use& use) { return use.node == producer; })) {
+      for (size_t index = 0; index < (producer->is("Concat") ? producer->inputs().size() : 1); ++index) {
+        pending.push_back({producer, index});
+      }
+    }
   }
   return weights;
 }

@@ -52,8 +52,9 @@ struct Product {
 std::optional<Product> find_product(Node& node);
 // The table of a Gather that looks up rows of a float matrix.
 std::optional<WeightOperand> find_embedding(const Node& node);
-// The constant input and recurrence weights of an LSTM, GRU or RNN.
-std::vector<WeightOperand> find_recurrent_weights(const Node& node);
+// The constants that the input and recurrence weights of an LSTM, GRU or RNN are, or are rearranged from, and what
+// reads each.
+std::vector<std::pair<Node*, WeightOperand>> find_recurrent_weights(Node& node);
 
 // The float constant that `value` is, or is a Cast of; else null.
 Value* float_constant(Value* value);

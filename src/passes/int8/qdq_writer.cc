@@ -174,7 +174,7 @@ void QdqWriter::dequantize_weight(Node& node, const WeightOperand& weight, const
 
 void QdqWriter::expand_weight(Node& node, const WeightOperand& weight, const Weight& codes,
                               const std::vector<float>& scales) {
-  Graph &graph = node.graph(), &home = weight.constant->graph();
+  Graph& home = weight.constant->graph();
   const DType dtype = node.input(weight.input)->dtype();
   const ValueType type = ValueType::tensor(dtype, codes.shape());
   const std::string stem = short_stem(weight.constant->origin_name());
@@ -184,10 +184,17 @@ void QdqWriter::expand_weight(Node& node, const WeightOperand& weight, const Wei
   for (size_t axis = shape.size(); axis-- > 0; stride *= codes.shape()[axis]) {
     if (stride < weight.layout.inner || stride >= weight.layout.inner * weight.layout.channels) shape[axis] = 1;
   }
-  Value* wide = graph.emit(&node, "Cast", stem + "_c", {constant(home, stem + "_q", codes)}, type,
-                           {{"to", static_cast<int64_t>(dtype)}});
-  Value* restored =
-      graph.emit(&node, "Mul", stem + "_dq", {wide, constant(home, stem + "_s", floats(scales, shape, dtype))}, type);
+  Value *stored = constant(home, stem + "_q", codes),
+        *factors = constant(home, stem + "_s", floats(scales, shape, dtype));
+  Value*& restored = expanded_[{stored, factors}];
+  if (!restored) {
+    // In the weight's own graph, so that all of its readers share one copy.
+    Node* position = &node;
+    while (&position->graph() != &home) position = position->graph().parent();
+    if (weight.constant->sole_reader() != &node) position = home.first_node();
+    Value* wide = home.emit(position, "Cast", stem + "_c", {stored}, type, {{"to", static_cast<int64_t>(dtype)}});
+    restored = home.emit(position, "Mul", stem + "_dq", {wide, factors}, type);
+  }
   node.set_input(weight.input, transpose_if(weight.transposed, node, restored, stem));
 }
 

@@ -43,6 +43,7 @@ class QdqWriter {
   int64_t opset_;
   std::map<std::pair<const Graph*, uint64_t>, Value*> constants_;
   std::map<std::pair<const Graph*, const Value*>, Value*> dequantized_;
+  std::map<std::pair<const Value*, const Value*>, Value*> expanded_;  // by codes and scales
 };
 
 // A short, repeatable stem for the names derived from `name`: a small model's names can outweigh its weights.

@@ -8,6 +8,7 @@
 #include "core/parallel.h"
 #include "graph/edit.h"
 #include "passes/int8/grid.h"
+#include "passes/int8/headroom.h"
 #include "passes/int8/product.h"
 
 namespace mpconvert {
@@ -120,6 +121,25 @@ Roles find_roles(const Graph& graph) {
   return roles;
 }
 
+// The largest values tend to matter most, so they are clipped only for a far smaller error, and never in a head's
+// result, where they are the detections.
+CalibratedRange automatic_range(const TensorStatistics& statistics, QuantizationGrid levels, bool may_clip) {
+  constexpr double kLeastClippingGain = 4;
+  CalibratedRange whole = choose_range(statistics, CalibrationMethod::naive, levels);
+  if (!whole.note.empty()) return whole;
+  if (may_clip) {
+    CalibratedRange best = choose_range(statistics, CalibrationMethod::automatic, levels);
+    if (quantization_error(statistics, best.range, levels) * kLeastClippingGain <
+        quantization_error(statistics, whole.range, levels))
+      return best;
+  }
+  const Range roomy = range_with_headroom(statistics);
+  if (roomy.min >= whole.range.min && roomy.max <= whole.range.max) return whole;
+  return {{std::min(roomy.min, whole.range.min), std::max(roomy.max, whole.range.max)},
+          whole.method,
+          "widened for values that the samples were too few to show"};
+}
+
 std::optional<ValueRange> calibrated_range(const Value& value, const Roles& roles, const PlanContext& context) {
   const Int8Settings& settings = context.settings.int8;
   const bool operand = roles.operands.contains(&value);
@@ -135,10 +155,10 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
   if (!statistics) statistics = context.statistics->find(value.name);
   if (!statistics || (!operand && looks_masked(*statistics))) return std::nullopt;
 
-  // In a head's result the rare extremes are the detections, so they are not traded for finer steps.
-  const bool keep_extremes = settings.method == CalibrationMethod::automatic && !roles.hidden.contains(&value);
-  const CalibratedRange chosen = choose_range(*statistics, keep_extremes ? CalibrationMethod::naive : settings.method,
-                                              activation_levels(context.settings), settings.percentile);
+  const QuantizationGrid levels = activation_levels(context.settings);
+  const CalibratedRange chosen = settings.method == CalibrationMethod::automatic
+                                     ? automatic_range(*statistics, levels, roles.hidden.contains(&value))
+                                     : choose_range(*statistics, settings.method, levels, settings.percentile);
   const Range useful = useful_range(value);
   const Range narrowed{std::max(chosen.range.min, useful.min), std::min(chosen.range.max, useful.max)};
   // If hardly anything is inside, the function's flat tail is all the signal there is.

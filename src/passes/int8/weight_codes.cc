@@ -194,7 +194,7 @@ std::optional<double> saturation_loss_db(const Limits& limits, const std::vector
 std::vector<float> feedback_matrix(const std::vector<float>& products, int64_t rows, float input_noise) {
   const auto size = static_cast<int64_t>(std::lround(std::sqrt(products.size())));
   // The fewer rows were seen, the less their correlations are trusted.
-  const double shrinkage = 0.002 + 0.25 * static_cast<double>(size) / static_cast<double>(rows);
+  const double shrinkage = 0.0005 + 0.1 * static_cast<double>(size) / static_cast<double>(rows);
   double mean = 0;
   for (int64_t k = 0; k < size; ++k) mean += products[k * size + k] / static_cast<double>(size);
   std::vector<double> lower(size * size);
