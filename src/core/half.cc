@@ -103,7 +103,8 @@ HWY_EXPORT(encode);
 HWY_EXPORT(decode);
 HWY_EXPORT(round);
 
-constexpr int64_t kGrain = 1 << 15;
+// A weight is streamed in parts of this size, on one thread, which leaves the others free to hash.
+constexpr int64_t kGrain = 1 << 18;
 // A result this long would not stay in the cache, so it is written around it, which saves reading it first.
 constexpr int64_t kBeyondCache = 1 << 23;
 
