@@ -1,6 +1,7 @@
 #include "core/buffer.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -13,8 +14,7 @@
 namespace mpconvert {
 namespace {
 
-constexpr size_t kAlignment = 64, kHugePage = 2 << 20;
-constexpr size_t kPage = 64 << 10;  // the largest that systems use
+constexpr size_t kAlignment = 64;
 // From this size on, malloc would hand the pages back to the system, and each reuse would fault them in again.
 constexpr size_t kLarge = 64 << 10;
 #ifdef __SANITIZE_ADDRESS__
@@ -33,20 +33,16 @@ struct Block {
   std::thread::id freed_by;
 };
 
+// Asking for all pages at once saves a fault on each. The largest blocks are left to the threads that fill them.
+// Huge pages are not asked for: in virtual machines, they can take three times as long to clear.
 Block map_block(size_t bytes) {
-  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
-  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) out_of_memory(bytes);
-  if (!slack) return {mapped, bytes};
-  // Huge pages need aligned addresses, and take far fewer faults to fill.
-  const size_t before = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
-  char* start = static_cast<char*>(mapped) + before;
-  if (before) munmap(mapped, before);
-  munmap(start + bytes, slack - before);
-#ifdef MADV_HUGEPAGE
-  madvise(start, bytes, MADV_HUGEPAGE);
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+#ifdef MAP_POPULATE
+  if (bytes <= 32 << 20) flags |= MAP_POPULATE;
 #endif
-  return {start, bytes};
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (memory == MAP_FAILED) out_of_memory(bytes);
+  return {memory, bytes};
 }
 
 class Spares {
@@ -63,7 +59,7 @@ class Spares {
     if (found == blocks_.rend()) found = std::find_if(blocks_.rbegin(), blocks_.rend(), fits);
     if (found == blocks_.rend()) {
       lock.unlock();
-      return map_block((bytes + kPage - 1) / kPage * kPage);
+      return map_block(bytes);
     }
     const Block block = *found;
     blocks_.erase(std::next(found).base());
@@ -110,7 +106,8 @@ Spares& spares() {
 
 std::shared_ptr<void> allocate_buffer(size_t bytes) {
   if (kReuse && bytes >= kLarge) {
-    const Block block = spares().take(bytes);
+    static const auto page = static_cast<size_t>(getpagesize());
+    const Block block = spares().take((bytes + page - 1) / page * page);
     return {block.memory, [size = block.bytes](void* memory) { spares().give_back(memory, size); }};
   }
   // Several times quicker than aligned_alloc.

@@ -146,6 +146,12 @@ void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, f
   if (m == 0 || n == 0) return;
   if (k > 0 && !context.reference && context.product_bits == KernelContext().product_bits &&
       !is_half(context.accumulator)) {
+    // As in recurrent cells. sgemm would spend longer on generating its code, at first use, than all of these take.
+    constexpr int64_t kSmallProduct = 1 << 18;
+    if (!transpose_a && transpose_b && alpha == 1 && beta == 0 && m * n * k <= kSmallProduct) {
+      for (int64_t row = 0; row < m; ++row) dot_rows(a + row * k, b, k, c + row * n, n);
+      return;
+    }
     return onednn_sgemm(transpose_a, transpose_b, m, n, k, alpha, a, transpose_a ? m : k, b, transpose_b ? k : n, beta,
                         c);
   }

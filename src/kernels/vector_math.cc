@@ -166,6 +166,21 @@ void combine(VectorOp op, const float* base, std::span<const int64_t> offsets, f
   }
 }
 
+void dots(const float* row, const float* matrix, int64_t length, float* out, int64_t count) {
+  for (int64_t j = 0; j < count; j += 2) {
+    // Two at a time, as one chain of additions leaves the CPU waiting.
+    const int64_t next = std::min(j + 1, count - 1);
+    V first = all(0), second = all(0);
+    for (int64_t i = 0; i < length; i += kLanes) {
+      const V factors = load(row + i, length - i);
+      first = hn::MulAdd(factors, load(matrix + j * length + i, length - i), first);
+      second = hn::MulAdd(factors, load(matrix + next * length + i, length - i), second);
+    }
+    out[j] = hn::ReduceSum(kFloats, first);
+    out[next] = hn::ReduceSum(kFloats, second);
+  }
+}
+
 // The sum of term(i) over vectors. Partial sums go to a double now and then, so that long rows lose no precision.
 template <class Term>
 HWY_INLINE double sum_terms(int64_t count, const Term& term) {
@@ -251,6 +266,7 @@ namespace mpconvert {
 
 HWY_EXPORT(apply);
 HWY_EXPORT(combine);
+HWY_EXPORT(dots);
 HWY_EXPORT(softmax);
 HWY_EXPORT(moments);
 HWY_EXPORT(normalize);
@@ -262,6 +278,10 @@ void apply_vector_op(VectorOp op, const float* x, const float* y, float alpha, f
 
 void combine_rows(VectorOp op, const float* base, std::span<const int64_t> offsets, float* out, int64_t count) {
   HWY_DYNAMIC_DISPATCH(combine)(op, base, offsets, out, count);
+}
+
+void dot_rows(const float* row, const float* matrix, int64_t length, float* out, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(dots)(row, matrix, length, out, count);
 }
 
 void softmax_row(const float* in, float* out, int64_t count, bool logarithm) {

@@ -46,6 +46,9 @@ void apply_vector_op(VectorOp op, const float* x, const float* y, float alpha, f
 // out[i] is the sum or the maximum of base[offset + i] over all offsets, of which there is at least one.
 void combine_rows(VectorOp op, const float* base, std::span<const int64_t> offsets, float* out, int64_t count);
 
+// out[j] is the dot product of `row` with row j of `matrix`.
+void dot_rows(const float* row, const float* matrix, int64_t length, float* out, int64_t count);
+
 void softmax_row(const float* in, float* out, int64_t count, bool logarithm);
 
 struct RowMoments {
