@@ -6,6 +6,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "core/cast.h"
+#include "core/text.h"
 #include "graph/edit.h"
 #include "graph/onnx_io.h"
 #include "kernels/cache.h"
