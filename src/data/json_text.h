@@ -20,7 +20,10 @@ inline Json parse_json_text(std::string_view text) {
   try {
     return Json::parse(text.begin(), text.end(), limit_depth);
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
+    std::string message = error.what();
+    // The caller knows which line of its file a single line is.
+    const size_t line = text.find('\n') == std::string_view::npos ? message.find("line 1, ") : std::string::npos;
+    if (line != std::string::npos) message.erase(line, 8);
     throw InputError("not valid JSON: ", printable(message.substr(message.find("] ") + 2, 200)));
   }
 }

@@ -108,7 +108,10 @@ std::vector<LabelRow> parse_label_table(std::string_view text) {
     throw InputError("expected a CSV, TSV or .npy file of labels, but ", mistake);
   }
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  const std::vector<Record> records = split_records(text, find_separator(text));
+  // Excel's way of naming the separator.
+  const bool names_separator = text.starts_with("sep=") && text.size() > 4;
+  std::vector<Record> records = split_records(text, names_separator ? text[4] : find_separator(text));
+  if (names_separator && !records.empty()) records.erase(records.begin());
   const size_t first = !records.empty() && is_header(records[0]) ? 1 : 0;
   if (records.size() == first) throw InputError("it holds no labels");
 
@@ -140,6 +143,7 @@ std::vector<LabelRow> parse_label_table(std::string_view text) {
       throw InputError("line ", line, ": expected the class as its index in the model's output, counted from 0, found ",
                        quote(fields[*label_column].substr(0, 60)));
     }
+    if (file_column && fields[*file_column].empty()) throw InputError("line ", line, " names no file");
     rows.push_back({file_column ? fields[*file_column] : "", *label, line});
   }
   return rows;

@@ -126,7 +126,12 @@ SampleLabels by_file(const Dataset& dataset, const LabelsByFile& table) {
   for (size_t i = 0; i < dataset.size(); ++i) {
     for (const auto& [file, position] : dataset.origins(i)) {
       const auto* rows = table.find(file);
-      if (!rows) throw InputError("it has no line for ", quote(file));
+      if (!rows) {
+        const bool has_accents = std::any_of(file.begin(), file.end(), [](unsigned char byte) { return byte > 127; });
+        throw InputError(
+            "it has no line for ", quote(file),
+            has_accents ? "; if it seems to, save it as UTF-8 with accents composed as in the file's name" : "");
+      }
       const auto [first, last] = spans[file];
       if (first != last && rows->size() != last - first + 1) {
         throw InputError("it has ", counted(rows->size(), "line"), " for ", quote(file), ", which holds ",

@@ -94,6 +94,7 @@ class FortranArray {
       throw InputError("a sample exceeds the limit of ", byte_count(kMaxSampleBytes));
     }
     const Shape row_shape(stored_.shape.begin() + 1, stored_.shape.end()), strides = strides_of(row_shape);
+    window_ = {};
     Tensor window(stored_.dtype, {rows * row_size_});
     // A column is one element of every sample; columns follow each other in the file.
     const int64_t step = std::max<int64_t>(1, (1 << 18) / rows_);

@@ -221,7 +221,9 @@ std::string find_onnx_fault(const Model& model) {
     onnx::checker::check_model(skeleton.proto);
     onnx::shape_inference::InferShapes(skeleton.proto, onnx::OpSchemaRegistry::Instance(),
                                        onnx::ShapeInferenceOptions(true, 1));
-  } catch (const std::runtime_error& error) {
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
     return first_line(error.what());
   }
   return {};

@@ -180,8 +180,13 @@ class Conversion {
     report_.notes.insert(report_.notes.end(), rewritten_.notes.begin(), rewritten_.notes.end());
     const std::string fault = find_onnx_fault(rewritten_.model);
     if (fault.empty()) return;
-    if (find_onnx_fault(original_).empty())
+    if (find_onnx_fault(original_).empty()) {
+      // Folding constants can bring to light the fault that kept the original from running.
+      if (!observed_.why_not_run.empty() && !find_onnx_fault(prepared_).empty()) {
+        throw InputError("can't use ", quote(options_.model), ": ", fault, "; --opt-level O0 converts it regardless");
+      }
       throw InternalError("the converted model fails ONNX's check, so it was not written: ", fault);
+    }
     warn(cat("like the original, the converted model fails ONNX's full check: ", fault));
   }
 

@@ -132,6 +132,7 @@ TEST_F(Files, LabelTablesAsPeopleWriteThem) {
            ",file,label\n0,a.npz,2\n1,\"b, c.npz\",0\n",
            "a.npz  2\n\"b, c.npz\" 0\n",
            "2.000000000000000000e+00\n0\n",
+           "sep=;\r\na.npz;2\r\nb, c.npz;0\r\n",
            "index,label\n0,2\n1,0\n",
        }) {
     EXPECT_THAT(labelled_by(table), ElementsAre(2, 0)) << table;
@@ -149,6 +150,7 @@ TEST_F(Files, BadLabelTablesAreRefused) {
       {"a.npz,2\nb.npz,1\na.npz,0\n", "different classes"},
       {"a.npz,2\n\"b.npz,1\n", "never closed"},
       {"1\n2\n0\n", "3 labels"},
+      {"file,label\n,2\n,1\n", "names no file"},
       {"file,label\n", "no labels"},
       {"", "empty"},
   };

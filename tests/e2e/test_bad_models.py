@@ -120,6 +120,11 @@ def test_bad_file(tmp_path, case):
     assert "bad.onnx" in message and words in message.replace(str(tmp_path), "")
 
 
+def test_any_exception_from_onnx_is_a_fault_of_the_model(tmp_path):
+    (tmp_path / "bad.onnx").write_bytes(graph("y = HannWindow<output_datatype=100>(n)", n=2))
+    assert mpconvert(tmp_path / "bad.onnx", "--dtype", "fp16", expect=None).returncode in (0, 2)
+
+
 def test_not_a_file(tmp_path):
     assert "No such file" in refusal(tmp_path, tmp_path / "missing.onnx")
     assert "folder" in refusal(tmp_path, tmp_path)
