@@ -44,23 +44,31 @@ void await_interrupt(sigset_t signals) {
   _exit(128 + number);
 }
 
-void report_lost_page(int /*number*/) {
-  constexpr std::string_view kMessage = "mpconvert: error: an input file shrank or became unreadable while in use\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+void report_crash(int number) {
+  const std::string_view message =
+      number == SIGBUS ? "mpconvert: error: an input file shrank or became unreadable while in use\n"
+                       : "mpconvert: internal error, please report it: a crash; the model may be malformed\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
   _exit(3);
+}
+
+// False under nohup, or if a sanitizer has taken the signal.
+bool is_unclaimed(int number) {
+  struct sigaction current{};
+  return sigaction(number, nullptr, &current) == 0 && current.sa_handler == SIG_DFL;
 }
 
 }  // namespace
 
 void handle_interrupts() {
   std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGBUS, report_lost_page);
+  for (const int number : {SIGBUS, SIGSEGV, SIGFPE}) {
+    if (is_unclaimed(number)) std::signal(number, report_crash);
+  }
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction current{};
-    sigaction(number, nullptr, &current);
-    if (current.sa_handler != SIG_IGN) sigaddset(&signals, number);  // as under nohup
+    if (is_unclaimed(number)) sigaddset(&signals, number);
   }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::thread(await_interrupt, signals).detach();

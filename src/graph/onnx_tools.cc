@@ -145,6 +145,29 @@ bool only_gains_types(const onnx::OpSchema* before, const onnx::OpSchema* after)
   });
 }
 
+// ONNX's shape inference divides by these or indexes with them unchecked, and would crash.
+void check_bounds(const Node& node) {
+  struct Bound {
+    std::string_view op_type, attribute;
+    int64_t least, most;
+  };
+  constexpr int64_t kMaxAxes = 1024, kAny = INT64_MAX;
+  constexpr std::array kBounds{
+      Bound{"Attention", "q_num_heads", 1, kAny},
+      Bound{"Attention", "kv_num_heads", 1, kAny},
+      Bound{"GatherND", "batch_dims", 0, kMaxAxes},
+      Bound{"LayerNormalization", "axis", -kMaxAxes, kMaxAxes},
+  };
+  for (const auto& [op_type, attribute, least, most] : kBounds) {
+    const int64_t value = node.is(op_type) ? node.integer(attribute, least) : least;
+    if (value < least || value > most) throw InputError(node, " is invalid: ", attribute, " can't be ", value);
+  }
+  const Value* part = node.is("SplitToSequence") ? node.input(1) : nullptr;
+  if (part && part->constant && part->constant->shape().empty() && scalar_constant(part).value_or(1) < 1) {
+    throw InputError(node, " is invalid: its parts must have a length of at least 1");
+  }
+}
+
 void check_graph_nodes(const onnx::GraphProto& graph, const Model& model) {
   for (const onnx::NodeProto& node : graph.node()) {
     const auto* schema =
@@ -212,7 +235,10 @@ void infer_types(Model& model) {
   }
 }
 
-void check_nodes(const Model& model) { check_graph_nodes(Skeleton(model, TypeDetail::declared).proto.graph(), model); }
+void check_nodes(const Model& model) {
+  check_graph_nodes(Skeleton(model, TypeDetail::declared).proto.graph(), model);
+  for (const Node* node : model.graph->all_nodes()) check_bounds(*node);
+}
 
 std::string find_onnx_fault(const Model& model) {
   Skeleton skeleton(model, TypeDetail::declared);

@@ -26,8 +26,8 @@ def edited(change):
     return model.SerializeToString()
 
 
-def graph(body, outputs="float[2] y", **weights):
-    return make_model(f"g (float[2] x) => ({outputs}) {{ {body} }}", **weights).SerializeToString()
+def graph(body, outputs="float[2] y", opset=17, **weights):
+    return make_model(f"g (float[2] x) => ({outputs}) {{ {body} }}", opset, **weights).SerializeToString()
 
 
 def zipped(name):
@@ -96,6 +96,17 @@ BAD_FILES = {
     "defined twice": (graph("y = Relu(x) y = Neg(x)"), "twice"),
     "missing operand": (graph("y = Add(x)"), "invalid"),
     "attribute of the wrong kind": (graph('y = Softmax<axis="last">(x)'), "axis"),
+    "no attention heads": (graph("y = Attention<q_num_heads=1, kv_num_heads=0>(x, x, x)", opset=23), "kv_num_heads"),
+    "negative batch axes": (graph("y = GatherND<batch_dims=-9>(x, at)", at=[[0]]), "batch_dims"),
+    "huge axis": (graph(f"y = LayerNormalization<axis={2**63 - 1}>(x, x)"), "axis"),
+    "parts of length 0": (graph("s = SplitToSequence(x, zero) y = SequenceAt(s, zero)", zero=0), "at least 1"),
+    "fault that folding shows": (
+        graph(
+            "n = Shape(x) f = Cast<to=1>(n) c = Ceil(f) m = Cast<to=7>(c) v = Reshape(x, m) y = MatMul(v, w)",
+            w=np.ones((3, 2)),
+        ),
+        "Incompatible dimensions",
+    ),
     "deep nesting": (nested_ifs(40), "nested"),
     "recursive function": (with_functions({"A": ["B"], "B": ["A"]}), "functions"),
     "function bomb": (with_functions({f"F{i}": [f"F{i + 1}"] * 2 for i in range(40)} | {"F40": []}), "limit"),

@@ -129,6 +129,22 @@ def test_signal_during_the_write(tmp_path, model, number, options):
     assert number == signal.SIGKILL or not list(tmp_path.glob(".*"))
 
 
+def test_model_that_shrinks_while_in_use(tmp_path, model):
+    source, results = tmp_path / "model.onnx", tmp_path / "results"
+    source.write_bytes(model.read_bytes())
+    results.mkdir()
+    for _ in range(20):
+        with start(arguments(source, results, "fp16")) as process:
+            if stop_while_writing(process, results):
+                os.truncate(source, 0)
+                process.send_signal(signal.SIGCONT)
+            message = process.communicate()[1]
+        if process.returncode != 0:
+            break
+        source.write_bytes(model.read_bytes())
+    assert process.returncode == 3 and "shrank" in message
+
+
 def test_interrupted_run_leaves_no_files(tmp_path, model):
     command = ["run", model, "--synthetic", "100000", "-o", tmp_path]
     assert interrupt(command, tmp_path, signal.SIGINT) == -signal.SIGINT

@@ -14,6 +14,7 @@
 #include "data/stored_array.h"
 #include "graph/edit.h"
 #include "graph/onnx_io.h"
+#include "graph/onnx_tools.h"
 #include "pipeline/config/config_file.h"
 #include "pipeline/config/option_table.h"
 
@@ -34,11 +35,15 @@ void read_arrays(const std::vector<ArrayEntry>& entries) {
 }
 
 void read_model(const std::string& path, std::string_view /*bytes*/) {
-  const Model model = load_model(path);
+  Model model = load_model(path);
   verify(model, "loading");
   for (const Value* constant : model.graph->constants()) {
     if (constant->constant->size() <= kLargestRead) constant->constant->load().clone();
   }
+  inline_functions(model);
+  make_names_unique(model);
+  check_nodes(model);
+  infer_types(model);
   describe_inputs(model);
 }
 
