@@ -59,9 +59,10 @@ bool is_cache(const Reading& reading, ModelInput& input) {
   if (reading.node->op_type.ends_with("Attention") && reading.index >= 3 && mentions(input.name, {"past"})) axis = -2;
   if (axis < 0) axis += rank;
   if (axis <= 0 || axis >= rank || input.dim(axis).size >= 0) return false;
-  // What is joined on must be computed: two inputs side by side are not a cache.
-  const Value* fresh = reading.node->input(1);
-  if (!fresh || !fresh->producer()) return false;
+  // A cache is extended by something computed, and handed back. Padding or joining inputs is neither.
+  const Value *fresh = reading.node->input(1), *joined = reading.node->output();
+  if (!fresh || !fresh->producer() || !joined) return false;
+  if (!joined->is_output() && !mentions(input.name, {"past", "cache"})) return false;
   input.cache_axis = axis;
   return true;
 }
@@ -225,6 +226,7 @@ bool names_sequence(const Dim& dim) {
 std::vector<ModelInput> describe_inputs(const Model& model) {
   std::vector<ModelInput> inputs;
   for (const Value* value : model.graph->required_inputs()) inputs.push_back(describe(*value));
+  if (inputs.size() == 1 && inputs[0].role == InputRole::cache) inputs[0].role = InputRole::signal;
   return inputs;
 }
 

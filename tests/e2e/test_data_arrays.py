@@ -197,6 +197,12 @@ def test_decoder_samples_need_no_empty_cache(tmp_path):
     assert_same_samples(read_samples(tmp_path, model), [expected])
 
 
+def test_padded_input_is_not_taken_for_a_cache(tmp_path):
+    model = make_model("g (float[1,t,6] x) => (float[1,u,6] y) { echo = Neg(x) y = Concat<axis=1>(x, echo) }")
+    np.save(place(tmp_path, "clip.npy"), X[0, 0])
+    assert_same_samples(read_samples(tmp_path, model), [{"y": np.concatenate([X[0, :1], -X[0, :1]], axis=1)}])
+
+
 def npz_bytes(save=np.savez, **arrays):
     buffer = io.BytesIO()
     save(buffer, **arrays)
