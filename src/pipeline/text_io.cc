@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 
 #include "core/error.h"
@@ -13,26 +14,18 @@ namespace {
 
 constexpr size_t kMaxBytes = 256'000'000;
 
-void append_utf8(std::string& out, uint32_t code) {
-  const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(extra ? (0xff80U >> extra) | (code >> (6 * extra)) : code);
-  for (int i = extra - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + big_endian]) | static_cast<uint8_t>(bytes[at + !big_endian]) << 8;
-  };
-  std::string out;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    append_utf8(out, code);
+std::string from_utf16(std::string_view bytes, const std::string& path) {
+  const bool big_endian = bytes[0] == '\xfe';
+  std::u16string units;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    units += static_cast<char16_t>(static_cast<uint8_t>(bytes[at + big_endian]) |
+                                   static_cast<uint8_t>(bytes[at + !big_endian]) << 8);
   }
-  return out;
+  try {
+    return std::filesystem::path(units).string();  // the standard library's only converter that is not deprecated
+  } catch (const std::filesystem::filesystem_error&) {
+    throw InputError("can't read ", quote(path), " as UTF-16; save it as UTF-8");
+  }
 }
 
 }  // namespace
@@ -47,8 +40,7 @@ std::string read_text_file(const std::string& path) {
     if (text.size() > kMaxBytes) throw InputError(quote(path), " is larger than ", byte_count(kMaxBytes));
   }
   if (!file || std::ferror(file.get())) throw InputError("can't read ", quote(path), ": ", std::strerror(errno));
-  const bool big_endian = text.starts_with("\xfe\xff");
-  if (big_endian || text.starts_with("\xff\xfe")) text = from_utf16(text, big_endian);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return from_utf16(text, path);
   return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
 }
 
