@@ -123,11 +123,10 @@ void check_words(const CommandLine& line, bool may_lack_some) {
 // calibrate means int8, and says so more loudly than a file that may have been written for another command.
 void prefer_int8(Options& options, const CommandLine& line) {
   PassSettings& passes = options.passes;
-  if (line.has_option("dtype") || !is_half(passes.dtype) || passes.weights_dtype == DType::int4 ||
-      passes.weights_dtype == DType::int8)
-    return;
+  const bool is_weight_only = passes.weights_dtype && is_integer(*passes.weights_dtype);
+  if (line.has_option("dtype") || !is_compute_float(passes.dtype) || is_weight_only || options.stats_only) return;
   options.warnings.push_back(cat("calibrate writes int8, not the configuration's ", passes.dtype,
-                                 "; add --float-dtype ", passes.dtype, " to have the rest in that type"));
+                                 "; --float-dtype sets the type of what is not quantized"));
   log_warning(options.warnings.back());
   passes.dtype = DType::int8;
   if (!line.has_option("weights_dtype")) passes.weights_dtype.reset();

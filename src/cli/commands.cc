@@ -1,5 +1,9 @@
 #include "cli/commands.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdio>
 
 #include "calibration/statistics_file.h"
@@ -7,6 +11,7 @@
 #include "cli/help.h"
 #include "core/atomic_file.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "pipeline/check_options.h"
 #include "pipeline/convert.h"
 #include "pipeline/inspect.h"
@@ -25,12 +30,27 @@ void say(const Options& options, const std::string& line) {
   if (!options.quiet) print_to_standard_output(printable(line) + '\n');
 }
 
+bool streams_are_joined() {
+  struct stat output{}, errors{};
+  return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 && output.st_dev == errors.st_dev &&
+         output.st_ino == errors.st_ino;
+}
+
+// The summary shows them too, but it may be on its way to a file.
+void log_new_warnings(const Report& report) {
+  const std::vector<std::string>& logged = report.options.warnings;
+  for (const std::string& warning : report.warnings) {
+    if (std::find(logged.begin(), logged.end(), warning) == logged.end()) log_warning(warning);
+  }
+}
+
 int show(const Report& report) {
   if (report.options.quiet) {
     if (report.exit_code()) std::fputs(cat(printable(verdict_sentence(report)), '\n').c_str(), stderr);
   } else if (report.options.report == "-") {
     std::fputs(summary_report(report).c_str(), stderr);
   } else {
+    if (!streams_are_joined()) log_new_warnings(report);
     print_to_standard_output(summary_report(report));
   }
   return report.exit_code();

@@ -110,9 +110,9 @@ Options with_default_paths(Options options) {
 }
 
 Options without_default_paths(Options options) {
-  if ((options.calibrate || !options.data.empty()) && options.stats == default_statistics(options)) {
-    options.stats.clear();
-  }
+  // For a conversion the statistics are an input, which has no default.
+  if (options.calibrate && options.stats == default_statistics(options)) options.stats.clear();
+  options.save_config.clear();
   if (options.report == default_report(options)) options.report.clear();
   if (options.output == default_output(options)) options.output.clear();
   return options;

@@ -10,7 +10,7 @@ DType result_type(const PassSettings& settings);
 
 // Fills in the output, report and statistics paths that are empty.
 Options with_default_paths(Options options);
-// The reverse, so that a recipe follows the model or the -o that it is used with.
+// The reverse, so that a recipe follows the model or the -o that it is used with. Nor does it name its own path.
 Options without_default_paths(Options options);
 
 // The only unconverted .onnx file in the data folder, else in the current one. An InputError if there is none.

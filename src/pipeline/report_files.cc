@@ -12,7 +12,6 @@ namespace {
 
 std::string recipe_text(const Report& report) {
   Options recipe = without_default_paths(report.options);
-  recipe.save_config.clear();
   if (report.plan) recipe.plan = report.plan;
   return config_text(recipe);
 }

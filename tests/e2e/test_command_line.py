@@ -183,6 +183,14 @@ def test_quiet_and_verbose(case):
     assert done.stdout + done.stderr == ""
 
 
+def test_a_warning_reaches_standard_error_and_one_stream_shows_it_once(case):
+    command = ["model.onnx", "--dtype", "bf16"]
+    done = mpconvert(*command, cwd=case)
+    assert done.stdout.count("--target ort-cpu") == done.stderr.count("--target ort-cpu") == 1
+    joined = subprocess.check_output([TOOL, *command], cwd=case, stderr=subprocess.STDOUT, text=True)
+    assert joined.count("--target ort-cpu") == 1
+
+
 def test_a_terminal_gets_a_progress_bar(case):
     reader, terminal = pty.openpty()
     subprocess.run([TOOL, "run", "model.onnx", "--data", "data", "-o", "out"], cwd=case, stderr=terminal, check=True)

@@ -208,7 +208,7 @@ def test_a_recipe_replays_a_search_without_searching(tmp_path, dtype):
     assert found["search"]["ran"]
 
     recipe = json.loads((tmp_path / "recipe.json").read_text())
-    assert recipe == printed("--config", tmp_path / "found.report.json") | {"save_config": None}
+    assert recipe == printed("--config", tmp_path / "found.report.json")
     mpconvert("--config", "recipe.json", "-o", "replayed.onnx", cwd=tmp_path)
     replayed = json.loads((tmp_path / "replayed.report.json").read_text())
     assert not replayed["search"]["ran"]
@@ -216,3 +216,13 @@ def test_a_recipe_replays_a_search_without_searching(tmp_path, dtype):
 
     other, data = save_perceptron(tmp_path / "other")
     assert "plan" in mpconvert(other, "--data", data, "--config", "recipe.json", expect=2, cwd=tmp_path).stderr
+
+
+def test_a_recipe_keeps_the_statistics_that_were_read_and_not_those_written(tmp_path):
+    save_perceptron(tmp_path)
+    mpconvert("calibrate", "--data", "data", "--save-config", "written.json", cwd=tmp_path)
+    assert printed("--config", tmp_path / "model.int8.report.json")["stats"] is None
+    options = ["--stats", "model.stats.json", "--save-config", "read.json"]
+    mpconvert("--config", "written.json", *options, cwd=tmp_path)
+    stats = [printed("--config", tmp_path / name)["stats"] for name in ("written.json", "read.json")]
+    assert stats == [None, "model.stats.json"]

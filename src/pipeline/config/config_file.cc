@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "pipeline/config/foreign_keys.h"
@@ -258,7 +259,9 @@ void apply_config_file(Options& options, const std::string& path) {
     if (!json.contains("schema_version") || !json.contains("options")) return apply_config(options, json, path);
     apply_config(options, json["options"], path);
     if (json.contains("plan")) apply_config(options, {{"plan", json["plan"]}}, path);
+    const bool calibrate = std::exchange(options.calibrate, json.contains("command") && json["command"] == "calibrate");
     options = without_default_paths(options);
+    options.calibrate = calibrate;
   });
 }
 

@@ -118,7 +118,7 @@ OptionGroup calibration_options() {
               {"optimize_weights", "", toggle(FIELD(passes.int8.optimize_weights)),
                "Skip the tuning of weight scales and rounding"},
               {"max_examples", "N", integer(FIELD(max_examples), {.low = 1}), "Use a seeded subset of the samples",
-               kRunners},
+               kJudges},
               {"stats", "FILE", text(FIELD(stats)),
                "Where calibrate writes statistics (default: MODEL.stats.json), and where a conversion reads them"},
               {"stats_only", "", toggle(FIELD(stats_only)), "Write the statistics and no model", kCalibrate},

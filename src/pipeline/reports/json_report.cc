@@ -15,6 +15,9 @@ constexpr const char* kEvidenceNames[] = {"none", "synthetic", "calibration_samp
 // Built member by member: with nested initializer lists, this file takes several times as long to compile.
 class Object {
  public:
+  // Growing the list would copy every member, as its keys are const.
+  explicit Object(size_t capacity = 8) { json_.get_ref<Json::object_t&>().reserve(capacity); }
+
   Object& put(const char* key, Json value) {
     append_member(json_, key, std::move(value));
     return *this;
@@ -129,7 +132,7 @@ Json timings_json(const Report& report) {
 
 std::string json_report(const Report& report) {
   const Validation& validation = report.validation;
-  Object out;
+  Object out(32);
   out.put("schema_version", kReportSchemaVersion).text("tool", cat("mpconvert ", version()));
   out.text("command", is_comparison(report) ? "validate" : report.options.calibrate ? "calibrate" : "convert");
   out.text("verdict", verdict_name(validation.verdict)).text("reason", validation.reason);
