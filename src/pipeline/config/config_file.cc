@@ -217,17 +217,17 @@ void add_setting(Settings& settings, const std::string& written_key, const Json&
 }
 
 // A relative path starts in the current folder, as a flag's does. An input that is not there is sought beside the file.
-void find_inputs_beside(const std::string& config_path, Settings& settings) {
+void find_inputs_beside(const std::string& config_path, Options& options) {
   const std::string folder = config_path.substr(0, config_path.rfind('/') + 1);
-  for (const char* key : {"model", "data", "eval_data", "labels", "preprocess"}) {
-    if (!settings.contains(key)) continue;
-    std::string& path = settings[key].values.back();
-    if (path.empty() || path[0] == '/' || (path == "imagenet" && std::string_view(key) == "preprocess")) continue;
-    if (access(path.c_str(), F_OK) != 0 && access((folder + path).c_str(), F_OK) == 0) path.insert(0, folder);
+  std::vector<std::string*> paths = {&options.model, &options.data, &options.eval_data, &options.labels};
+  if (options.images.preprocess != "imagenet") paths.push_back(&options.images.preprocess);
+  for (std::string* path : paths) {
+    if (path->empty() || path->starts_with('/') || access(path->c_str(), F_OK) == 0) continue;
+    if (access((folder + *path).c_str(), F_OK) == 0) path->insert(0, folder);
   }
 }
 
-void apply_config(Options& options, const Json& json, const std::string& path) {
+void apply_config(Options& options, const Json& json) {
   Settings settings;
   for (const auto& [key, value] : members(json)) {
     if (key == "budgets" || key == "plan") {
@@ -243,11 +243,19 @@ void apply_config(Options& options, const Json& json, const std::string& path) {
     }
   }
   settings = translate_foreign_keys(std::move(settings));
-  find_inputs_beside(path, settings);
   for (const OptionSpec* option : all_options()) {
     const auto setting = settings.find(option->key);
     if (setting != settings.end()) option->apply(options, setting->second.values, quote(setting->second.written_key));
   }
+}
+
+void apply_report(Options& options, const Json& report) {
+  apply_config(options, report["options"]);
+  if (report.contains("plan")) apply_config(options, {{"plan", report["plan"]}});
+  const bool calibrate =
+      std::exchange(options.calibrate, report.contains("command") && report["command"] == "calibrate");
+  options = without_default_paths(options);
+  options.calibrate = calibrate;
 }
 
 }  // namespace
@@ -256,13 +264,10 @@ void apply_config_file(Options& options, const std::string& path) {
   const std::string text = read_text_file(path);
   within(cat("configuration ", quote(path)), [&] {
     const Json json = parse_json(text);
-    if (!json.contains("schema_version") || !json.contains("options")) return apply_config(options, json, path);
-    apply_config(options, json["options"], path);
-    if (json.contains("plan")) apply_config(options, {{"plan", json["plan"]}}, path);
-    const bool calibrate = std::exchange(options.calibrate, json.contains("command") && json["command"] == "calibrate");
-    options = without_default_paths(options);
-    options.calibrate = calibrate;
+    const bool is_report = json.contains("schema_version") && json.contains("options");
+    (is_report ? apply_report : apply_config)(options, json);
   });
+  find_inputs_beside(path, options);
 }
 
 Json limits_json(const Limits& limits) {
