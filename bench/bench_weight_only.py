@@ -25,6 +25,7 @@ Windows = list[tuple[model_inputs.Sample, np.ndarray]]
 def perplexity(model: Path, windows: Windows) -> float:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     losses = []
     for feed, targets in windows:
@@ -55,7 +56,6 @@ def with_matmuls(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def quantize_with_peer(model: onnx.ModelProto, output: Path, block_size: int) -> None:
-    logging.disable(logging.INFO)
     quantizer = MatMulNBitsQuantizer(model, block_size=block_size)
     quantizer.process()
     onnx.save(quantizer.model.model, output)
@@ -105,8 +105,9 @@ def main() -> None:
     parser.add_argument("--tool", type=Path, default=folders.ROOT / "build" / "mpconvert")
     parser.add_argument("--block-size", type=int, default=32, help="default: %(default)s")
     parser.add_argument("--tokens", type=int, default=4096, help="of the test text (default: %(default)s)")
-    parser.add_argument("--calibration-tokens", type=int, default=4096, help="default: %(default)s")
+    parser.add_argument("--calibration-tokens", type=int, default=2048, help="default: %(default)s")
     arguments = parser.parse_args()
+    logging.disable(logging.INFO)
     for name in arguments.names:
         export_models.export_model(name, arguments.data)
     print(f"\n| Model | Quantizer, blocks of {arguments.block_size} | Perplexity | File, MB | Time, s |")

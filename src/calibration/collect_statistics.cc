@@ -29,11 +29,8 @@ std::optional<int64_t> choose_channel_axis(const Value& value) {
   return value.producer() ? product_axis(*value.producer(), true) : std::nullopt;
 }
 
-// The value of the same graph that has the same elements in another shape or order; null if there is none.
-const Value* rearranged_from(const Value& value) {
-  const Node* node = value.producer();
-  const bool rearranges = node && node->is_any({"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"});
-  return rearranges && &node->input(0)->graph() == &value.graph() ? node->input(0) : nullptr;
+bool only_rearranges(const Node& node) {
+  return node.is_any({"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"});
 }
 
 // The values that reach a softmax through nothing but element-wise operators and moves.
@@ -62,21 +59,20 @@ class Collector : public LayoutObserver {
  public:
   Collector(const Graph& graph, const WatchList& watched) {
     const auto carriers = find_mask_carriers(graph);
-    std::unordered_set<const Value*> copied;
+    std::unordered_set<const Value*> known;
     for (const Value* value : graph.all_values()) {
       const bool may_be_float = is_compute_float(value->dtype()) || value->dtype() == DType::undefined;
       if (value->constant || !may_be_float || (watched && !watched(*value))) continue;
-      const auto axis = choose_channel_axis(*value);
-      const Value* source = axis ? nullptr : rearranged_from(*value);
-      if (source && (watches(*source) || copied.contains(source)) &&
-          carriers.contains(source) == carriers.contains(value)) {
-        copied.insert(value);
-        copies_.push_back(value);
-        continue;
-      }
-      Watch& watch = watches_[value];
-      watch.axis = axis;
-      watch.may_hold_masks = carriers.contains(value);
+      known.insert(value);
+      ScanSettings settings{.axis = choose_channel_axis(*value), .may_hold_masks = carriers.contains(value)};
+      const Node* node = value->producer();
+      const Value* source = node ? node->input(0) : nullptr;
+      const bool has_source = known.contains(source) && &source->graph() == &value->graph() &&
+                              carriers.contains(source) == settings.may_hold_masks;
+      const bool copies = has_source && !settings.axis && only_rearranges(*node);
+      settings.with_histogram = !(has_source && node->is("Relu"));
+      if (copies || !settings.with_histogram) derived_.push_back(value);
+      if (!copies) watches_[value].settings = settings;
     }
   }
 
@@ -87,7 +83,7 @@ class Collector : public LayoutObserver {
   }
 
   bool on_channels_last(const Value& value, const Tensor& tensor) override {
-    const bool suits = watches_.at(&value).axis.value_or(1) == 1;
+    const bool suits = watches_.at(&value).settings.axis.value_or(1) == 1;
     if (suits) add(value, tensor, true);
     return suits;
   }
@@ -98,9 +94,16 @@ class Collector : public LayoutObserver {
   }
 
   ModelStatistics take_result() {
-    for (const Value* value : copies_) {
-      const TensorStatistics* source = result_.find(rearranged_from(*value)->name);
-      if (source) (result_.tensors[value->name] = *source).state().channels = {};
+    for (const Value* value : derived_) {
+      const TensorStatistics* source = result_.find(value->producer()->input(0)->name);
+      if (!source) continue;
+      TensorStatistics::State& state = result_.tensors[value->name].state();
+      if (watches(*value)) {
+        state.take_positive_half(source->state().histogram);
+      } else {
+        state = source->state();
+        state.channels = {};
+      }
     }
     return std::move(result_);
   }
@@ -113,17 +116,18 @@ class Collector : public LayoutObserver {
       const std::lock_guard result_lock(result_mutex_);
       watch.statistics = &result_.tensors[value.name];
     }
-    watch.statistics->state().add(tensor, watch.axis, watch.may_hold_masks, channels_last);
+    watch.settings.channels_last = channels_last;
+    watch.statistics->state().add(tensor, watch.settings);
   }
 
   struct Watch {
-    std::optional<int64_t> axis;
-    bool may_hold_masks = false;
+    ScanSettings settings;
     std::mutex mutex;
     TensorStatistics* statistics = nullptr;  // until the value is reached
   };
   std::unordered_map<const Value*, Watch> watches_;
-  std::vector<const Value*> copies_;  // rearranged values, which take the figures of their sources; in running order
+  // In running order: rearranged values, which take all figures from their sources, and Relus, which take a histogram.
+  std::vector<const Value*> derived_;
   std::mutex result_mutex_;
   ModelStatistics result_;
 };

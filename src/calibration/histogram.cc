@@ -41,7 +41,7 @@ uint32_t joined_bin(uint32_t bin, float shrink) {
 template <class Visitor>
 void visit_bins(std::span<const float> values, float floor, float scale, const Visitor& visit) {
   constexpr size_t kBlock = 512;
-  std::array<uint32_t, kBlock + kSpareBins> bins;
+  alignas(64) std::array<uint32_t, kBlock + kSpareBins> bins;
   for (size_t start = 0; start < values.size(); start += kBlock) {
     const size_t count = std::min(kBlock, values.size() - start);
     find_bins(values.subspan(start, count), floor, scale, bins.data());
@@ -73,7 +73,7 @@ uint64_t Histogram::add(std::span<const float> values, float floor, float larges
   std::mutex mutex;
   parallel_for(static_cast<int64_t>(values.size()), 1 << 14, [&](int64_t begin, int64_t end) {
     for (; begin < end; begin += kDenseLimit) {
-      std::array<uint32_t, kBins + kSpareBins> counts{};
+      alignas(64) std::array<uint32_t, kBins + kSpareBins> counts{};
       visit_bins(values.subspan(begin, std::min<int64_t>(end - begin, kDenseLimit)), floor, scale,
                  [&counts](uint32_t bin) { ++counts[bin]; });
       const std::lock_guard lock(mutex);

@@ -69,8 +69,8 @@ void Moments::add(const Moments& other) {
   square_sum.add(other.square_sum);
 }
 
-void TensorStatistics::State::add(const Tensor& tensor, std::optional<int64_t> axis, bool may_hold_masks,
-                                  bool channels_last) {
+void TensorStatistics::State::add(const Tensor& tensor, const ScanSettings& settings) {
+  auto [axis, channels_last, may_hold_masks, with_histogram] = settings;
   if (tensor.size() == 0) return;
   if (axis && (*axis >= tensor.rank() || *axis < -tensor.rank())) axis.reset();
   const auto values = tensor.values<float>();
@@ -88,7 +88,7 @@ void TensorStatistics::State::add(const Tensor& tensor, std::optional<int64_t> a
   if (may_hold_masks && magnitude(total.min, total.max) > kLargestBesideSmallMasks) summarize_above(-kMaskMagnitude);
 
   whole.add(Moments::of(total));
-  zero_count += total.count - histogram.add(values, floor, magnitude(total.min, total.max));
+  if (with_histogram) zero_count += total.count - histogram.add(values, floor, magnitude(total.min, total.max));
   if (total.count < values.size()) count_left_out(values, floor);
   if (accepts_channels(axis.value_or(0), axis ? parts.size() : 0)) {
     parallel_for(static_cast<int64_t>(channels.size()), 512, [&](int64_t begin, int64_t end) {
@@ -96,6 +96,16 @@ void TensorStatistics::State::add(const Tensor& tensor, std::optional<int64_t> a
     });
   }
   largest_size = std::max<uint64_t>(largest_size, values.size());
+}
+
+void TensorStatistics::State::take_positive_half(const Histogram& input) {
+  histogram.raise_exponent(input.exponent());
+  zero_count = whole.count;
+  for (const Histogram::Entry& entry : input.entries()) {
+    if (entry.bin >= Histogram::kBinsPerSign) break;
+    histogram.add(entry);
+    zero_count -= entry.count;
+  }
 }
 
 void TensorStatistics::State::count_left_out(std::span<const float> values, float floor) {
@@ -150,7 +160,7 @@ TensorStatistics& TensorStatistics::operator=(const TensorStatistics& other) {
 }
 
 void TensorStatistics::add(const Tensor& tensor, std::optional<int64_t> channel_axis) {
-  state_->add(tensor, channel_axis, false, false);
+  state_->add(tensor, {channel_axis});
 }
 
 void TensorStatistics::merge(const TensorStatistics& other) { state_->merge(*other.state_); }

@@ -20,6 +20,13 @@ struct Moments {
   double average(const ExactSum& total) const { return count > 0 ? total.value() / static_cast<double>(count) : 0; }
 };
 
+struct ScanSettings {
+  std::optional<int64_t> axis;  // of the channels
+  bool channels_last = false;   // the tensor's last axis stands for `axis`
+  bool may_hold_masks = false;  // values far below all the others are masks, even above -kMaskMagnitude
+  bool with_histogram = true;
+};
+
 struct TensorStatistics::State {
   Moments whole;
   Histogram histogram;
@@ -29,9 +36,9 @@ struct TensorStatistics::State {
   int64_t channel_axis = 0;   // if there are channels
   std::vector<Moments> channels;
 
-  // With `may_hold_masks`, values far below all the others are masks even if they are above -kMaskMagnitude.
-  // With `channels_last`, the tensor's last axis stands for `axis`.
-  void add(const Tensor& tensor, std::optional<int64_t> axis, bool may_hold_masks, bool channels_last);
+  void add(const Tensor& tensor, const ScanSettings& settings);
+  // Ends the adding of a Relu's results without a histogram: theirs is the positive half of its input's.
+  void take_positive_half(const Histogram& input);
   void merge(const State& other);
 
  private:

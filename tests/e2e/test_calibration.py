@@ -54,6 +54,13 @@ def test_figures_match_numpy(tmp_path):
     assert x["channels"]["axis"] == -1
 
 
+def test_a_relu_has_the_histogram_of_its_values(tmp_path):
+    model = make_model("g (float[N] x, float[N] same) => (float[N] r, float[N] y) { r = Relu(x) y = Neg(same) }")
+    x = np.append(np.random.default_rng(0).normal(size=9000), [7, 0, -np.inf])
+    tensors = observed(tmp_path, model, [{"x": x, "same": np.maximum(x, 0)}])
+    assert tensors["r"] == tensors["same"]
+
+
 def test_convolutions_get_channels_and_rearranged_values_the_same_figures(tmp_path):
     text = """g (float[1, 3, 9, 9] x) => (float[1, 486] y) { c = Conv(x, W) t = Transpose(c) y = Reshape(t, flat) }"""
     random = np.random.default_rng(0)
