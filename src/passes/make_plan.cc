@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/error.h"
 #include "passes/half/apply_half.h"
 #include "passes/half/magnitudes.h"
 #include "passes/half/planner.h"
@@ -13,8 +13,6 @@
 
 namespace mpconvert {
 namespace {
-
-constexpr int64_t kFirstOpsetWithBf16 = 13;
 
 // The type of all that is not quantized.
 DType float_dtype(const PassSettings& settings) {
@@ -61,7 +59,8 @@ int64_t needed_opset(const Model& model, const PassSettings& settings) {
   };
   if (is_half(float_dtype(settings))) ask_for(half_opset(model, float_dtype(settings), settings.max_opset));
   if (settings.dtype == DType::int8) ask_for(int8_opset(model, settings));
-  if (settings.weights_dtype == DType::bf16) ask_for(kFirstOpsetWithBf16);
+  const bool has_bf16_interface = settings.half.convert_io && float_dtype(settings) == DType::bf16;
+  if (settings.weights_dtype == DType::bf16 || has_bf16_interface) ask_for(kFirstOpsetWithBf16);
   if (settings.dtype != DType::int8 && is_integer(settings.weights_dtype.value_or(DType::fp32)))
     ask_for(kWeightOnlyOpset);
   return opset;
@@ -81,6 +80,10 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   const PassSettings& settings = context.settings;
   PrecisionPlan plan =
       unchanged_plan(prepared, settings.dtype == DType::int8 ? "not quantized" : "computes in fp32, as asked");
+  if (settings.half.convert_io && float_dtype(settings) == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
+    throw InputError("bf16 inputs and outputs need opset ", kFirstOpsetWithBf16, ", and the model has ",
+                     prepared.opset());
+  }
   apply_overrides(prepared, settings, plan);
   if (is_half(float_dtype(settings))) plan_half(prepared, float_dtype(settings), context, plan);
   if (settings.dtype == DType::fp32) {

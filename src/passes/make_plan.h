@@ -4,6 +4,8 @@
 
 namespace mpconvert {
 
+inline constexpr int64_t kFirstOpsetWithBf16 = 13;
+
 // The opset that these settings need the model to have: its own if that will do, and never above --max-opset.
 int64_t needed_opset(const Model& model, const PassSettings& settings);
 

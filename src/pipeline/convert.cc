@@ -124,14 +124,16 @@ class Conversion {
     if (options_.simplify && !is_converted_) {
       std::vector<std::string> notes;
       simplify(prepared_, notes);
-      // Shapes that folding reveals can show a branch that is never taken to be invalid.
-      const bool has_branches = prepared_.graph->all_graphs().size() > 1;
-      if (const std::string fault = has_branches ? find_onnx_fault(prepared_) : ""; !fault.empty()) {
+      // Shapes that folding reveals can trip the checker: in a branch that is never taken, or on what runtimes forgive.
+      const std::string fault = notes.empty() ? "" : find_onnx_fault(prepared_);
+      if (!fault.empty() && find_onnx_fault(original_).empty()) {
         notes = {cat("not simplified, as the result would fail ONNX's check: ", fault)};
         prepared_ = original_.clone();
       }
       report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
     }
+    // A model of custom operators alone needs the standard domain for its Casts.
+    if (settings_.half.convert_io) prepared_.opsets.emplace("", kFirstOpsetWithBf16);
     check_overrides(original_, prepared_, settings_.overrides, report_.warnings);
     if (settings_.max_opset != 0 && prepared_.opset() > settings_.max_opset) {
       warn(cat("the model's opset, ", prepared_.opset(), ", is above --max-opset already; it is never lowered"));

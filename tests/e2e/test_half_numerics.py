@@ -155,7 +155,7 @@ RULES = {
     "a long sum": "kept = CumSum(h, axis)  z = Tanh(kept)",
     "shapes, indices or positions": "n = Shape<start=1>(x)  f = Cast<to=1>(n)"
     "  kept = Mul(f, large)  s = Sin(kept)  z = Mul(h, s)",
-    "indices or coordinates": "kept = Mul(x, large)  f = Floor(kept)  g = Div(f, large)  z = Add(h, g)",
+    "indices, coordinates": "kept = Mul(x, large)  f = Floor(kept)  g = Div(f, large)  z = Add(h, g)",
 }
 
 
@@ -186,6 +186,12 @@ def test_a_value_in_range_but_too_coarse_stays_fp32(tmp_path):
     text = "g (float[6,20] x) => (float[6,20] y) { centred = Sub(x, offset)  y = MatMul(centred, w) }"
     result = checked(tmp_path, make_model(text, offset=3000.0, w=normal(1, 20, 20)), samples_of(offset=3000))
     assert formats(result, "centred", "y") == ["fp32", "fp16"]
+
+
+def test_large_angles_stay_fp32(tmp_path):
+    text = "g (float[6,20] x) => (float[6,20] y) { phase = Mul(x, turns)  wave = Sin(phase)  y = MatMul(wave, w) }"
+    result = checked(tmp_path, make_model(text, turns=500.0, w=normal(1, 20, 20)), samples_of())
+    assert formats(result, "phase", "wave", "y") == ["fp32", "fp32", "fp16"]
 
 
 def test_a_large_constant_is_never_clamped_silently(tmp_path):

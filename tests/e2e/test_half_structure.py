@@ -198,6 +198,13 @@ def test_converted_inputs_and_outputs_need_no_casts(tmp_path):
     assert result.report["verdict"] == "pass"
 
 
+def test_bf16_inputs_raise_the_opset_even_if_no_node_converts(tmp_path):
+    model = make_model("g (float[3,24] x) => (float[3,24] y) { y = Celu(x) }", opset=12)
+    options = ["--dtype", "bf16", "--io-dtype", "convert"]
+    assert convert(tmp_path, model, SAMPLES, *options).ops() == ["Cast", "Celu", "Cast"]
+    assert "need opset 13" in mpconvert(tmp_path / "model.onnx", *options, "--max-opset", 12, expect=2).stderr
+
+
 def test_a_name_beats_an_operator_type_and_a_stray_pattern_is_refused(tmp_path):
     result = convert(tmp_path, two_layers(), SAMPLES, "--dtype", "fp16", "--keep-fp32", "*", "--force", "y")
     assert [result.node(name)["format"] for name in "aby"] == ["fp32", "fp32", "fp16"]

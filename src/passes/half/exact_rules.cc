@@ -1,5 +1,6 @@
 // Arithmetic on shapes, indices, coordinates and positions stays fp32: fp16 counts exactly only to 2048, bf16 to 256.
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "kernels/operators.h"
@@ -9,7 +10,7 @@ namespace mpconvert {
 namespace {
 
 bool is_cheap(const Node& node) {
-  return has_trait(node, kElementwise | kMovesData) || node.is_any({"CumSum", "Cast"});
+  return has_trait(node, kElementwise | kMovesData) || node.is_any({"CumSum", "Cast", "Resize"});
 }
 
 bool is_float_activation(const Value* value) { return value && !value->constant && is_float(value->dtype()); }
@@ -53,7 +54,14 @@ bool reads_exactly(const Node& node, size_t input) {
   return node.is("NonMaxSuppression") && input == 0;
 }
 
-void keep_what_leads_to_integers(const HalfPlanner& planner) {
+// A sine sees only the absolute error of its angle, which grows with the angle.
+bool reads_large_angle(const Node& node, DType dtype, const ModelStatistics* statistics) {
+  const TensorStatistics* angle =
+      statistics && node.is_any({"Sin", "Cos"}) ? statistics->find(node.input(0)->name) : nullptr;
+  return angle && std::sqrt(angle->mean_square()) > std::ldexp(1.0, info(dtype).precision_bits - 6);
+}
+
+void keep_what_leads_to_integers(const HalfPlanner& planner, const ModelStatistics* statistics) {
   std::unordered_set<const Value*> exact;
   const auto feeds_product = [](const Value* value) {
     return std::any_of(value->uses().begin(), value->uses().end(),
@@ -65,22 +73,29 @@ void keep_what_leads_to_integers(const HalfPlanner& planner) {
         is_cheap(node) && std::any_of(node.outputs().begin(), node.outputs().end(), [&](const Value* value) {
           return exact.contains(value) && !feeds_product(value);
         });
+    const bool all_exact = computes_exact || reads_large_angle(node, planner.dtype, statistics);
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       const Value* input = node.input(i);
-      if (!input || !is_float(input->dtype()) || !(computes_exact || reads_exactly(node, i))) continue;
+      if (!input || !is_float(input->dtype()) || !(all_exact || reads_exactly(node, i))) continue;
       exact.insert(input);
       // Resize reads its scales in fp32 whatever it computes in.
       if (computes_exact || !node.is_any({"Resize", "Upsample", "OneHot"}))
-        planner.keep(node, "computes indices or coordinates");
+        planner.keep(node, "computes indices, coordinates or large angles");
     }
   }
 }
 
 }  // namespace
 
-void keep_exact_arithmetic(const HalfPlanner& planner) {
+void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* statistics) {
+  for (const Node* node : planner.nodes) {
+    if (has_trait(*node, kRandom) || node->is_any({"EyeLike", "MelWeightMatrix"}) ||
+        node->op_type.ends_with("Window")) {
+      if (!node->is("Dropout")) planner.keep(*node, "generates values, which few runtimes do in 16 bits");
+    }
+  }
   keep_what_follows_integers(planner);
-  keep_what_leads_to_integers(planner);
+  keep_what_leads_to_integers(planner, statistics);
 }
 
 }  // namespace mpconvert

@@ -99,7 +99,7 @@ void plan_half(const Model& prepared, DType dtype, const PlanContext& context, P
     entry->pinned |= settings.pure && context.settings.dtype == dtype;
   }
   if (!settings.pure) {
-    keep_exact_arithmetic(planner);
+    keep_exact_arithmetic(planner, context.statistics);
     keep_wide_statistics(planner, settings);
     if (context.statistics && context.real_data) keep_coarse_values(planner, *context.statistics);
   }

@@ -34,7 +34,7 @@ int64_t half_opset(const Model& model, DType dtype, int64_t max_opset);
 void plan_half(const Model& prepared, DType dtype, const PlanContext& context, PrecisionPlan& plan);
 
 // The rules, in the order that plan_half() applies them.
-void keep_exact_arithmetic(const HalfPlanner& planner);
+void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* statistics);
 void keep_wide_statistics(const HalfPlanner& planner, const HalfSettings& settings);
 void keep_coarse_values(const HalfPlanner& planner, const ModelStatistics& statistics);
 void fit_ranges(const HalfPlanner& planner, const PlanContext& context);

@@ -85,8 +85,9 @@ DType native_dtype(const Node& node) {
 bool can_compute_in(const Node& node, DType dtype, int64_t opset) {
   const Signature* signature = signature_of(node, opset);
   if (!signature || (!is_control_flow(node) && !node.subgraphs().empty())) return false;
-  // Their types are set by scales or attributes that are not ours to change.
-  if (node.is_any({"Constant", "Optional", "BitCast"}) || node.op_type.find("Linear") != std::string::npos)
+  // Their types are set by scales, attributes or a function body that are not ours to change.
+  if (node.is_any({"Constant", "Optional", "BitCast", "MeanVarianceNormalization"}) ||
+      node.op_type.find("Linear") != std::string::npos)
     return false;
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     if (node.input(i) && node.input(i)->dtype() == DType::undefined) return false;
