@@ -94,6 +94,14 @@ def test_a_gate_and_a_batch_norm_carry_the_scale(tmp_path):
     assert set(formats(result, "a", "b", "gate", "gated", "y")) == {"fp16"}
 
 
+def test_a_weight_that_is_read_at_two_scales_is_stored_once(tmp_path):
+    text = "g (float[6,20] x) => (float[6,40] y) { a = MatMul(x, w1)  b = MatMul(a, tied)  y = MatMul(b, tied) }"
+    model = make_model(text, w1=100 * normal(1, 20, 40), tied=300 * normal(2, 40, 40))
+    result = checked(tmp_path, model, samples_of())
+    assert result.report["share"] == 1
+    assert [list(weight.dims) for weight in result.model.graph.initializer].count([40, 40]) == 1
+
+
 def gradient_graph():
     return make_model(
         """g (float[6,20] x) => (float[6,20] out, float[20,20] grad_w1) {

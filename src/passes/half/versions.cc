@@ -11,6 +11,11 @@
 namespace mpconvert {
 namespace {
 
+// fp16 holds 2 to this power, and its inverse, as normal numbers.
+constexpr int kLargestHalfStep = 14;
+// A second copy of a constant with this many bytes takes more room than a node that derives it.
+constexpr size_t kWorthANode = 1024;
+
 // The node of the value's own graph that is, or holds, the reader.
 Node* position_for(const Value& value, Node* reader) {
   while (reader && &reader->graph() != &value.graph()) reader = reader->graph().parent();
@@ -74,7 +79,7 @@ Value* Versions::convert_activation(Value* value, DType dtype, int exponent, Nod
       is_half(dtype) && change == 0) {
     return producer->input(0);
   }
-  if (value->dtype() == dtype && (dtype == DType::fp32 || std::abs(change) <= 14))
+  if (value->dtype() == dtype && (dtype == DType::fp32 || std::abs(change) <= kLargestHalfStep))
     return emit_rescale(value, exponent, reader);
   if (value->dtype() != DType::fp32) {
     if (change == 0) return emit_cast(value, dtype, reader);
@@ -103,8 +108,23 @@ Value* Versions::convert_constant(Value* value, DType dtype, int exponent, Node*
   return copy;
 }
 
+// A tied table may be read at several scales. The copy with the largest has the most bits, and gives the others.
+void Versions::share_scaled_copies() {
+  std::map<std::pair<const Value*, DType>, Value*> largest;
+  for (const auto& [original, copy] : stored_) {
+    Value*& best = largest[{original, copy->dtype()}];
+    if (!best || copy->scale > best->scale) best = copy;
+  }
+  for (const auto& [original, copy] : stored_) {
+    Value* source = largest[{original, copy->dtype()}];
+    const bool is_near = held_exponent(*source) - held_exponent(*copy) <= kLargestHalfStep;
+    if (source == copy || !is_near || copy->constant->byte_size() < kWorthANode) continue;
+    replace_value(copy, emit_rescale(source, held_exponent(*copy), source->graph().first_node()));
+  }
+}
+
 void Versions::tidy_constants() {
-  constexpr size_t kWorthACast = 1024;
+  share_scaled_copies();
   for (const auto& [original, copy] : stored_) {
     if (copy->uses().empty() && !copy->is_output()) continue;
     if (original->uses().empty() && !original->is_output()) {
@@ -112,7 +132,7 @@ void Versions::tidy_constants() {
       std::swap(original->name, copy->name);
       copy->extras = original->extras;
       copy->initializer_extras = original->initializer_extras;
-    } else if (copy->scale == 1 && copy->constant->byte_size() >= kWorthACast && !settings_.clip_threshold &&
+    } else if (copy->scale == 1 && copy->constant->byte_size() >= kWorthANode && !settings_.clip_threshold &&
                is_half(copy->dtype())) {
       replace_value(copy, emit_cast(original, copy->dtype(), original->graph().first_node()));
     }

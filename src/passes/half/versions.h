@@ -24,6 +24,7 @@ class Versions {
 
   Value* convert_activation(Value* value, DType dtype, int exponent, Node* reader);
   Value* convert_constant(Value* value, DType dtype, int exponent, Node* reader, DType storage);
+  void share_scaled_copies();
   Value* emit_cast(Value* value, DType dtype, Node* reader);
 
   Rewritten& rewritten_;
