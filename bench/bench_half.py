@@ -24,11 +24,8 @@ def openvino_sqnr(model: Path, converted: Path, files: list[Path]) -> str:
     except RuntimeError:
         return "does not run"
     expected = [session.run(None, feed) for feed in feeds]
-
-    def joined(results: list, output: int) -> np.ndarray:
-        return np.concatenate([result[output].ravel() for result in results])
-
-    return f"{min(sqnr_db(joined(expected, i), joined(actual, i)) for i in range(len(expected[0]))):.1f}"
+    columns = zip(zip(*expected, strict=True), zip(*actual, strict=True), strict=True)
+    return f"{min(sqnr_db(list(wanted), list(found)) for wanted, found in columns):.1f}"
 
 
 def measure(model: Path, dtype: str, arguments: argparse.Namespace) -> str:
