@@ -30,9 +30,8 @@ std::vector<int64_t> axes_or_all(std::vector<int64_t> axes, int64_t rank) {
   return axes;
 }
 
-int64_t checked_index(int64_t index, int64_t length) {
-  if (index < -length || index >= length) throw InputError("index ", index, " is out of range for length ", length);
-  return index < 0 ? index + length : index;
+void throw_bad_index(int64_t index, int64_t length) {
+  throw InputError("index ", index, " is out of range for length ", length);
 }
 
 int64_t checked_extent(int64_t value, std::string_view what) {

@@ -22,8 +22,12 @@ class IntegerList {
 
 // Makes them non-negative, and refuses repeats. An empty list stands for all axes.
 std::vector<int64_t> axes_or_all(std::vector<int64_t> axes, int64_t rank);
+[[noreturn]] void throw_bad_index(int64_t index, int64_t length);
 // A negative index counts from the end.
-int64_t checked_index(int64_t index, int64_t length);
+inline int64_t checked_index(int64_t index, int64_t length) {
+  if (index < -length || index >= length) throw_bad_index(index, length);
+  return index < 0 ? index + length : index;
+}
 // For sizes and offsets of either sign: sums of a few such values can't overflow.
 int64_t checked_extent(int64_t value, std::string_view what);
 int64_t checked_product(int64_t left, int64_t right);

@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 from harness import ROOT, make_model, mpconvert, ort_outputs, save_case
-from onnx import defs
+from onnx import TensorProto, defs
+from onnx.reference import ReferenceEvaluator
 from operator_cases import Case, build, check_against_ort, drawn, ints, real, run_tool
 
 BIG, INT_MAX = (3, 37, 41, 29), 2**63 - 1
@@ -233,6 +234,67 @@ def test_reductions_pass_nan_on(tmp_path):
         tmp_path, *build([Case(op, 18, x, [axis]) for op in ("ReduceMax", "ReduceMin") for axis in (0, 1)])
     )
     assert [np.isnan(value).sum() for value in found.values()] == [1] * 4
+
+
+def check_against_reference(folder, model, feed):
+    found = run_tool(folder, model, feed)
+    with np.errstate(all="ignore"):
+        expected = ReferenceEvaluator(model).run(None, feed)
+    for output, values in zip(model.graph.output, expected, strict=True):
+        assert np.array_equal(found[output.name], values, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", ["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT4E2M1"])
+def test_every_fp16_value_rounds_to_a_minifloat_as_onnx_defines(tmp_path, name):
+    to = getattr(TensorProto, name)
+    model = make_model(
+        f"""g (float[?] x) => (float[?] saturated, float[?] overflowed) {{
+          a = Cast<to = {to}>(x)
+          b = Cast<to = {to}, saturate = 0>(x)
+          saturated = Cast<to = 1>(a)
+          overflowed = Cast<to = 1>(b)
+        }}""",
+        opset=24,
+    )
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    check_against_reference(tmp_path, model, {"x": x[~np.isnan(x)]})
+
+
+@pytest.mark.parametrize(
+    ("floats", "codes"), list(product(("FLOAT", "FLOAT16", "BFLOAT16"), ("INT8", "UINT4", "INT2")))
+)
+def test_blocked_quantization_in_each_type_is_as_onnx_defines(tmp_path, floats, codes):
+    floats, codes = getattr(TensorProto, floats), getattr(TensorProto, codes)
+    model = make_model(
+        f"""g (float[301, 45] x, float[301, 3] s, int8[301, 3] z) => (float[301, 45] y) {{
+          values = Cast<to = {floats}>(x)
+          scale = Cast<to = {floats}>(s)
+          zero = Cast<to = {codes}>(z)
+          q = QuantizeLinear<block_size = 16>(values, scale, zero)
+          back = DequantizeLinear<block_size = 16>(q, scale, zero)
+          y = Cast<to = 1>(back)
+        }}""",
+        opset=25,
+    )
+    feed = {
+        "x": real(301, 45),
+        "s": np.abs(real(301, 3)) / 4 + np.float32(0.01),
+        "z": ints(0, 2, 301, 3, dtype=np.int8),
+    }
+    check_against_reference(tmp_path, model, feed)
+
+
+def test_a_query_that_sees_no_key_gives_zeros(tmp_path):
+    query, key, value = real(1, 1, 2, 4), real(1, 1, 3, 4), real(1, 1, 3, 4)
+    mask = [[False, False, False], [False, True, False]]
+    found = run_tool(tmp_path, *build([Case("Attention", 23, query, key, value, mask)]))["n0_out0"]
+    assert np.allclose(found[0, 0], [np.zeros(4), value[0, 0, 1]])
+
+
+def test_a_running_sum_stalls_in_a_native_accumulator(tmp_path):
+    model, feed = build([Case("CumSum", 17, np.ones(3000, np.float16), 0)])
+    totals = [run_tool(tmp_path, model, feed, "--accumulate", kind)["n0_out0"][-1] for kind in ("fp32", "native")]
+    assert totals == [3000, 2048]
 
 
 def test_sequences_and_optionals(tmp_path):

@@ -219,7 +219,7 @@ Kernel reduction(Setup& setup) {
 }
 
 template <class Op, class T>
-void accumulate(const T* in, T* out, const AxisView& view, bool exclusive, bool reverse) {
+void accumulate(const T* in, T* out, const AxisView& view, bool exclusive, bool reverse, DType accumulator) {
   const int64_t step = reverse ? -view.inner : view.inner;
   for (int64_t row = 0; row < view.outer; ++row) {
     int64_t at = (row * view.length + (reverse ? view.length - 1 : 0)) * view.inner;
@@ -227,6 +227,9 @@ void accumulate(const T* in, T* out, const AxisView& view, bool exclusive, bool 
     for (int64_t k = 1; k < view.length; ++k) {
       at += step;
       for (int64_t i = at; i < at + view.inner; ++i) out[i] = Op::apply(out[i - step], in[exclusive ? i - step : i]);
+      if constexpr (std::is_same_v<T, float>) {
+        if (is_half(accumulator)) round_to_half(accumulator, out + at, out + at, view.inner);
+      }
     }
   }
 }
@@ -238,7 +241,8 @@ Kernel cumulative(Setup& setup) {
     const AxisView view(x.shape(), normalize_axis(to_integer(call.input(1)), x.rank()));
     visit_widened(x, [&]<class T>(const Tensor& wide, T) {
       Tensor y(wide.dtype(), x.shape());
-      if (y.size()) accumulate<Op<T>>(wide.data<T>(), y.mutable_data<T>(), view, exclusive, reverse);
+      if (y.size())
+        accumulate<Op<T>>(wide.data<T>(), y.mutable_data<T>(), view, exclusive, reverse, call.context->accumulator);
       call.set(0, cast(y, x.dtype()));
     });
   };
