@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,20 +16,26 @@ DEFAULT_MODELS = [folders.ROOT / "samples" / "fashion"] + [
 ]
 
 
+def children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(command: list[str | Path], model: Path, written: Path, arguments: argparse.Namespace) -> str:
     """Times the whole process. `mpconvert validate` then judges either tool's file, on all samples."""
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), children_cpu_seconds()
     try:
-        subprocess.run(command, capture_output=True, timeout=arguments.time_limit, check=False)
+        environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+        subprocess.run(command, capture_output=True, timeout=arguments.time_limit, env=environment, check=False)
     except subprocess.TimeoutExpired:
-        return f"| | | over {arguments.time_limit:.0f} "
-    seconds = time.perf_counter() - start
+        return f"| | | over {arguments.time_limit:.0f} ({children_cpu_seconds() - cpu_start:.1f}) "
+    seconds = f"{time.perf_counter() - start:.1f} ({children_cpu_seconds() - cpu_start:.1f})"
     judge = [arguments.tool, "validate", model / "model.onnx", written, "--data", model / "data", "--report", "-"]
     judged = subprocess.run([*judge, "--target", "ort-cpu-vnni", "--quiet"], capture_output=True, check=False)
     if judged.returncode > 1:
-        return f"| failed | | {seconds:.1f} "
+        return f"| failed | | {seconds} "
     report = json.loads(judged.stdout)
-    return f"| {report['multiply_add_share']:.3f} | {report['min_sqnr_db']:.1f} | {seconds:.1f} "
+    return f"| {report['multiply_add_share']:.3f} | {report['min_sqnr_db']:.1f} | {seconds} "
 
 
 def main() -> None:
@@ -39,7 +46,8 @@ def main() -> None:
     parser.add_argument("--time-limit", type=float, default=900, help="seconds for each run (default: %(default)s)")
     arguments = parser.parse_args()
     print(
-        "| Model | Budget, dB | Share | SQNR, dB | Seconds | NNCF's share | SQNR, dB | Seconds |\n|---|" + "---:|" * 7
+        "| Model | Budget, dB | Share | SQNR, dB | Seconds (CPU) | NNCF's share | SQNR, dB | Seconds (CPU) |\n|---|"
+        + "---:|" * 7
     )
     for model in (model for folder in arguments.models for model in folders.find_models(folder)):
         for budget in map(str, arguments.min_sqnr):

@@ -19,6 +19,18 @@ HWY_BEFORE_NAMESPACE();
 namespace mpconvert::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
+// The position of the first of the largest elements.
+int64_t find_top(const float* row, int64_t count) {
+  const hn::ScalableTag<float> floats;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(floats));
+  const auto first = hn::Set(floats, *row);
+  auto tops = first;
+  for (int64_t i = 0; i < count; i += lanes) {
+    tops = hn::Max(tops, hn::LoadNOr(first, floats, row + i, static_cast<size_t>(std::min(lanes, count - i))));
+  }
+  return (std::find(row, row + count, hn::ReduceMax(floats, tops)) - row) % count;  // a NaN is never found
+}
+
 // The KL divergence between the softmaxes of two rows, given their largest elements. In doubles, because it is a small
 // difference of logarithms.
 double softmax_divergence(const float* expected, const float* actual, int64_t count, float expected_top,
@@ -51,6 +63,7 @@ HWY_AFTER_NAMESPACE();
 namespace mpconvert {
 namespace {
 
+HWY_EXPORT(find_top);
 HWY_EXPORT(softmax_divergence);
 
 // Probabilities that were rounded to zero count as this, so that the divergence stays finite.
@@ -84,8 +97,8 @@ RowResult compare_row(OutputRole::Kind kind, const float* expected, const float*
     return compare_row(OutputRole::Kind::quantity, wanted, found, 2);
   }
   RowResult row;
-  row.expected_class = count == 1 ? *expected > 0.5F : std::max_element(expected, expected + count) - expected;
-  row.actual_class = count == 1 ? *actual > 0.5F : std::max_element(actual, actual + count) - actual;
+  row.expected_class = count == 1 ? *expected > 0.5F : HWY_DYNAMIC_DISPATCH(find_top)(expected, count);
+  row.actual_class = count == 1 ? *actual > 0.5F : HWY_DYNAMIC_DISPATCH(find_top)(actual, count);
   row.kl = probabilities ? probability_divergence(expected, actual, count)
                          : HWY_DYNAMIC_DISPATCH(softmax_divergence)(
                                expected, actual, count, expected[row.expected_class], actual[row.actual_class]);

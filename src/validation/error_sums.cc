@@ -1,6 +1,7 @@
 #include "validation/error_sums.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "calibration/statistics.h"
@@ -67,11 +68,14 @@ void add_pair(ErrorSums& sums, double wanted, double found, bool huge_is_mask) {
   const bool still_masks = std::copysign(1, wanted) * found >= kWeakestMask;
   if (!std::isfinite(wanted)) {
     ++sums.original_non_finite;
-    sums.lost_masks += std::isinf(wanted) && !still_masks;
+    if (std::isnan(wanted) || still_masks) return;
+    ++sums.lost_masks;
+    sums.max_mask_error = FLT_MAX;
   } else if (!std::isfinite(found)) {
     ++sums.non_finite;
   } else if (huge_is_mask && std::abs(wanted) >= kMaskMagnitude) {
     sums.masks.add({wanted * wanted, error * error});
+    sums.max_mask_error = std::max(sums.max_mask_error, std::abs(error));
     sums.lost_masks += !still_masks;
   } else {
     sums.add({{wanted * wanted, error * error}, found * found, wanted, error, std::abs(error), std::abs(wanted), 1});
@@ -119,6 +123,7 @@ void ErrorSums::add(const ErrorSums& other) {
   max_expected = std::max(max_expected, other.max_expected);
   count += other.count;
   masks.add(other.masks);
+  max_mask_error = std::max(max_mask_error, other.max_mask_error);
   lost_masks += other.lost_masks;
   non_finite += other.non_finite;
   original_non_finite += other.original_non_finite;

@@ -23,6 +23,7 @@ struct ErrorSums {
   uint64_t count = 0;  // of the elements in all of the above
   // Masks such as -1e9 would drown the other values, so they are summed apart.
   Power masks;
+  double max_mask_error = 0;
   uint64_t lost_masks = 0;  // masks and infinities that no longer are large and of the same sign
   uint64_t non_finite = 0, original_non_finite = 0;
 

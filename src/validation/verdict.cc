@@ -96,6 +96,7 @@ OutputResult pool_output(const OutputDescription& output, const Column& column) 
   OutputResult result{output.role.name, whole.figures()};
   take_if_worse(result, column.each([](const OutputErrors& errors) { return total(errors.parts).power; }));
   pool_parts(output, column, whole, result);
+  result.error.max_abs_error = std::max(whole.max_error, whole.max_mask_error);
   if (whole.masks.signal > 0) {
     take_if_worse(result, column.each([](const OutputErrors& errors) { return total(errors.parts).masks; }));
     result.note = "its masks are judged apart from its other values";
@@ -167,8 +168,11 @@ constexpr Metric kMetrics[] = {
      "a label for each row of an output of scores or classes"},
 };
 
-void add_checks(const OutputRole& role, const OutputResult& result, const Column& column, const Limits& limits,
+void add_checks(const OutputRole& role, const OutputResult& result, const Column& column, Limits limits,
                 std::vector<Check>& checks) {
+  // A changed class or a lost item has no size, so a bound on the largest error, if it stands alone, allows none.
+  const bool is_matched = !role.ranks_classes && result.agreement;
+  if (is_matched && limits.max_abs_error && !limits.min_sqnr_db && !limits.min_agreement) limits.min_agreement = 1;
   const auto non_finite = static_cast<double>(result.error.non_finite);
   checks.push_back({role.name, "finite", 0, non_finite, std::nullopt, non_finite == 0});
   for (const Metric& metric : kMetrics) {

@@ -124,6 +124,7 @@ def test_masks_and_non_finite_values(tmp_path, mask, converted_mask, error, expe
     biases = ({"b": [float(mask)] + [0.0] * 7}, {"b": [float(converted_mask)] + [float(error)] * 7})
     models = pair("g (float[4,8] x) => (float[4,8] y) { y = Add(x, b) }", *biases)
     validate(tmp_path, *models, draw(), "--min-sqnr", 35, expect=expect)
+    validate(tmp_path, *models, draw(), "--max-abs-error", 0.1, expect=expect)
 
 
 def test_classes_and_flags_are_equal_or_not(tmp_path):
@@ -152,6 +153,7 @@ def test_selected_rows_are_paired_whatever_their_number(tmp_path):
     assert output["agreement"] == pytest.approx(np.sum(scores > 0.1) / np.sum(scores > 0))
     assert output["agreement"] < 1
     assert output["max_abs_error"] == 0
+    validate(tmp_path, *models, samples, "--max-abs-error", 1, expect=1)
 
 
 def test_another_length_that_the_data_does_not_explain_fails(tmp_path):

@@ -198,24 +198,22 @@ const ValueRange& Units::range_by(const Value& value, CalibrationMethod method) 
 
 // Those that would give the unit's inputs clearly other ranges.
 std::vector<CalibrationMethod> Units::other_methods(size_t unit) const {
-  constexpr float kClearlyOther = 1.15F;
+  // A slightly narrower range would only trade the room for unseen values for a gain on the seen ones.
+  constexpr double kWider = 1.15, kNarrower = 2.5;
   std::vector<CalibrationMethod> methods;
   if (!context_.statistics || context_.settings.int8.method != CalibrationMethod::automatic) return methods;
   const auto width = [&](std::optional<CalibrationMethod> method) {
     double sum = 0;
     for (const Value* value : units_[unit].ranges) {
       const Range range = (method ? range_by(*value, *method) : first_.ranges.at(value->name)).range;
-      sum += std::log(range.max - range.min);
+      sum += std::log(range.max - range.min) / static_cast<double>(units_[unit].ranges.size());
     }
     return sum;
   };
-  std::vector<double> widths{width(std::nullopt)};
-  for (const auto method : {CalibrationMethod::naive, CalibrationMethod::percentile}) {
-    const double own = width(method);
-    const auto other = [&](double seen) { return std::abs(own - seen) > std::log(kClearlyOther); };
-    if (!std::all_of(widths.begin(), widths.end(), other)) continue;
-    widths.push_back(own);
-    methods.push_back(method);
+  const double planned = width(std::nullopt);
+  if (width(CalibrationMethod::naive) > planned + std::log(kWider)) methods.push_back(CalibrationMethod::naive);
+  if (width(CalibrationMethod::percentile) < planned - std::log(kNarrower)) {
+    methods.push_back(CalibrationMethod::percentile);
   }
   if (!units_[unit].ranges.empty() && target_profile(context_.settings.target).run_time_ranges) {
     methods.push_back(CalibrationMethod::none);
