@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "graph/edit.h"
 #include "graph/onnx_io.h"
+#include "graph/opset_repairs.h"
 #include "graph/proto.h"
 #include "graph/schema.h"
 
@@ -299,9 +300,15 @@ void raise_opset(Model& model, int64_t opset) {
   } catch (const std::exception& error) {
     throw UnsupportedError("ONNX can't convert the model to opset ", opset, ": ", first_line(error.what()));
   }
-  adopt(model, converted, skeleton.weights);
-  make_names_unique(model);
-  infer_types(model);
+  Model raised = model.clone();
+  adopt(raised, converted, skeleton.weights);
+  make_names_unique(raised);
+  repair_converted_nodes(raised, model.opset());
+  infer_types(raised);
+  if (const std::string fault = find_onnx_fault(raised); !fault.empty() && find_onnx_fault(model).empty()) {
+    throw UnsupportedError("ONNX's conversion of the model to opset ", opset, " is invalid: ", fault);
+  }
+  model = std::move(raised);
 }
 
 Model parse_model(std::string_view text) {

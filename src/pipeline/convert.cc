@@ -183,10 +183,6 @@ class Conversion {
     const std::string fault = find_onnx_fault(rewritten_.model);
     if (fault.empty()) return;
     if (find_onnx_fault(original_).empty()) {
-      // Folding constants can bring to light the fault that kept the original from running.
-      if (!observed_.why_not_run.empty() && !find_onnx_fault(prepared_).empty()) {
-        throw InputError("can't use ", quote(options_.model), ": ", fault, "; --opt-level O0 converts it regardless");
-      }
       throw InternalError("the converted model fails ONNX's check, so it was not written: ", fault);
     }
     warn(cat("like the original, the converted model fails ONNX's full check: ", fault));

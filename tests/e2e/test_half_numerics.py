@@ -155,11 +155,22 @@ def test_masks_still_mask_even_when_added_twice_or_to_a_whole_row(tmp_path, dtyp
     assert any("mask constant" in note for note in result.report["notes"])
 
 
+def test_a_mask_that_arrives_as_an_input_costs_no_product(tmp_path):
+    model = make_model(
+        """g (float[6,20] x, float[1,6] mask) => (float[6,20] y) {
+            scores = Gemm<transB=1, alpha=0.05>(x, x)  masked = Add(scores, mask)
+            p = Softmax(masked)  y = MatMul(p, x) }"""
+    )
+    result = checked(tmp_path, model, [sample | {"mask": [[0, 0, 0, 0, LOWEST, LOWEST]]} for sample in samples_of()])
+    assert formats(result, "scores", "masked", "y") == ["fp16", "fp32", "fp16"]
+
+
 RULES = {
     "squares into a sum": "s = Mul(h, h)  kept = ReduceSum(s, last)  r = Sqrt(kept)  z = Div(h, r)",
     "squared for a variance": "m = ReduceMean<axes=[1]>(h)  kept = Mul(m, m)  z = Sub(h, kept)",
     "Exp into a reduction": "e = Exp(h)  kept = ReduceSum(e, last)  z = Div(e, kept)",
     "epsilon": "m = Abs(h)  kept = Add(m, tiny)  z = Log(kept)",
+    "squares into": "s = Mul(h, h)  kept = MatMul(s, w)  z = Log(kept)",
     "a long sum": "kept = CumSum(h, axis)  z = Tanh(kept)",
     "shapes, indices or positions": "n = Shape<start=1>(x)  f = Cast<to=1>(n)"
     "  kept = Mul(f, large)  s = Sin(kept)  z = Mul(h, s)",

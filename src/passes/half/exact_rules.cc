@@ -54,11 +54,11 @@ bool reads_exactly(const Node& node, size_t input) {
   return node.is("NonMaxSuppression") && input == 0;
 }
 
-// A sine sees only the absolute error of its angle, which grows with the angle.
+// A sine sees only the absolute error of its angle, which grows with the angle. One never seen may be large.
 bool reads_large_angle(const Node& node, DType dtype, const ModelStatistics* statistics) {
-  const TensorStatistics* angle =
-      statistics && node.is_any({"Sin", "Cos"}) ? statistics->find(node.input(0)->name) : nullptr;
-  return angle && std::sqrt(angle->mean_square()) > std::ldexp(1.0, info(dtype).precision_bits - 6);
+  if (!node.is_any({"Sin", "Cos"})) return false;
+  const TensorStatistics* angle = statistics ? statistics->find(node.input(0)->name) : nullptr;
+  return !angle || std::sqrt(angle->mean_square()) > std::ldexp(1.0, info(dtype).precision_bits - 6);
 }
 
 void keep_what_leads_to_integers(const HalfPlanner& planner, const ModelStatistics* statistics) {

@@ -99,9 +99,10 @@ void plan_half(const Model& prepared, DType dtype, const PlanContext& context, P
     entry->pinned |= settings.pure && context.settings.dtype == dtype;
   }
   if (!settings.pure) {
-    keep_exact_arithmetic(planner, context.statistics);
+    const ModelStatistics* real_statistics = context.real_data ? context.statistics : nullptr;
+    keep_exact_arithmetic(planner, real_statistics);
     keep_wide_statistics(planner, settings);
-    if (context.statistics && context.real_data) keep_coarse_values(planner, *context.statistics);
+    if (real_statistics) keep_coarse_values(planner, *real_statistics);
   }
   fit_ranges(planner, context);
   if (!settings.pure && !settings.convert_io) remove_islands(planner);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "core/error.h"
+#include "kernels/operators.h"
 #include "passes/half/groups.h"
 #include "passes/half/scale_algebra.h"
 
@@ -74,12 +75,28 @@ std::unordered_set<const Value*> find_gradients(const HalfPlanner& planner, cons
   return gradients;
 }
 
+// The exponents that suit a region. If none suits all its values, those that the products touch come first, and the
+// nodes around the others fall back to fp32.
+std::unordered_map<const Value*, ExponentRange> region_ranges(std::vector<Value*> values, Groups<Value>& regions,
+                                                              FunctionRef<ExponentRange(const Value&)> room) {
+  std::stable_partition(values.begin(), values.end(), [](const Value* value) {
+    const auto is_product = [](const Use& use) { return has_trait(*use.node, kProduct); };
+    return (value->producer() && has_trait(*value->producer(), kProduct)) ||
+           std::any_of(value->uses().begin(), value->uses().end(), is_product);
+  });
+  std::unordered_map<const Value*, ExponentRange> ranges;
+  for (const Value* value : values) {
+    ExponentRange& range = ranges[regions.leader(value)];
+    const ExponentRange both = intersect(intersect(range, room(*value)), {-kLargestExponent, kLargestExponent});
+    if (both.low <= both.high) range = both;
+  }
+  return ranges;
+}
+
 int choose_exponent(ExponentRange range, const HalfSettings& settings) {
   if (range.contains(0)) return 0;
   const int stated = settings.scale ? std::abs(exponent_of(*settings.scale)) : 0;
   if (settings.scaling == HalfSettings::Scaling::fixed) return range.high < 0 ? -stated : stated;
-  // Overflow ruins a result and underflow only blurs it, so the upper bound wins.
-  if (range.low > range.high) return std::min(range.high, 0);
   if (stated != 0) return std::clamp(range.high < 0 ? -stated : stated, range.low, range.high);
   // Well inside the range, for the inputs that were not seen.
   const int margin = std::min((range.high - range.low) / 2, range.high < 0 ? 1 : 10);
@@ -100,11 +117,9 @@ void choose_scales(const HalfPlanner& planner, const HalfSettings& settings,
              std::any_of(uses.begin(), uses.end(), [&](const Use& use) { return planner.is_reduced(use.node); }));
   });
   const std::unordered_set<const Value*> gradients = find_gradients(planner, settings);
-  std::unordered_map<const Value*, ExponentRange> ranges;
+  std::unordered_map<const Value*, ExponentRange> ranges = region_ranges(values, regions, room);
   std::unordered_map<const Value*, int> chosen;
   for (const Value* value : values) {
-    ExponentRange& range = ranges[regions.leader(value)];
-    range = intersect(range, room(*value));
     if (gradients.contains(value)) chosen[regions.leader(value)] = exponent_of(*settings.gradient_scale);
   }
 

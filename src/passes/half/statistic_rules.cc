@@ -26,11 +26,22 @@ bool is_arithmetic(const Node& node) {
   return has_trait(node, kElementwise | kMovesData) || node.op_type.starts_with("Reduce");
 }
 
+bool is_logged(const Value* value, int steps = 3) {
+  return value && std::any_of(value->uses().begin(), value->uses().end(), [&](const Use& use) {
+           const bool passes = has_trait(*use.node, kMovesData) || use.node->is_any({"Add", "Max", "Clip"});
+           return use.node->is("Log") || (passes && steps > 0 && is_logged(use.node->output(), steps - 1));
+         });
+}
+
+// It sums a power spectrum into bands for a logarithm, which cares as much for the quiet ones as for the loud.
+bool is_filter_bank(const Node& node) { return node.is_any({"MatMul", "Gemm"}) && is_logged(node.output()); }
+
 // Whether the value is summed, or has its root taken, within a few steps.
 bool is_gathered(const Value* value, int steps = 4) {
   return value && std::any_of(value->uses().begin(), value->uses().end(), [&](const Use& use) {
            const Node& reader = *use.node;
-           if (is_sum(reader) || reader.is_any({"Sqrt", "GlobalAveragePool", "AveragePool"})) return true;
+           if (is_sum(reader) || is_filter_bank(reader) || reader.is_any({"Sqrt", "GlobalAveragePool", "AveragePool"}))
+             return true;
            const bool passes = has_trait(reader, kMovesData) || reader.is_any({"Add", "Sum", "Mul", "Cast", "Where"});
            return passes && steps > 0 && is_gathered(reader.output(), steps - 1);
          });
@@ -121,7 +132,9 @@ void keep_wide_statistics(const HalfPlanner& planner, const HalfSettings& settin
         meets_signal |= found == wide.end() && input && !input->constant && is_float(input->dtype());
       }
     }
-    if (reason.empty() || !(is_arithmetic(*node) || node->is_any({"GlobalAveragePool", "AveragePool"}))) continue;
+    if (reason.empty() ||
+        !(is_arithmetic(*node) || is_filter_bank(*node) || node->is_any({"GlobalAveragePool", "AveragePool"})))
+      continue;
     planner.keep(*node, reason);
     // A ratio of two wide values, or a logarithm, is back in an ordinary range.
     const bool is_ratio = node->is("Div") && !node->constant_input(0) && !node->constant_input(1);
