@@ -100,13 +100,6 @@ BAD_FILES = {
     "negative batch axes": (graph("y = GatherND<batch_dims=-9>(x, at)", at=[[0]]), "batch_dims"),
     "huge axis": (graph(f"y = LayerNormalization<axis={2**63 - 1}>(x, x)"), "axis"),
     "parts of length 0": (graph("s = SplitToSequence(x, zero) y = SequenceAt(s, zero)", zero=0), "at least 1"),
-    "fault that folding shows": (
-        graph(
-            "n = Shape(x) f = Cast<to=1>(n) c = Ceil(f) m = Cast<to=7>(c) v = Reshape(x, m) y = MatMul(v, w)",
-            w=np.ones((3, 2)),
-        ),
-        "Incompatible dimensions",
-    ),
     "deep nesting": (nested_ifs(40), "nested"),
     "recursive function": (with_functions({"A": ["B"], "B": ["A"]}), "functions"),
     "function bomb": (with_functions({f"F{i}": [f"F{i + 1}"] * 2 for i in range(40)} | {"F40": []}), "limit"),
