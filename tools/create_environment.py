@@ -4,7 +4,7 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from rattler import VirtualPackage, install, solve
+from rattler import MatchSpec, VirtualPackage, install, solve
 
 
 def read_lists(file: Path) -> dict[str, list[str]]:
@@ -21,7 +21,8 @@ def read_lists(file: Path) -> dict[str, list[str]]:
 
 async def create(file: Path, prefix: Path) -> None:
     lists = read_lists(file)
-    records = await solve(lists["channels"], lists["dependencies"], virtual_packages=VirtualPackage.detect())
+    specs = [MatchSpec(spec, strict=False) for spec in lists["dependencies"]]  # as conda reads them
+    records = await solve(lists["channels"], specs, virtual_packages=VirtualPackage.detect())
     await install(records, prefix, execute_link_scripts=True, show_progress=False)
 
 

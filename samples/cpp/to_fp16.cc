@@ -1,5 +1,5 @@
 // Converts a model to fp16 from C++, and holds it to 40 dB on the given samples.
-#include <mpconvert/mpconvert.h>
+#include <mpconvert.h>
 
 #include <cstdio>
 
