@@ -28,6 +28,7 @@ std::optional<Reading> pass_through(Reading reading) {
   if (is_data && node.is_any({"Identity", "Cast", "CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear"})) {
     return reading;
   }
+  if (node.is("Concat") && node.inputs().size() == 1) return reading;
   if (node.is("Concat") || (node.is("Where") && !is_data) ||
       (is_data && node.is_any({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice",
                                "Split", "Pad", "Gather", "GatherND", "GatherElements", "ScatterND", "Resize"}))) {

@@ -236,10 +236,13 @@ class GraphReader {
       if (!name.empty() && !node->input(i)) throw InputError(*node, " reads ", quote(name), ", which nothing defines");
     }
     for (Proto& attribute : *proto.mutable_attribute()) {
+      // Replacing a subgraph would free nodes that outer values still list as their readers.
+      if (node->has(attribute.name()))
+        throw InputError(*node, " has the attribute ", quote(attribute.name()), " twice");
       if (kind_of(attribute) == Proto::GRAPH) {
         GraphReader(node->add_subgraph(attribute.name()), this, external_).read(*attribute.mutable_g());
       } else {
-        node->attributes.insert_or_assign(attribute.name(), read_attribute(attribute));
+        node->attributes.emplace(attribute.name(), read_attribute(attribute));
       }
     }
     for (int i = 0; i < proto.output_size(); ++i) {

@@ -65,6 +65,7 @@ def set_dims(dims):
     return change
 
 
+BRANCH = "b () => (float[2] t) { t = Relu(x) }"
 BAD_FILES = {
     "empty": (b"", "empty"),
     "cut off in the weights": (REAL[: len(REAL) // 2], "cut off"),
@@ -94,6 +95,7 @@ BAD_FILES = {
     "undefined value": (graph("y = Add(x, ghost)"), "'ghost'"),
     "undefined output": (graph("z = Relu(x)"), "'y'"),
     "defined twice": (graph("y = Relu(x) y = Neg(x)"), "twice"),
+    "branch given twice": (graph(f"y = If(c) <then_branch = {BRANCH}, then_branch = {BRANCH}>", c=True), "twice"),
     "missing operand": (graph("y = Add(x)"), "invalid"),
     "attribute of the wrong kind": (graph('y = Softmax<axis="last">(x)'), "axis"),
     "no attention heads": (graph("y = Attention<q_num_heads=1, kv_num_heads=0>(x, x, x)", opset=23), "kv_num_heads"),

@@ -187,7 +187,8 @@ def test_decoder_samples_need_no_empty_cache(tmp_path):
             => (float[b,2,t,4] present, int64[b,s] positions) {
             embedded = Gather(table, ids)
             fresh = Transpose<perm=[0,2,1,3]>(embedded)
-            present = Concat<axis=2>(past, fresh)
+            copy = Concat<axis=2>(past)
+            present = Concat<axis=2>(copy, fresh)
             positions = Identity(position_ids)
         }""",
         table=np.ones((10, 2, 4), np.float32),
