@@ -100,13 +100,11 @@ def integer_share(path: Path, sample: Sample) -> float:
     for event in events:
         details = event.get("args", {})
         if event["name"] in is_integer and details["op_name"] in PRODUCTS:
-            left, right, result = (
-                next(iter(entry.values())) for entry in details["input_type_shape"][:2] + details["output_type_shape"]
-            )
-            rows = math.prod(result[:-1])
-            depth = math.prod(right[1:]) if "Conv" in details["op_name"] else left[-1]
-            count = math.prod(left) // rows if details["op_name"] == "Gemm" else depth
-            work[is_integer[event["name"]]] += math.prod(result) * count
+            inputs = [next(iter(entry.values())) for entry in details["input_type_shape"]]
+            result = next(iter(details["output_type_shape"][0].values()))
+            is_convolution = "Conv" in details["op_name"]
+            depth = math.prod(inputs[1][1:]) if is_convolution else math.prod(inputs[0]) // math.prod(result[:-1])
+            work[is_integer[event["name"]]] += math.prod(result) * depth
     return work[True] / sum(work.values())
 
 

@@ -42,6 +42,15 @@ def nncf_default(model: Path, samples: list[Sample], output: Path) -> None:
     onnx.save(nncf.quantize(graph, nncf.Dataset(samples), subset_size=len(samples), model_type=kind), output)
 
 
+def at_least_opset_13(model: Path, scratch: Path) -> Path:
+    """Scales for each channel need it, and the peers leave the upgrade to their user."""
+    graph = onnx.load(model)
+    if all(entry.version >= 13 for entry in graph.opset_import if not entry.domain):
+        return model
+    onnx.save(onnx.version_converter.convert_version(graph, 13), scratch)
+    return scratch
+
+
 PEERS: dict[str, Callable[[Path, list[Sample], Path], None]] = {
     "ort-static": ort_static,
     "ort-dynamic": ort_dynamic,
@@ -51,4 +60,8 @@ PEERS: dict[str, Callable[[Path, list[Sample], Path], None]] = {
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     source, data, destination = map(Path, sys.argv[2:])
-    PEERS[sys.argv[1]](source, [dict(np.load(file)) for file in sorted(data.glob("*.npz"))], destination)
+    PEERS[sys.argv[1]](
+        at_least_opset_13(source, destination),
+        [dict(np.load(file)) for file in sorted(data.glob("*.npz"))],
+        destination,
+    )

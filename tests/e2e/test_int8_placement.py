@@ -106,12 +106,15 @@ def test_cheap_operators_after_the_last_product_are_quantized_only_in_full_mode(
 
 def test_an_output_keeps_what_a_later_relu_drops(tmp_path):
     model = make_model(
-        "g (float[1,4,8,8] x) => (float[1,8,8,8] a, float[1,4,8,8] y) { a = Conv(x, w1)  r = Relu(a)  y = Conv(r, w2) }",
+        """g (float[1,4,8,8] x) => (float[1,8,8,8] a, float[1,4,8,8] y) {
+            a = Conv(x, w1)  r = Relu(a)  y = Conv(r, w2)
+        }""",
         w1=kernel(1, 8, 4, 1, 1),
         w2=kernel(2, 4, 8, 1, 1),
     )
     samples = draws(1, 4, 8, 8)
-    assert deployed_sqnr(model, quantize(tmp_path, model, samples), samples) > 30
+    converted = quantize(tmp_path, model, samples)
+    assert sqnr_db(ort_outputs(model, samples)[0], ort_outputs(converted.model, samples)[0]) > 30
 
 
 def test_unlike_parts_of_a_concat_share_no_scale(tmp_path):
@@ -217,3 +220,19 @@ def test_products_in_branches_are_quantized_and_unreached_ones_stored_small(tmp_
     assert converted.node("taken")["format"] == "int8"
     assert not Written(converted.model).tensors(np.float32, least=1024)
     assert deployed_sqnr(model, converted, [sample | {"first": False} for sample in samples]) > 30
+
+
+def test_forcing_an_operator_without_an_int8_form_is_reported(tmp_path):
+    node = quantize(tmp_path, *attention_block(), "--force", "attention").node("attention")
+    assert node["format"] == "fp32" and "no effect" in node["reason"]
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("smart", "fp32"), ("full", "int8")])
+def test_a_negligible_product_of_attention_weights_stays_in_float(tmp_path, mode, expected):
+    model = make_model(
+        """g (float[2,128] x) => (float[2,128] y) {
+            v = MatMul(x, w)  t = Transpose(v)  scores = MatMul(x, t)  weights = Softmax(scores)  y = MatMul(weights, v)
+        }""",
+        w=dense(1, 128, 128) / 10,
+    )
+    assert quantize(tmp_path, model, draws(2, 128), "--quantize-mode", mode).node("y")["format"] == expected

@@ -52,7 +52,7 @@ def test_quantizers_take_16_bit_values_directly(tmp_path, name, code):
     written = Written(converted.model)
     types = {tensor.name: tensor.data_type for tensor in converted.model.graph.initializer}
     inner = [node for node in written.of_type("QuantizeLinear") if node not in converted.model.graph.node[:2]]
-    assert len(inner) > 4
+    assert len(inner) == 4
     assert all(types[node.input[1]] == code and written.source(node.name, 0) != "Cast" for node in inner)
     assert converted.report["min_sqnr_db"] > 25
 
@@ -94,3 +94,13 @@ def test_no_codes_are_spent_where_an_activation_is_flat(tmp_path):
     _, scale, zero, _ = Written(converted.model).dequantized("y", 0)
     assert -float(zero) * scale == pytest.approx(-3, abs=scale)
     assert deployed_sqnr(model, converted, draws(1, 4, 8, 8)) > 33
+
+
+def test_few_samples_leave_room_for_new_ones(tmp_path):
+    model = make_model(
+        "g (float[4,32] x) => (float[4,16] y) { a = MatMul(x, w1)  r = Relu(a)  y = MatMul(r, w2) }",
+        w1=dense(1, 32, 32),
+        w2=dense(2, 32, 16),
+    )
+    samples = draws(4, 32, count=200)
+    assert deployed_sqnr(model, quantize(tmp_path, model, samples[:8]), samples[8:]) > 27

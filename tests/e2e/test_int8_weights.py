@@ -1,9 +1,15 @@
 """int8 weights: their axes, storage, biases, and the guard against saturation."""
 
+import json
+import platform
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-from harness import make_model
-from int8_support import Written, dense, deployed_sqnr, draws, kernel, normal, one_matmul, quantize
+from harness import make_model, ort_outputs, sqnr_db
+from int8_support import Written, dense, deployed_sqnr, draws, kernel, normal, one_matmul, quantize, residual_network
 
 # Spreads the channels over 40 dB, so that scales on another axis would show.
 UNEVEN = np.geomspace(0.01, 1, 8)
@@ -126,7 +132,8 @@ def test_existing_integers_are_kept(tmp_path):
     model = make_model(
         """g (float[4,8] x) => (float[4,8] y) {
             q = QuantizeLinear(x, step, middle)  restored = DequantizeLinear(q, step, middle)
-            w1 = DequantizeLinear(codes, step)  first = MatMul(restored, w1)  active = Tanh(first)  y = MatMul(active, w2)
+            w1 = DequantizeLinear(codes, step)  first = MatMul(restored, w1)  active = Tanh(first)
+            y = MatMul(active, w2)
         }""",
         codes=codes,
         step=0.03,
@@ -147,3 +154,42 @@ def test_an_old_opset_limits_what_is_written(tmp_path, most, quantized):
         assert Written(converted.model).dequantized("y", 1)[1].size == 1
     else:
         assert "opset 10" in converted.node("y")["reason"]
+
+
+def test_recurrent_weights_that_are_rearranged_at_run_time_are_stored_in_int8(tmp_path):
+    model = make_model(
+        """g (float[6,2,16] x) => (float[6,1,2,16] y) {
+            a, b = Split(table)  swapped = Concat<axis=0>(b, a)  w = Unsqueeze(swapped, front)
+            y = LSTM<hidden_size=16>(x, w, w)
+        }""",
+        table=normal(1, 64, 16, fan_in=16),
+        front=[0],
+    )
+    converted = quantize(tmp_path, model, draws(6, 2, 16), "--opt-level", "O0")
+    assert [array.shape for array in Written(converted.model).tensors(np.int8)] == [(64, 16)]
+    assert deployed_sqnr(model, converted, draws(6, 2, 16)) > 35
+
+
+RUN_ON_BRIGHT_PICTURE = """
+import sys, numpy as np, onnxruntime as ort
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+x = np.full((1, 3, 16, 16), 4, np.float32)
+for path in sys.argv[1:]:
+    print(ort.InferenceSession(path, options).run(None, {"x": x})[0].ravel().tolist())
+"""
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64") or platform.machine() != "x86_64", reason="needs qemu-user on x86")
+def test_generic_gives_exact_sums_on_a_cpu_without_vnni(tmp_path):
+    model, samples = residual_network()
+    bright = [{"x": np.full((1, 3, 16, 16), 4.0)}]
+    defined = {}
+    for target in ("generic", "ort-cpu-vnni"):
+        converted = quantize(tmp_path / target, model, samples + bright, "--target", target)
+        defined[target] = ort_outputs(converted.model, bright, optimize=False)[0]
+    paths = [tmp_path / target / "out.onnx" for target in defined]
+    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN_ON_BRIGHT_PICTURE, *paths]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    guarded, unguarded = (sqnr_db(exact, json.loads(line)) for exact, line in zip(defined.values(), lines, strict=True))
+    assert guarded > 45 and unguarded < 35

@@ -89,10 +89,10 @@ void protect_float_product(Node& product) {
 std::string expected_kernel(const Node& node) {
   if (node.is_any({"Conv", "MatMul", "Gemm"})) {
     if (!has_fusable_input(node, 0) || !(has_integer_weights(node) || has_fusable_input(node, 1))) return {};
+    if (node.input(2) && !dequantizer_of(node.input(2))) return {};
     if (node.is("Conv")) return has_fusable_output(node) && has_integer_weights(node) ? "QLinearConv" : "";
     if (quantizer_after(node) && !has_fusable_output(node)) return {};
-    if (node.is("Gemm")) return !node.input(2) || dequantizer_of(node.input(2)) ? "QGemm" : "";
-    return "MatMulInteger";
+    return node.is("Gemm") ? "QGemm" : "MatMulInteger";
   }
   for (size_t index = 0; index < node.inputs().size(); ++index) {
     if (!has_fusable_input(node, index)) return {};

@@ -104,8 +104,7 @@ class Placer {
 
   bool may_follow(const Node& node) const {
     const NodePlan& planned = entry(node);
-    return (keeps_grid(node) || !follower_kernel(node).empty()) && node.output() &&
-           !(planned.pinned && !planned.quantized);
+    return can_follow(node) && !(planned.pinned && !planned.quantized);
   }
 
   // ONNX Runtime has no integer kernels with 16-bit scales, so there a pair after a node would only add noise.
@@ -265,6 +264,8 @@ class Placer {
 };
 
 }  // namespace
+
+bool can_follow(const Node& node) { return node.output() && (keeps_grid(node) || !follower_kernel(node).empty()); }
 
 std::string_view follower_kernel(const Node& node) {
   for (const auto& [op_type, kernel] : kRequantizing) {

@@ -26,6 +26,9 @@ struct Placement {
 Placement place_pairs(const Model& model, const std::vector<Product>& products, const PrecisionPlan& plan,
                       const PassSettings& settings);
 
+// Whether it is a cheap operator that can compute on integers.
+bool can_follow(const Node& node);
+
 // The name of ONNX Runtime's integer kernel for a cheap operator; empty if it has none.
 std::string_view follower_kernel(const Node& node);
 

@@ -6,6 +6,7 @@
 #include "passes/int8/input_moments.h"
 #include "passes/int8/int8.h"
 #include "passes/int8/layer_codes.h"
+#include "passes/int8/placement.h"
 #include "passes/int8/ranges.h"
 
 namespace mpconvert {
@@ -23,6 +24,28 @@ bool is_matrix_vector(const Product& product) {
   const auto& shape = product.node->output()->type.shape;
   if (!shape) return false;
   return shape->size() < 2 || shape->back().size == 1 || (*shape)[shape->size() - 2].size == 1;
+}
+
+bool weighs_by_softmax(const Node& node) {
+  if (!node.is("MatMul") || node.constant_input(1)) return false;
+  const Node* producer = node.input(0)->producer();
+  while (producer && (moves_data(*producer) || producer->is("Cast"))) producer = producer->input(0)->producer();
+  return producer && producer->is("Softmax");
+}
+
+// Most attention weights are below one step of a grid that must reach 1, so these products add much noise for their
+// work.
+bool is_attention_negligible(const Model& model, const ModelStatistics* statistics) {
+  constexpr double kMostShare = 0.02;
+  if (!statistics) return false;
+  double all = 0, attention = 0;
+  for (const Node* node : model.graph->all_nodes()) {
+    const auto work = statistics->multiply_adds.find(node->name);
+    if (work == statistics->multiply_adds.end()) continue;
+    all += static_cast<double>(work->second);
+    if (weighs_by_softmax(*node)) attention += static_cast<double>(work->second);
+  }
+  return attention < kMostShare * all;
 }
 
 void check_target(const PlanContext& context) {
@@ -59,6 +82,9 @@ class Planner {
       } else if (node->is_any({"LSTM", "GRU", "RNN", "Einsum", "Attention"})) {
         entry.quantized = false;
         entry.reason = cat("no runtime has an int8 ", node->op_type);
+      } else if (entry.quantized && !find_product(*node) && !find_embedding(*node) && !can_follow(*node)) {
+        entry.quantized = false;
+        entry.reason = cat("--force has no effect: there is no int8 form of this ", node->op_type);
       }
     }
   }
@@ -92,6 +118,9 @@ class Planner {
     const bool forced = plan_.nodes[node.name].pinned || settings_.int8.quantize_all;
     if (!forced && !target_profile(settings_.target).matrix_vector && is_matrix_vector(product)) {
       return "int8 gains nothing on a matrix-vector product on this target";
+    }
+    if (!forced && negligible_attention_ && weighs_by_softmax(node)) {
+      return "attention weights lose much in 8 bits, and these products are under 2% of the work";
     }
     return {};
   }
@@ -190,6 +219,7 @@ class Planner {
   const PlanContext& context_;
   const PassSettings& settings_;
   PrecisionPlan& plan_;
+  const bool negligible_attention_ = is_attention_negligible(model_, context_.statistics);
   std::vector<Product> products_;  // those that have codes
 };
 

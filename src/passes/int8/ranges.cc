@@ -16,13 +16,19 @@ namespace {
 
 constexpr Range kEverything{-INFINITY, INFINITY};
 
-// The inputs beyond which an activation function no longer changes, to within a small part of one int8 step.
+// The inputs beyond which an activation function no longer changes, to within a small part of one int8 step, and the
+// results that it can have.
 struct Saturating {
   std::string_view op_type;
-  Range inputs;
+  Range inputs, results;
 };
 constexpr Saturating kSaturating[] = {
-    {"Sigmoid", {-12, 12}}, {"Tanh", {-6, 6}}, {"HardSwish", {-3, INFINITY}}, {"Gelu", {-6, INFINITY}}};
+    {"Sigmoid", {-12, 12}, {0, 1}},
+    {"Tanh", {-6, 6}, {-1, 1}},
+    {"Softmax", kEverything, {0, 1}},
+    {"HardSwish", {-3, INFINITY}, {-0.375F, INFINITY}},
+    {"Gelu", {-6, INFINITY}, {-0.171F, INFINITY}},
+};
 
 // If `gate` is a function of x that is 0 for all x below some point, that point.
 std::optional<float> gate_opens_at(const Value& gate, const Value& x) {
@@ -74,6 +80,17 @@ Range useful_range(const Value& value, int depth) {
     hull = {std::min(hull.min, range.min), std::max(hull.max, range.max)};
   }
   return hull;
+}
+
+// What the value can't exceed on any input.
+Range possible_range(const Value& value) {
+  const Node* node = value.producer();
+  while (node && moves_data(*node)) node = node->input(0)->producer();
+  if (!node) return kEverything;
+  for (const Saturating& row : kSaturating) {
+    if (node->is(row.op_type)) return row.results;
+  }
+  return clamp_bounds(*node).value_or(kEverything);
 }
 
 bool looks_masked(const TensorStatistics& statistics) {
@@ -160,7 +177,9 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
                                      ? automatic_range(*statistics, levels, roles.hidden.contains(&value))
                                      : choose_range(*statistics, settings.method, levels, settings.percentile);
   const Range useful = useful_range(value);
-  const Range narrowed{std::max(chosen.range.min, useful.min), std::min(chosen.range.max, useful.max)};
+  const Range possible = possible_range(value);
+  const Range narrowed{std::max({chosen.range.min, useful.min, std::min(possible.min, 0.F)}),
+                       std::min({chosen.range.max, useful.max, std::max(possible.max, 0.F)})};
   // If hardly anything is inside, the function's flat tail is all the signal there is.
   const bool overlaps = narrowed.min < narrowed.max && statistics->range().max > useful.min / 2;
   return ValueRange{overlaps ? narrowed : chosen.range, chosen.method, chosen.note};
