@@ -27,6 +27,7 @@ dependencies:
   - numpy
   - pillow
   - jsonschema
+  - distributed
   - pytest
   - ruff
   - mypy

@@ -72,6 +72,21 @@ ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& sample
   return collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched);
 }
 
+// "Not validated" is for models that can't be run. If the original can, it is our preparation that broke it.
+void blame_preparation(const Model& original, const DatasetPtr& samples, const RunSettings& settings,
+                       const Error& error) {
+  if (!samples) return;
+  try {
+    const Interpreter interpreter(original, strict(settings));
+    for (size_t index = 0; index < samples->size(); ++index) interpreter.run(samples->load(index), nullptr, index);
+  } catch (const InputError&) {
+    return;
+  }
+  throw InternalError(
+      "the model runs, but not once simplified or at a newer opset (try --opt-level O0 or --max-opset): ",
+      error.what());
+}
+
 }  // namespace
 
 Observations observe(const Model& original, const Model& prepared, const std::shared_future<std::string>& model_sha256,
@@ -101,10 +116,12 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
     }
     if (has_data) observed.calibration_samples = observed.samples.working;
   } catch (const UnsupportedError& error) {
+    blame_preparation(original, observed.samples.working, options.run, error);
     if (options.calibrate) throw InputError("can't calibrate a model that can't be run: ", error.what());
     observed.why_not_run = error.what();
   } catch (const InputError& error) {
     if (has_data || options.calibrate) throw;
+    blame_preparation(original, observed.samples.working, options.run, error);
     observed.why_not_run =
         cat("the model does not run on synthetic inputs (give --data, --shape or --dim): ", error.what());
   }

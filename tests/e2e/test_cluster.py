@@ -3,10 +3,7 @@
 import subprocess
 import sys
 
-import pytest
 from harness import FASHION, ROOT, TOOL, mpconvert
-
-pytest.importorskip("distributed")
 
 
 def test_two_workers_give_the_statistics_of_a_single_run(tmp_path):
