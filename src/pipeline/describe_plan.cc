@@ -129,9 +129,15 @@ void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewri
 }
 
 void check_share(Report& report) {
+  constexpr double kAlmostNothing = 0.25;
   const std::optional<double>& least = report.options.min_share;
-  if (!least) return;
   Validation& validation = report.validation;
+  if (validation.verdict == Verdict::pass && report.search.nodes_raised > 0 && report.share < kAlmostNothing &&
+      !least) {
+    report.warnings.push_back(cat("the budget is met only by converting ALMOST NOTHING: the share is ",
+                                  fixed(report.share, 3), "; --min-share makes this a failure"));
+  }
+  if (!least) return;
   const bool enough = report.share >= *least;
   validation.checks.push_back({.metric = "min_share", .limit = *least, .measured = report.share, .passed = enough});
   if (enough || validation.verdict == Verdict::fail) return;

@@ -13,7 +13,7 @@ WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statisti
 void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
                    const ModelStatistics* statistics, Report& report);
 
-// Holds report.share against --min-share.
+// Holds report.share against --min-share, or without one warns if the search has left almost none.
 void check_share(Report& report);
 
 }  // namespace mpconvert

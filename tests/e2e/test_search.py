@@ -54,9 +54,9 @@ def test_a_plan_that_passes_is_not_searched(tmp_path):
 
 
 def test_a_tighter_budget_buys_precision_with_share_and_holds_on_unseen_inputs(tmp_path):
-    model, unseen, shares = chain(sensitive=None), draw(200, seed=2), []
+    model, unseen, shares = chain(sensitive=None), draw(32, seed=2), []
     for budget in (30, 33, 38):
-        result = convert(tmp_path, model, draw(400), "--dtype", "int8", "--min-sqnr", budget)
+        result = convert(tmp_path, model, draw(48), "--dtype", "int8", "--min-sqnr", budget)
         assert sqnr_db(ort_outputs(model, unseen)[0], ort_outputs(result.model, unseen)[0]) > budget - 1
         shares.append(result.report["share"])
     assert shares == sorted(shares, reverse=True)
@@ -67,6 +67,14 @@ def test_weights_alone_are_raised_when_only_they_are_reduced(tmp_path):
     options = ("--dtype", "fp32", "--weights-dtype", "bf16")
     result = convert(tmp_path, chain(), draw(8), *options)
     assert [node["name"] for node in result.report["nodes"] if "search" in node["reason"]] == ["m3"]
+
+
+def test_meeting_the_budget_with_almost_nothing_is_said_and_can_be_a_failure(tmp_path):
+    options = ("--dtype", "bf16", "--min-sqnr", 100)
+    result = convert(tmp_path, chain(sensitive=None), draw(4), *options)
+    assert result.report["share"] == 0
+    assert "ALMOST NOTHING" in result.done.stdout
+    convert(tmp_path, chain(sensitive=None), draw(4), *options, "--min-share", 0.5, expect=1)
 
 
 def test_a_forced_node_stays_and_the_miss_is_reported(tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/log.h"
 #include "core/text.h"
@@ -9,7 +10,7 @@
 #include "passes/half/range_scaling.h"
 #include "pipeline/search/lowering.h"
 #include "pipeline/search/raiser.h"
-#include "pipeline/search/widen_ranges.h"
+#include "pipeline/search/room.h"
 
 namespace mpconvert {
 namespace {
@@ -194,19 +195,26 @@ class Search {
   bool make_room(Validation& verdict) {
     constexpr double kSurprise = 2, kHelps = 0.8;
     if (!room_helps_ || worst_load(verdict) < kSurprise * worst_load(current_.validation)) return false;
-    PrecisionPlan plan = base_;
     const PassSettings& settings = input_.context.settings;
-    const bool widens = settings.int8.method == CalibrationMethod::automatic && !is_ruined(verdict);
-    if (!(widens ? widen_ranges(input_.prepared, settings, plan) : may_back_off() && back_off_scales(plan)))
-      return false;
+    std::optional<PrecisionPlan> plan;
+    bool is_freeing = false;
+    if (is_ruined(verdict)) {
+      if (plan = base_; !may_back_off() || !back_off_scales(*plan)) return false;
+    } else if (settings.int8.method == CalibrationMethod::automatic) {
+      if (!std::exchange(tried_freeing_, true)) plan = free_small_ranges(*units_);
+      is_freeing = plan.has_value();
+      if (!plan) plan = widen_ranges(input_.prepared, settings, base_);
+    }
+    if (!plan) return false;
     const PrecisionPlan old_base = base_;
     const Evaluation old = current_;
-    rebase(std::move(plan), old.choices);
+    rebase(std::move(*plan), old.choices);
     best_ = current_ = measure(units_->plan(old.choices), old.choices);
     meet_aim();
     Validation roomy = judge(units_->plan(current_.choices));
-    room_helps_ = !misses(current_.validation) && worst_load(roomy) < kHelps * worst_load(verdict);
-    if (room_helps_) {
+    const bool helps = !misses(current_.validation) && worst_load(roomy) < std::max(kHelps * worst_load(verdict), 1.0);
+    room_helps_ = helps || is_freeing;
+    if (helps) {
       verdict = std::move(roomy);
       ++report_.repairs;
     } else {
@@ -286,7 +294,7 @@ class Search {
   std::map<size_t, double> floors_;  // the least SQNR of outputs that missed on the held-out samples
   std::vector<std::string> why_;
   Evaluation current_, best_;
-  bool room_helps_ = true;
+  bool room_helps_ = true, tried_freeing_ = false;
   int tightenings_ = 0;
   SearchReport report_;
 };

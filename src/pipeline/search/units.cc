@@ -74,10 +74,10 @@ std::vector<const Value*> integer_trail(const Value* value) {
   return trail;
 }
 
-std::string describe(const NodePlan& before, const NodePlan& after) {
+std::string describe(const NodePlan& before, const NodePlan& after, const Choice& choice) {
   if (after.quantized && after.weights_dtype == before.weights_dtype) {
-    return after.float_output == before.float_output ? "the search chose another range for its input"
-                                                     : "the search left its result in float";
+    if (choice.method == CalibrationMethod::none) return "the search left its input's range to run time";
+    return choice.method ? "the search chose another range for its input" : "the search left its result in float";
   }
   if (after.format() == before.format()) return "the search stored its weights more finely";
   return cat("the search raised it from ", before.format());
@@ -243,7 +243,7 @@ void Units::edit(PrecisionPlan& plan, size_t unit, const Choice& choice, const s
     after.float_output |= after.quantized && choice.float_output && node->is("Conv");
     const bool changed = after.format() != before.format() || after.weights_dtype != before.weights_dtype ||
                          after.float_output != before.float_output || (after.quantized && choice.method);
-    if (changed) after.reason = cat(describe(before, after), why.empty() ? "" : ": ", why);
+    if (changed) after.reason = cat(describe(before, after, choice), why.empty() ? "" : ": ", why);
   }
   if (!choice.method || choice.level > 0) return;
   for (const Value* value : units_[unit].ranges) plan.ranges[value->name] = range_by(*value, *choice.method);
