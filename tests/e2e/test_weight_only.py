@@ -61,6 +61,17 @@ def test_scales_beat_those_from_the_extremes(tmp_path):
     assert quality(model, result, [{"x": np.eye(128)}]) > sqnr_db(blocks, plain) + 0.2
 
 
+def test_a_normalizations_gain_says_which_weights_matter(tmp_path):
+    random = np.random.default_rng(0)
+    weights = {"W": random.normal(size=(64, 64)), "gain": np.where(np.arange(64) % 32 == 5, 30.0, 1.0)}
+    text = "g (float[N, 64] x) => (float[N, 64] y) { n = LayerNormalization(x, gain) y = MatMul(n, W) }"
+    hidden = text.replace("y = MatMul(n", "m = Neg(n) y = MatMul(m")
+    samples = [{"x": random.normal(size=(200, 64))}]
+    models = [make_model(each, **weights) for each in (text, hidden)]
+    seen, unseen = (quality(each, convert(tmp_path, each, [], "--weights-dtype", "int4"), samples) for each in models)
+    assert seen > unseen + 3
+
+
 def test_samples_improve_int4_on_unseen_inputs_in_any_memory(tmp_path):
     blind = convert(tmp_path / "blind", layers(), [], "--weights-dtype", "int4")
     tuned = convert(tmp_path / "tuned", layers(), correlated(8, 2), "--weights-dtype", "int4")
@@ -105,6 +116,20 @@ def test_convolutions_cells_and_shared_weights(tmp_path):
     result = convert(tmp_path, model, samples, "--weights-dtype", "int8")
     assert stored_types(result) == [TensorProto.INT8] * 3
     assert quality(model, result, samples) > 35
+
+
+def test_weights_in_branches_and_behind_casts(tmp_path):
+    text = """g (float[N, 100] x, bool flag) => (float[N, 64] y) {
+        wide = Cast <to = 1> (H) a = MatMul(x, wide)
+        y = If(flag) <then_branch = t () => (float[N, 64] p) { p = MatMul(a, W) },
+                      else_branch = e () => (float[N, 64] q) { b = MatMul(a, W) q = MatMul(b, W) }> }"""
+    random = np.random.default_rng(0)
+    model = make_model(text, H=random.normal(size=(100, 64)).astype(np.float16), W=random.normal(size=(64, 64)))
+    samples = [sample | {"flag": index == 0} for index, sample in enumerate(correlated(2, 2))]
+    result = convert(tmp_path, model, samples, "--weights-dtype", "int4")
+    assert stored_types(result) == [TensorProto.INT4]
+    assert result.ops().count("DequantizeLinear") == 4
+    assert sqnr_db(ort_outputs(model, samples)[0], ort_outputs(result.model, samples)[0]) > 15
 
 
 def test_what_must_stay_float_does(tmp_path):

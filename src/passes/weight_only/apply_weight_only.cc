@@ -17,11 +17,9 @@ Attributes block_attributes(const BlockWeight& weight, int64_t axis) {
 
 class Writer {
  public:
-  explicit Writer(Graph& main_graph) : main_graph_(main_graph) {}
-
   void rewrite(Node& node, size_t index, const StoredWeight& stored, const BlockWeight& weight) {
     Value* old = node.input(index);
-    const std::vector<Value*>& parts = constants(stored, weight, *old);
+    const std::vector<Value*>& parts = constants(node.graph(), stored, weight, *old);
     if (stored.role == WeightRole::table) {
       look_up(node, parts, weight);
     } else {
@@ -36,13 +34,14 @@ class Writer {
 
  private:
   // The codes, scales and any zero points. The scales take the type and range scale of the float weight they replace.
-  const std::vector<Value*>& constants(const StoredWeight& stored, const BlockWeight& weight, const Value& old) {
-    std::vector<Value*>& parts = constants_[{&weight, old.dtype(), old.scale}];
+  // Each graph gets its own, as ONNX Runtime fails to load a fusable DequantizeLinear that reads an outer scope.
+  const std::vector<Value*>& constants(Graph& graph, const StoredWeight& stored, const BlockWeight& weight,
+                                       const Value& old) {
+    std::vector<Value*>& parts = constants_[{&graph, &weight, old.dtype(), old.scale}];
     if (!parts.empty()) return parts;
-    parts = {main_graph_.add_constant(cat(stored.name, '_', weight.format.dtype), weight.codes),
-             main_graph_.add_constant(stored.name + "_scales", weight.scales.converted(old.dtype(), old.scale))};
-    if (weight.zero_points)
-      parts.push_back(main_graph_.add_constant(stored.name + "_zero_points", *weight.zero_points));
+    parts = {graph.add_constant(cat(stored.name, '_', weight.format.dtype), weight.codes),
+             graph.add_constant(stored.name + "_scales", weight.scales.converted(old.dtype(), old.scale))};
+    if (weight.zero_points) parts.push_back(graph.add_constant(stored.name + "_zero_points", *weight.zero_points));
     return parts;
   }
 
@@ -100,15 +99,14 @@ class Writer {
     }
   }
 
-  Graph& main_graph_;
-  std::map<std::tuple<const BlockWeight*, DType, float>, std::vector<Value*>> constants_;
+  std::map<std::tuple<const Graph*, const BlockWeight*, DType, float>, std::vector<Value*>> constants_;
 };
 
 }  // namespace
 
 void apply_weight_only(Rewritten& rewritten, const PrecisionPlan& plan) {
   if (plan.weight_only_tuning.empty()) return;
-  Writer writer(*rewritten.model.graph);
+  Writer writer;
   for (Node* node : rewritten.model.graph->all_nodes()) {
     const auto tuning = plan.weight_only_tuning.find(node->name);
     if (node->is_erased() || tuning == plan.weight_only_tuning.end()) continue;

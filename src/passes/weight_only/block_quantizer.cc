@@ -177,11 +177,11 @@ class Tile {
 }  // namespace
 
 BlockTensors quantize_blocks(const Tensor& weights, const MatrixLayout& layout, const BlockFormat& format,
-                             const InputCorrelation* inputs) {
+                             std::vector<float> importance, const InputCorrelation* inputs) {
   const Shape per_block = layout.stored_shape(layout.blocks(format));
   BlockTensors out{Tensor(DType::int8, layout.stored_shape(layout.depth)), Tensor(DType::fp32, per_block),
                    Tensor(DType::int8, per_block)};
-  const std::vector<float> importance = inputs ? inputs->importance() : std::vector<float>(layout.depth, 1);
+  importance.resize(layout.depth, 1);
   parallel_tasks((layout.columns - 1) / kTile + 1, [&](int64_t index) {
     Tile tile(weights.data<float>(), layout, format, index * kTile);
     tile.choose_grids(importance);

@@ -28,9 +28,9 @@ struct BlockTensors {
   Tensor codes, scales, zero_points;  // the last is not defined if the format is symmetric
 };
 
-// `weights` are fp32 and finite. Each block's scale minimizes its squared error. With `inputs`, errors count by the
-// size of the input that they meet, and each rounding error is made up for by the weights not yet rounded, as in GPTQ.
+// `weights` are fp32 and finite. Each block's scale minimizes its squared error, times the `importance` of each input
+// (empty: all alike). With `inputs`, each rounding error is made up for by the weights not yet rounded, as in GPTQ.
 BlockTensors quantize_blocks(const Tensor& weights, const MatrixLayout& layout, const BlockFormat& format,
-                             const InputCorrelation* inputs = nullptr);
+                             std::vector<float> importance, const InputCorrelation* inputs);
 
 }  // namespace mpconvert

@@ -10,6 +10,7 @@
 #include "core/cast.h"
 #include "core/error.h"
 #include "core/mapped_file.h"
+#include "passes/weight_only/input_correlation.h"
 
 namespace mpconvert {
 namespace {
@@ -40,22 +41,23 @@ Weight spill(const Tensor& tensor) {
 }
 
 BlockWeight round_now(const Weight& source, const MatrixLayout& layout, const BlockFormat& format,
-                      const InputCorrelation* inputs) {
-  const BlockTensors parts = quantize_blocks(cast(source.load(), DType::fp32), layout, format, inputs);
+                      const std::vector<float>& importance, const InputCorrelation* inputs) {
+  const BlockTensors parts = quantize_blocks(cast(source.load(), DType::fp32), layout, format, importance, inputs);
   return {format, spill(parts.codes), spill(parts.scales),
           format.symmetric ? std::nullopt : std::optional(spill(parts.zero_points))};
 }
 
 }  // namespace
 
-BlockWeight BlockWeight::deferred(const Weight& source, const MatrixLayout& layout, const BlockFormat& format) {
+BlockWeight BlockWeight::deferred(const Weight& source, const MatrixLayout& layout, const BlockFormat& format,
+                                  const std::vector<float>& importance) {
   struct Cache {
     std::mutex mutex;
     std::optional<BlockWeight> rounded;
   };
   const auto rounded = [=, cache = std::make_shared<Cache>()] {
     const std::lock_guard lock(cache->mutex);
-    if (!cache->rounded) cache->rounded = round_now(source, layout, format, nullptr);
+    if (!cache->rounded) cache->rounded = round_now(source, layout, format, importance, nullptr);
     return *cache->rounded;
   };
   const Shape per_block = layout.stored_shape(layout.blocks(format));
@@ -70,7 +72,7 @@ BlockWeight BlockWeight::deferred(const Weight& source, const MatrixLayout& layo
 
 BlockWeight BlockWeight::compensated(const Weight& source, const MatrixLayout& layout, const BlockFormat& format,
                                      const InputCorrelation& inputs) {
-  return round_now(source, layout, format, &inputs);
+  return round_now(source, layout, format, inputs.importance(), &inputs);
 }
 
 }  // namespace mpconvert

@@ -14,7 +14,9 @@ struct BlockWeight {
   Weight codes, scales;  // the scales are fp32
   std::optional<Weight> zero_points;
 
-  static BlockWeight deferred(const Weight& source, const MatrixLayout& layout, const BlockFormat& format);
+  // `importance` is as in quantize_blocks().
+  static BlockWeight deferred(const Weight& source, const MatrixLayout& layout, const BlockFormat& format,
+                              const std::vector<float>& importance = {});
   // Rounded at once, as `inputs` is too large to keep.
   static BlockWeight compensated(const Weight& source, const MatrixLayout& layout, const BlockFormat& format,
                                  const InputCorrelation& inputs);

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 
 #include "core/cast.h"
 #include "core/error.h"
@@ -36,10 +37,13 @@ std::optional<WeightUse> weight_use(const Node& node, size_t index) {
   // A language model's head often reads its embedding table through a Transpose.
   const Node* producer = value->producer();
   if (right_factor && producer && producer->is("Transpose") && producer->integers("perm", {1, 0}) == Shape{1, 0} &&
-      producer->constant_input(0) && producer->constant_input(0)->shape().size() == 2) {
+      value->type.shape && value->type.shape->size() == 2) {
     value = producer->input(0);
     transposed = !transposed;
   }
+  // A weight may be stored in 16 bits, behind a Cast.
+  producer = value->producer();
+  if (producer && producer->is("Cast") && value->dtype() == DType::fp32) value = producer->input(0);
   if (!value->constant || !is_compute_float(value->dtype()) || value->is_output()) return std::nullopt;
   const Shape& shape = value->constant->shape();
   const int64_t size = value->constant->size();
@@ -66,6 +70,23 @@ bool is_finite(const Weight& weight) {
     finite &= carries >> 31 == 0;
   });
   return finite;
+}
+
+// Without samples, the best guess at each input's mean square: where a normalization feeds the product, that of its
+// gain. The average is added, as a small gain often meets a large input. Empty if there is no such gain.
+std::vector<float> importance_from_gain(const Node& product, int64_t depth) {
+  const Node* node = product.input(0)->producer();
+  while (node && (node->is("Reshape") || (node->is("Add") && node->constant_input(1))))
+    node = node->input(0)->producer();
+  if (!node || !node->is_any({"LayerNormalization", "RMSNormalization", "Mul"})) return {};
+  const Weight* gain = node->constant_input(node->constant_input(1) ? 1 : 0);
+  if (!gain || gain->shape() != Shape{depth}) return {};
+  std::vector<float> importance = to_floats(gain->load());
+  float average = 0;
+  for (float& entry : importance) average += (entry *= entry) / static_cast<float>(depth);
+  if (!std::isnormal(average)) return {};
+  for (float& entry : importance) entry = entry / average + 1;
+  return importance;
 }
 
 class Planner {
@@ -115,10 +136,10 @@ class Planner {
         std::make_shared<StoredWeight>(StoredWeight{use.role, use.constant->name, source.shape(), layout,
                                                     BlockWeight::deferred(source, layout, format(DType::int8))});
     if (dtype_ == DType::int4 && use.role != WeightRole::table) {
-      stored->int4 = BlockWeight::deferred(source, layout, format(DType::int4));
-      if (use.role == WeightRole::right_factor && node.integer("transA", 0) == 0) {
-        products.push_back({&node, source, stored});
-      }
+      const bool by_rows = use.role == WeightRole::right_factor && node.integer("transA", 0) == 0;
+      stored->int4 = BlockWeight::deferred(source, layout, format(DType::int4),
+                                           by_rows ? importance_from_gain(node, layout.depth) : std::vector<float>());
+      if (by_rows) products.push_back({&node, source, stored});
     }
     return entry->second = stored;
   }
