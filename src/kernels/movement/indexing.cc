@@ -1,5 +1,6 @@
 // Operators that read or write the elements that a tensor of indices names.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "graph/weight.h"
@@ -136,7 +137,7 @@ template <class T>
 T merged(T old, T update, Merge merge) {
   if (merge == Merge::add) return old + update;
   if (merge == Merge::multiply) return old * update;
-  if (update != update) return update;
+  if (std::isnan(update)) return update;
   return merge == Merge::maximum ? std::max(old, update) : std::min(old, update);
 }
 

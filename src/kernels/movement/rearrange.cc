@@ -106,7 +106,7 @@ Kernel expand(Setup&) {
       int64_t& size = shape[shape.size() - back];
       if (size == 1) size = x.dim(-back);
     }
-    call.set(0, broadcast_to(x, std::move(shape)));
+    call.set(0, broadcast_to(x, shape));
   };
 }
 
@@ -121,7 +121,7 @@ Kernel tile(Setup&) {
       repeated.insert(repeated.end(), {repeats[axis], x.dim(axis)});
       shape.push_back(checked_product(repeats[axis], x.dim(axis)));
     }
-    call.set(0, broadcast_to(x.reshaped(std::move(single)), std::move(repeated)).reshaped(std::move(shape)));
+    call.set(0, broadcast_to(x.reshaped(std::move(single)), repeated).reshaped(std::move(shape)));
   };
 }
 

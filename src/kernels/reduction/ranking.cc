@@ -1,6 +1,7 @@
 // Operators that find elements by their value.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
 #include "core/parallel.h"
@@ -18,7 +19,7 @@ std::vector<int64_t> order_keys(const Tensor& tensor) {
     std::transform(wide.data<T>(), wide.data<T>() + wide.size(), keys.begin(), [](T value) -> int64_t {
       if constexpr (std::is_floating_point_v<T>) {
         const auto bits = std::bit_cast<int64_t>(static_cast<double>(value));
-        return value != value ? INT64_MAX : bits < 0 ? -(bits & INT64_MAX) : bits;
+        return std::isnan(value) ? INT64_MAX : bits < 0 ? -(bits & INT64_MAX) : bits;
       } else {
         return static_cast<int64_t>(std::is_signed_v<T> ? value : value ^ INT64_MIN);
       }
@@ -42,7 +43,7 @@ Tensor find_extremes(const Tensor& x, size_t axis, bool largest, bool prefers_la
         const T* values = wide.data<T>() + run / view.inner * view.length * view.inner + run % view.inner;
         T best = values[first * view.inner];
         out[run] = first;
-        for (int64_t k = first + step; k >= 0 && k < view.length && best == best; k += step) {
+        for (int64_t k = first + step; k >= 0 && k < view.length && !std::isnan(best); k += step) {
           const T value = values[k * view.inner];
           if (largest ? value <= best : value >= best) continue;
           best = value;

@@ -35,14 +35,14 @@ template <class T>
 struct Greatest {
   using Limits = std::numeric_limits<T>;
   static constexpr T kNeutral = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-  static T apply(T a, T b) { return (b > a) | (b != b) ? b : a; }
+  static T apply(T a, T b) { return (b > a) | std::isnan(b) ? b : a; }
 };
 
 template <class T>
 struct Least {
   using Limits = std::numeric_limits<T>;
   static constexpr T kNeutral = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  static T apply(T a, T b) { return (b < a) | (b != b) ? b : a; }
+  static T apply(T a, T b) { return (b < a) | std::isnan(b) ? b : a; }
 };
 
 template <class Op, class T>
@@ -141,7 +141,8 @@ Tensor reduce_exactly(const Tensor& x, const std::vector<int64_t>& axes, Reducti
   if (kind == Reduction::l1) return fold<Add, T>(mapped<T>(x, [](T v) { return v > 0 ? v : 0 - v; }), axes);
   Tensor sums = fold<Add, T>(x, axes);
   if (kind == Reduction::sum || sums.size() == 0) return sums;
-  const auto count = static_cast<T>(x.size() / sums.size());
+  const int64_t terms = x.size() / sums.size();
+  const auto count = static_cast<T>(terms);
   return std::is_integral_v<T> && count == 0 ? sums : mapped<T>(sums, [count](T sum) { return sum / count; });
 }
 

@@ -1,5 +1,6 @@
 // NonMaxSuppression.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/arguments.h"
 
@@ -43,7 +44,7 @@ Kernel non_max_suppression(Setup& setup) {
       candidates.clear();
       kept.clear();
       for (int64_t i = 0; i < count; ++i) {
-        if (filters ? score[i] > score_limit : score[i] == score[i]) candidates.emplace_back(score[i], -i);
+        if (filters ? score[i] > score_limit : !std::isnan(score[i])) candidates.emplace_back(score[i], -i);
       }
       std::make_heap(candidates.begin(), candidates.end());
       for (; !candidates.empty() && std::ssize(kept) < most; candidates.pop_back()) {
