@@ -11,8 +11,9 @@ from pathlib import Path
 
 import model_folders as folders
 
+PEER = Path(__file__).with_name("nncf_accuracy_control.py")
 DEFAULT_MODELS = [folders.ROOT / "samples" / "fashion"] + [
-    folders.SMALL_MODELS / name for name in ("yunet", "ultraface", "magika")
+    folders.SMALL_MODELS / name for name in ("magika", "ultraface", "yunet")
 ]
 
 
@@ -55,8 +56,8 @@ def main() -> None:
                 source, data = model / "model.onnx", model / "data"
                 ours, theirs = Path(scratch) / "ours.onnx", Path(scratch) / "theirs.onnx"
                 convert = [arguments.tool, source, "--dtype", "int8", "--data", data, "--min-sqnr", budget, "-o", ours]
-                peer = [sys.executable, Path(__file__).with_name("nncf_accuracy_control.py"), source, data, theirs]
-                row = measure(convert, model, ours, arguments) + measure([*peer, budget], model, theirs, arguments)
+                peer: list[str | Path] = [sys.executable, PEER, source, data, theirs, budget]
+                row = measure(convert, model, ours, arguments) + measure(peer, model, theirs, arguments)
             print(f"| {model.name} | {float(budget):g} {row}|", flush=True)
 
 

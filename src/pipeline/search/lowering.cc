@@ -28,9 +28,10 @@ std::vector<Choice> lowerings(const Choice& from) {
 
 class Lowerer {
  public:
-  Lowerer(const Units& units, Prober& prober, const Effort& effort, Choices choices, PerChannel loads,
-          FunctionRef<PerChannel(const Choices&)> evaluate)
+  Lowerer(const Units& units, const Raiser* raiser, Prober& prober, const Effort& effort, Choices choices,
+          PerChannel loads, FunctionRef<PerChannel(const Choices&)> evaluate)
       : units_(units),
+        raiser_(raiser),
         prober_(prober),
         effort_(effort),
         evaluate_(evaluate),
@@ -90,6 +91,18 @@ class Lowerer {
     return retreats;
   }
 
+  // Any change rounds all later values anew, which on a few samples can hide a small rise. What a quantized unit causes
+  // in isolation is a steadier figure. For 16-bit units that is too high, as their neighbours round the same values.
+  PerChannel least_added(const Retreat& retreat) const {
+    constexpr double kTrust = 0.6;
+    const auto& [unit, choice] = retreat.choices.front();
+    const auto growth = raiser_ && units_.all()[unit].quantized ? raiser_->growth(unit, choice) : std::nullopt;
+    PerChannel least(loads_.size());
+    for (size_t at = 0; growth && at < least.size(); ++at)
+      least[at] = kTrust * std::max((*growth)[at], 0.0) * loads_[at];
+    return least;
+  }
+
   // Measures what each retreat adds, in the company of all other changes.
   std::vector<Retreat> screen(std::vector<Retreat> retreats) {
     const PrecisionPlan plan = units_.plan(choices_);
@@ -98,12 +111,16 @@ class Lowerer {
     std::vector<Retreat> screened;
     for (Retreat& retreat : retreats) {
       if (effort_.exhausted()) break;
+      const PerChannel least = least_added(retreat);
+      if (!std::equal(least.begin(), least.end(), loads_.begin(), [](double a, double b) { return a + b <= 1; }))
+        continue;
       Choices trial = choices_;
       take(retreat, trial);
       retreat.added = prober_.noise(units_.plan(trial));
       for (size_t at = 0; at < now.size(); ++at) {
         double& added = retreat.added[at];
         added = added >= kRuinedNoise ? added : now[at] > 0 ? std::max(added / now[at] - 1, 0.0) * loads_[at] : 0;
+        added = std::max(added, least[at]);
       }
       screened.push_back(std::move(retreat));
     }
@@ -139,6 +156,7 @@ class Lowerer {
   }
 
   const Units& units_;
+  const Raiser* raiser_;
   Prober& prober_;
   const Effort& effort_;
   FunctionRef<PerChannel(const Choices&)> evaluate_;
@@ -148,9 +166,9 @@ class Lowerer {
 
 }  // namespace
 
-void lower_needless(const Units& units, Prober& prober, const Effort& effort, Choices choices, PerChannel loads,
-                    FunctionRef<PerChannel(const Choices&)> evaluate) {
-  Lowerer(units, prober, effort, std::move(choices), std::move(loads), evaluate).run();
+void lower_needless(const Units& units, const Raiser* raiser, Prober& prober, const Effort& effort, Choices choices,
+                    PerChannel loads, FunctionRef<PerChannel(const Choices&)> evaluate) {
+  Lowerer(units, raiser, prober, effort, std::move(choices), std::move(loads), evaluate).run();
 }
 
 }  // namespace mpconvert

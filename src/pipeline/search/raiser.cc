@@ -25,7 +25,6 @@ Raiser::Raiser(const Units& units, Prober& prober, const Effort& effort)
   floor_ = prober.noise(exact);
 }
 
-// Keeps what has been measured, as far as each block's units still have one choice.
 void Raiser::follow(const Choices& choices) {
   std::erase_if(blocks_, [&](const Block& block) {
     return std::any_of(block.units.begin(), block.units.end(),
@@ -117,6 +116,18 @@ PerChannel Raiser::total_noise(Choice Block::* choice) const {
     for (size_t channel = 0; channel < total.size(); ++channel) total[channel] += noise[channel];
   }
   return total;
+}
+
+std::optional<PerChannel> Raiser::growth(size_t unit, const Choice& choice) const {
+  const auto block =
+      std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& each) { return each.units == std::vector{unit}; });
+  if (block == blocks_.end() || !block->noise.contains(choice)) return std::nullopt;
+  PerChannel growth = total_noise(&Block::choice);
+  for (size_t at = 0; at < growth.size(); ++at) {
+    const double added = block->noise.at(choice)[at] - block->noise.at(block->choice)[at];
+    growth[at] = growth[at] > 0 ? added / growth[at] : 0;
+  }
+  return growth;
 }
 
 std::optional<Raiser::Step> Raiser::best_step(const PerChannel& weights, const PerChannel& excess) const {

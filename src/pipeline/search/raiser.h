@@ -16,6 +16,12 @@ class Raiser {
   // in `why`, by unit. False if no change would help.
   bool raise(const PerChannel& loads, Choices& choices, std::vector<std::string>& why);
 
+  // Makes these the present choices. What has been measured is kept, as far as each block's units still have one
+  // choice.
+  void follow(const Choices& choices);
+  // By what part of itself the present noise would grow with this choice for one unit. Absent if that is not measured.
+  std::optional<PerChannel> growth(size_t unit, const Choice& choice) const;
+
  private:
   struct Block {
     std::vector<size_t> units;
@@ -28,7 +34,6 @@ class Raiser {
     double merit = 0;
   };
 
-  void follow(const Choices& choices);
   void add_blocks(const std::vector<size_t>& units, const Choice& choice);
   bool is_exact(const Block& block, const Choice& choice) const;
   void measure(Block& block, const Choice& choice);

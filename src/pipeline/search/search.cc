@@ -160,7 +160,8 @@ class Search {
     if (current_.choices == before || highest(loads(current_)) > 1 || effort_.timed_out()) return;
     effort_.allow(kLoweringSeconds, 0.7);
     Prober prober(input_, *channels_, probe_samples(), effort_);
-    lower_needless(*units_, prober, effort_, current_.choices, loads(current_),
+    if (raiser_) raiser_->follow(current_.choices);
+    lower_needless(*units_, raiser_ ? &*raiser_ : nullptr, prober, effort_, current_.choices, loads(current_),
                    [&](const Choices& choices) { return loads(evaluate(choices)); });
     current_ = best_;
   }
