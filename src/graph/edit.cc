@@ -5,6 +5,7 @@
 
 #include "core/cast.h"
 #include "core/error.h"
+#include "graph/name_table.h"
 
 namespace mpconvert {
 namespace {
@@ -60,14 +61,14 @@ class Verifier {
 
 void make_names_unique(Model& model) {
   Graph& graph = *model.graph;
-  std::unordered_set<std::string> seen;
+  NameTable seen;
   for (Node* node : graph.all_nodes()) {
-    if (!node->name.empty() && seen.insert(node->name).second) continue;
+    if (!node->name.empty() && seen.insert(node->name)) continue;
     node->name = graph.unique_node_name(node->name.empty() ? node->op_type : node->name);
   }
-  seen.clear();
+  seen = {};
   for (Value* value : graph.all_values()) {
-    if (!seen.insert(value->name).second) value->name = graph.unique_value_name(value->name);
+    if (!seen.insert(value->name)) value->name = graph.unique_value_name(value->name);
   }
 }
 

@@ -1,23 +1,20 @@
 #include "graph/graph.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "core/error.h"
+#include "graph/name_table.h"
 
 namespace mpconvert {
 namespace {
 
-// Each name that was ever taken, with the last suffix tried for it.
-using NameTable = std::unordered_map<std::string, int>;
-
-std::string claim_name(NameTable& taken, std::string_view stem) {
-  const auto [entry, is_new] = taken.try_emplace(std::string(stem), 0);
-  if (is_new) return entry->first;
-  for (int& suffix = entry->second;;) {
-    std::string name = cat(stem, '_', ++suffix);
-    if (taken.try_emplace(name, 0).second) return name;
+template <class Item>
+Item* append_item(std::vector<std::vector<Item>>& blocks) {
+  if (blocks.empty() || blocks.back().size() == blocks.back().capacity()) {
+    const size_t capacity = size_t{8} << std::min<size_t>(blocks.size(), 9);
+    blocks.emplace_back().reserve(capacity);
   }
+  return &blocks.back().emplace_back();
 }
 
 void collect_nodes(const Graph& graph, std::vector<Node*>& nodes) {
@@ -97,9 +94,11 @@ std::vector<Value*> Graph::required_inputs() const {
 
 std::vector<Value*> Graph::constants() const {
   std::vector<Value*> live;
-  for (const auto& value : values_) {
-    if (value->constant && (!value->uses_.empty() || value->is_output() || value->is_input_))
-      live.push_back(value.get());
+  for (const std::vector<Value>& block : values_) {
+    for (const Value& value : block) {
+      const bool is_needed = !value.uses_.empty() || value.is_output() || value.is_input_;
+      if (value.constant && is_needed) live.push_back(const_cast<Value*>(&value));
+    }
   }
   return live;
 }
@@ -138,12 +137,12 @@ std::vector<Value*> Graph::all_values() const {
   return list;
 }
 
-std::string Graph::unique_value_name(std::string_view stem) { return claim_name(names().values, stem); }
-std::string Graph::unique_node_name(std::string_view stem) { return claim_name(names().nodes, stem); }
+std::string Graph::unique_value_name(std::string_view stem) { return names().values.claim(stem); }
+std::string Graph::unique_node_name(std::string_view stem) { return names().nodes.claim(stem); }
 
 Value* Graph::add_value(std::string exact_name, ValueType type) {
-  names().values.try_emplace(exact_name, 0);
-  Value* value = values_.emplace_back(std::make_unique<Value>()).get();
+  names().values.insert(exact_name);
+  Value* value = append_item(values_);
   value->graph_ = this;
   value->name = std::move(exact_name);
   value->type = std::move(type);
@@ -157,8 +156,8 @@ Value* Graph::add_constant(std::string_view stem, Weight weight) {
 }
 
 Node* Graph::add_node(Node* position, std::string op_type, std::string exact_name, const std::vector<Value*>& inputs) {
-  names().nodes.try_emplace(exact_name, 0);
-  Node* node = nodes_.emplace_back(std::make_unique<Node>()).get();
+  names().nodes.insert(exact_name);
+  Node* node = append_item(nodes_);
   node->graph_ = this;
   node->op_type = std::move(op_type);
   node->name = std::move(exact_name);

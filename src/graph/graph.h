@@ -204,8 +204,9 @@ class Graph {
   Node* parent_;
   Node *first_ = nullptr, *last_ = nullptr;
   std::vector<Value*> inputs_, outputs_;
-  std::vector<std::unique_ptr<Value>> values_;
-  std::vector<std::unique_ptr<Node>> nodes_;
+  // In blocks that never move, so that a walk over a large graph reads memory in order.
+  std::vector<std::vector<Value>> values_;
+  std::vector<std::vector<Node>> nodes_;
   std::unique_ptr<Names> names_;  // the main graph's serves all
 };
 
