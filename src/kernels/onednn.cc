@@ -49,9 +49,9 @@ uint64_t key_of(std::string_view kind, std::initializer_list<const Shape*> lists
 }
 
 uint64_t key_of(const Layout& layout) {
-  const Shape sizes = layout.get_padded_dims(), strides = layout.get_strides();
+  const Shape sizes = layout.get_dims(), padded = layout.get_padded_dims(), strides = layout.get_strides();
   const Shape blocks = layout.get_inner_blks(), axes = layout.get_inner_idxs();
-  return key_of("layout", {&sizes, &strides, &blocks, &axes}, {});
+  return key_of("layout", {&sizes, &padded, &strides, &blocks, &axes}, {});
 }
 
 Layout row_major(const Shape& shape) { return {shape, kFloat, strides_of(shape)}; }

@@ -75,32 +75,30 @@ void run_pool(const Pool& pool, Call& call) {
   Tensor result(DType::fp32, image_shape(input.dim(0), geometry.output, channels));
   Tensor indices = pool.wants_indices ? Tensor(DType::int64, result.shape()) : Tensor();
   const int64_t count = channels ? result.size() / channels : 0;
-  parallel_for(count, kElementGrain / element_count(geometry.kernel) / (channels + 16),
-               [&](int64_t begin, int64_t end) {
-                 Taps taps(geometry, channels);
-                 for (int64_t at = begin; at < end; ++at) {
-                   const int64_t item = at / out_pixels;
-                   const float* image = input.data<float>() + item * in_pixels * channels;
-                   float* out = result.mutable_data<float>() + at * channels;
-                   taps.move_to(at - item * out_pixels);
-                   const std::vector<int64_t>& offsets = taps.offsets;
-                   if (offsets.empty()) {
-                     std::fill_n(out, channels,
-                                 pool.statistic == Statistic::maximum ? static_cast<float>(info(dtype).lowest) : 0);
-                   } else if (pool.statistic == Statistic::maximum) {
-                     combine_taps(VectorOp::maximum, image, offsets, out, channels, DType::undefined);
-                   } else {
-                     combine_taps(VectorOp::add, image, offsets, out, channels, call.context->accumulator);
-                     const auto terms = static_cast<float>(pool.counts_padding ? taps.padded_count : offsets.size());
-                     if (pool.statistic == Statistic::mean)
-                       normalize_row(out, 0, 1 / terms, nullptr, nullptr, out, channels);
-                   }
-                   if (pool.wants_indices) {
-                     find_indices(pool, geometry, image, offsets, item,
-                                  indices.mutable_values<int64_t>().subspan(at * channels, channels));
-                   }
-                 }
-               });
+  const int64_t grain = kElementGrain / element_count(geometry.kernel) / (channels + 16);
+  parallel_for(count, grain, [&](int64_t begin, int64_t end) {
+    Taps taps(geometry, channels);
+    for (int64_t at = begin; at < end; ++at) {
+      const int64_t item = at / out_pixels;
+      const float* image = input.data<float>() + item * in_pixels * channels;
+      float* out = result.mutable_data<float>() + at * channels;
+      taps.move_to(at - item * out_pixels);
+      const std::vector<int64_t>& offsets = taps.offsets;
+      if (offsets.empty()) {
+        std::fill_n(out, channels, pool.statistic == Statistic::maximum ? static_cast<float>(info(dtype).lowest) : 0);
+      } else if (pool.statistic == Statistic::maximum) {
+        combine_taps(VectorOp::maximum, image, offsets, out, channels, DType::undefined);
+      } else {
+        combine_taps(VectorOp::add, image, offsets, out, channels, call.context->accumulator);
+        const auto terms = static_cast<float>(pool.counts_padding ? taps.padded_count : offsets.size());
+        if (pool.statistic == Statistic::mean) normalize_row(out, 0, 1 / terms, nullptr, nullptr, out, channels);
+      }
+      if (pool.wants_indices) {
+        find_indices(pool, geometry, image, offsets, item,
+                     indices.mutable_values<int64_t>().subspan(at * channels, channels));
+      }
+    }
+  });
   if (pool.statistic == Statistic::norm) result = magnitudes_to_power(result, 1 / pool.p);
   call.outputs[0] = from_channels_last(cast(result, dtype));
   if (pool.wants_indices) call.set(1, channels_first(indices));

@@ -1,5 +1,7 @@
 #include "runtime/execution.h"
 
+#include <utility>
+
 #include "core/hash.h"
 #include "core/log.h"
 #include "kernels/operand.h"
@@ -77,7 +79,8 @@ bool Execution::run_step(const Step& step) {
   }
   const bool traced = is_tracing();
   const double started = traced ? now_seconds() : 0;
-  std::vector<Datum> arguments(step.inputs.size() + step.outputs.size());
+  std::vector<Datum> arguments = std::exchange(spare_arguments_, {});
+  arguments.resize(step.inputs.size() + step.outputs.size());
   Call call = {.inputs = std::span(arguments).first(step.inputs.size()),
                .outputs = std::span(arguments).subspan(step.inputs.size()),
                .seed = mix(step.seed, salt_)};
@@ -102,6 +105,8 @@ bool Execution::run_step(const Step& step) {
   for (size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index]) write(*step.outputs[index], std::move(call.outputs[index]));
   }
+  arguments.clear();
+  spare_arguments_ = std::move(arguments);
   return true;
 }
 

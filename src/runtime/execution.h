@@ -33,6 +33,7 @@ class Execution {
   uint64_t salt_;
   bool caching_;
   int64_t iterations_ = 0;
+  std::vector<Datum> spare_arguments_;  // empty; its memory serves the next step
 };
 
 // The outputs of a step whose inputs are all constants, with nothing kept in the caches.

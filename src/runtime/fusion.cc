@@ -29,6 +29,7 @@ class Fuser {
  public:
   Fuser(Block& block, int64_t opset, ConstantMaker add_constant)
       : block_(block), opset_(opset), add_constant_(add_constant), group_at_(block.steps.size(), kNoPosition) {
+    positions_.reserve(block.steps.size());
     for (size_t position = 0; position < block.steps.size(); ++position)
       positions_[block.steps[position].node] = position;
   }

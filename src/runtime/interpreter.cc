@@ -5,6 +5,7 @@
 #include "core/cast.h"
 #include "core/parallel.h"
 #include "runtime/execution.h"
+#include "runtime/live_values.h"
 #include "runtime/representation.h"
 
 namespace mpconvert {
@@ -55,44 +56,22 @@ Footprint footprint_of(const Plan& plan) {
 }  // namespace
 
 struct Interpreter::Program {
-  static constexpr size_t kRun = 256;
-
   std::unique_ptr<Plan> plan;
   const Block& main = plan->blocks.front();
   const Footprint footprint = footprint_of(*plan);
-  // The main graph's values that are no constants, in order of definition, and the latest end of each kRun of them.
-  std::vector<const Slot*> values;
-  std::vector<size_t> run_ends;
+  const LiveValues live{*plan};
   // Stepping node by node must not pay for a table of all slots each time.
   std::mutex mutex;
   std::vector<std::vector<Datum>> spare_tables;
 
-  explicit Program(std::unique_ptr<Plan> made) : plan(std::move(made)) {
-    for (const Slot& slot : plan->slots) {
-      if (slot.owner != &main || slot.constant) continue;
-      if (values.size() % kRun == 0) run_ends.push_back(0);
-      values.push_back(&slot);
-      run_ends.back() = std::max(run_ends.back(), slot.end);
-    }
-  }
-
-  std::vector<const Slot*> live_at(size_t position) const {
-    std::vector<const Slot*> live;
-    for (size_t run = 0; run < run_ends.size() && values[run * kRun]->first <= position; ++run) {
-      if (run_ends[run] <= position) continue;
-      for (size_t index = run * kRun; index < std::min(values.size(), (run + 1) * kRun); ++index) {
-        if (values[index]->first <= position && position < values[index]->end) live.push_back(values[index]);
-      }
-    }
-    return live;
-  }
+  explicit Program(std::unique_ptr<Plan> made) : plan(std::move(made)) {}
 
   // Runs the frame's steps up to `end`, and lets `collect` read the values that are live there.
   void run(Frame& frame, size_t end, Observer* observer, FunctionRef<void(const Execution&)> collect) {
     if (frame.position > end || end > main.steps.size())
       throw InternalError("can't run from node ", frame.position, " to ", end);
     std::vector<Datum> table = take_table();
-    const std::vector<const Slot*> incoming = live_at(frame.position);
+    const std::vector<const Slot*> incoming = live.at(frame.position);
     for (const Slot* slot : incoming) {
       const auto found = frame.live.find(slot->value->name);
       if (found == frame.live.end()) throw InternalError("the frame lacks value ", quote(slot->value->name));
@@ -154,7 +133,7 @@ Frame Interpreter::start(const Feed& feed, Observer* observer, uint64_t sample) 
 
 void Interpreter::advance(Frame& frame, size_t end, Observer* observer) const {
   program_->run(frame, end, observer, [&](const Execution& execution) {
-    for (const Slot* slot : program_->live_at(end)) frame.live[slot->value->name] = canonical(execution.read(slot));
+    for (const Slot* slot : program_->live.at(end)) frame.live[slot->value->name] = canonical(execution.read(slot));
   });
 }
 
@@ -168,7 +147,7 @@ std::vector<Datum> Interpreter::finish(Frame frame, Observer* observer) const {
 
 std::vector<std::string> Interpreter::live_names(size_t position) const {
   std::vector<std::string> names;
-  for (const Slot* slot : program_->live_at(position)) names.push_back(slot->value->name);
+  for (const Slot* slot : program_->live.at(position)) names.push_back(slot->value->name);
   return names;
 }
 

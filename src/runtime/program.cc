@@ -27,15 +27,27 @@ void check_types(const std::vector<Value*>& values) {
   }
 }
 
+// Softmax and the normalizations compute in fp32 alone, but ONNX's function bodies for them serve fp64 too.
+bool lacks_doubles(const Operator& row, const Setup& setup) {
+  if (setup.input_dtype(0) != DType::fp64) return false;
+  try {
+    Setup trial = setup;
+    row.make(trial);
+    return false;
+  } catch (const UnsupportedError&) {
+    return function_body(setup.node(), setup.opset()).has_value();
+  }
+}
+
 KernelContext context_for(const Node& node, uint32_t traits, const RunSettings& settings) {
   KernelContext context = {.reference = settings.kernels == KernelChoice::reference};
   const DType dtype = node.input(0) ? node.input(0)->dtype() : DType::undefined;
-  // A product of dequantized values stands for an integer one, which no math mode touches.
+  // A product of dequantized values stands for an integer one, which neither setting touches.
   const auto is_dequantized = [](const Value* value) {
     return value && value->producer() && value->producer()->is("DequantizeLinear");
   };
-  const bool quantized = is_dequantized(node.input(0)) && is_dequantized(node.input(1));
-  if (traits & kProduct && dtype == DType::fp32 && !quantized && settings.math_mode != MathMode::fp32) {
+  if (traits & kProduct && is_dequantized(node.input(0)) && is_dequantized(node.input(1))) return context;
+  if (traits & kProduct && dtype == DType::fp32 && settings.math_mode != MathMode::fp32) {
     context.product_bits = info(settings.math_mode == MathMode::tf32 ? DType::fp16 : DType::bf16).precision_bits;
   }
   if (settings.native_accumulation && traits & (kProduct | kSums) && is_half(dtype)) context.accumulator = dtype;
@@ -93,6 +105,7 @@ class Planner {
   const Block* add_block(const Opsets& opsets, const std::vector<Value*>& inputs, const std::vector<Node*>& nodes,
                          const std::vector<Value*>& outputs) {
     Block& block = plan_->blocks.emplace_back();
+    if (slots_.empty()) slots_.reserve(2 * nodes.size());
     for (const Value* input : inputs) block.inputs.push_back(define(input, &block));
     for (const Node* node : nodes) add_step(block, *node, opsets);
     for (const Value* output : outputs) block.outputs.push_back(find(output));
@@ -176,6 +189,7 @@ class Planner {
     Step& step = block.steps.emplace_back();
     step.node = &node;
     step.seed = mix(settings_.seed, node.name.empty() && node.output() ? node.output()->name : node.name);
+    step.inputs.reserve(node.inputs().size());
     for (const Value* input : node.inputs()) step.inputs.push_back(find(input));
     const int64_t opset = opset_of(opsets, node.domain);
     const auto refuse_node = [&](std::string_view cause) {
@@ -207,12 +221,13 @@ class Planner {
     if (!row && !control) return implement_by_body(step, setup);
     check_types(node.inputs());
     check_types(node.outputs());
-    if (row) {
+    if (row && !lacks_doubles(*row, setup)) {
       step.traits = function_depth_ == 0 ? row->traits : row->traits & ~kProduct;
       step.context = context_for(node, row->traits, settings_);
       step.kernel = row->make(setup);
       return;
     }
+    if (row) return implement_by_body(step, setup);
     for (const Graph* body : control->read(setup)) step.bodies.push_back(add_graph(opsets, *body));
     for (const Value* value : captured_values(node)) step.captures.push_back(find(value));
     step.control = control->run;

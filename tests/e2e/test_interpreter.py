@@ -84,6 +84,41 @@ def test_a_value_is_not_overwritten_while_something_still_reads_it(tmp_path):
     check_against_ort(tmp_path, model, {"x": real(4, 8)})
 
 
+IMAGE_STEPS = [
+    "Conv<pads=[1,1,1,1]>({a}, kernel)",
+    "Conv({a}, point, terms)",
+    "BatchNormalization({a}, terms, terms, terms, terms)",
+    "MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>({a})",
+    "Transpose<perm=[0,3,1,2]>({a})",
+    "Softmax<axis=1>({a})",
+    "Identity({a})",
+    "Relu({a})",
+    "Relu({a})",
+    "Tanh({a})",
+    "Mul({a}, terms)",
+    "Add({a}, {b})",
+    "Add({a}, {b})",
+    "Max({a}, {b})",
+    "Mean({a}, {b}, {a})",
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_fusion_and_buffer_reuse_keep_the_meaning_of_random_graphs(tmp_path, seed):
+    random, lines = np.random.default_rng(seed), []
+    for index in range(1, 61):
+        a, b = (f"v{max(index - random.geometric(0.7), 0)}" for _ in range(2))
+        lines.append(f"v{index} = " + random.choice(IMAGE_STEPS).format(a=a, b=b))
+    outputs = ", ".join(f"float[1,6,6,6] v{index}" for index in range(10, 61, 10))
+    model = make_model(
+        f"g (float[1,6,6,6] v0) => ({outputs}) {{ {' '.join(lines)} }}",
+        kernel=real(6, 6, 3, 3) / 8,
+        point=real(6, 6, 1, 1) / 3,
+        terms=np.linspace(0.3, 1, 6, dtype=np.float32),
+    )
+    check_against_ort(tmp_path, model, {"v0": real(1, 6, 6, 6)})
+
+
 @pytest.mark.parametrize(("code", "bits"), [(10, 11), (16, 8)])
 @pytest.mark.parametrize("kernels", ["fast", "reference"])
 def test_every_16_bit_node_is_rounded_fused_or_not(tmp_path, code, bits, kernels):
@@ -100,6 +135,15 @@ def test_every_16_bit_node_is_rounded_fused_or_not(tmp_path, code, bits, kernels
     a, b = keep_bits(x, bits), keep_bits(s, bits)
     expected = keep_bits(keep_bits(keep_bits(a * b, bits) + a, bits).T ** 2, bits)
     np.testing.assert_array_equal(run_tool(tmp_path, model, {"x": x, "s": s}, "--kernels", kernels)["y"], expected)
+
+
+def test_softmax_in_fp64_is_not_computed_in_fp32(tmp_path):
+    model = make_model("g (double[3] x) => (double[3] y) { y = Softmax(x) }")
+    x = np.array([0.1, 0.1 + 1e-10, -3])
+    path, data = save_case(tmp_path, model)
+    np.savez(data / "0.npz", x=x)
+    mpconvert("run", path, "--data", data, "-o", tmp_path / "out")
+    np.testing.assert_allclose(np.load(tmp_path / "out" / "000.npz")["y"], np.exp(x) / np.exp(x).sum(), rtol=1e-14)
 
 
 def test_an_fp16_overflow_is_not_hidden_by_the_next_node(tmp_path):
