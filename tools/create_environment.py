@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import re
 from pathlib import Path
 
 from rattler import MatchSpec, VirtualPackage, install, solve
@@ -21,7 +22,9 @@ def read_lists(file: Path) -> dict[str, list[str]]:
 
 async def create(file: Path, prefix: Path) -> None:
     lists = read_lists(file)
-    specs = [MatchSpec(spec, strict=False) for spec in lists["dependencies"]]  # as conda reads them
+    # As micromamba reads it, name=3.13=build takes 3.13.4 too. Rattler would take only 3.13.0.
+    texts = [re.sub(r"^([\w-]+=[\d.]*\d)=", r"\1.*=", spec) for spec in lists["dependencies"]]
+    specs = [MatchSpec(text, strict=False) for text in texts]
     records = await solve(lists["channels"], specs, virtual_packages=VirtualPackage.detect())
     await install(records, prefix, execute_link_scripts=True, show_progress=False)
 
