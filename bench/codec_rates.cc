@@ -17,10 +17,10 @@ namespace {
 // Far larger than any cache.
 constexpr int64_t kElements = int64_t{1} << 25;
 
-// Of the best of several runs, in GB/s.
+// Of the best run in a fifth of a second, in GB/s.
 double input_rate(const Tensor& input, FunctionRef<void()> work) {
   double best = INFINITY;
-  for (int run = 0; run < 7; ++run) {
+  for (const double end = now_seconds() + 0.2; now_seconds() < end;) {
     const double start = now_seconds();
     work();
     best = std::min(best, now_seconds() - start);
