@@ -12,6 +12,7 @@ dependencies:
   - libprotobuf
   - onednn=3.13=omp*
   - libhwy
+  - libjemalloc
   - cli11
   - nlohmann_json
   - openssl
