@@ -18,7 +18,7 @@ import onnxruntime as ort
 from int8_tasks import METRICS, Metric, Sample, load_examples
 
 BENCH = Path(__file__).resolve().parent
-ACCURACY_PASSES = ("equalize", "smooth-quant", "bias-correction", "optimize-weights")
+ACCURACY_PASSES = ("equalize", "smooth-quant", "scale-rows", "bias-correction", "optimize-weights")
 # Other rows for --tools: mpconvert with these options.
 VARIANTS = {
     "mpconvert": [],
@@ -122,7 +122,7 @@ def evaluate(candidates: list[Candidate], metric: Metric, examples: list[tuple[A
                 candidate.agreements.append(float(np.mean(expected.argmax(-1) == actual.argmax(-1))))
     # In turns, and by this thread's own clock, so that other work on the machine treats all alike.
     best = [math.inf] * len(sessions)
-    for _ in range(7):
+    for _ in range(25):
         for index, session in enumerate(sessions):
             for _ in range(2):
                 start = time.thread_time()

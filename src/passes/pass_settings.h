@@ -44,7 +44,7 @@ struct Int8Settings {
   bool quantize_all = false;                    // --quantize-mode full
   std::map<std::string, RangeOverride> ranges;  // by tensor name
   // The accuracy passes. Each is applied only where it measurably helps.
-  bool equalize = true, smooth_quant = true, bias_correction = true, optimize_weights = true;
+  bool equalize = true, smooth_quant = true, scale_rows = true, bias_correction = true, optimize_weights = true;
 };
 
 struct PassSettings {

@@ -147,6 +147,7 @@ class Conversion {
 
   void plan(const PlanContext& context) {
     if (settings_.dtype == DType::int8 && options_.simplify && !is_converted_ && observed_.statistics) {
+      scale_rows(prepared_, *observed_.statistics, context);
       equalize(prepared_, *observed_.statistics, context);
       verify(prepared_, "equalizing");
     }

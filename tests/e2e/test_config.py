@@ -14,6 +14,7 @@ EVERY_FLAG = """m.onnx -o o.onnx --data d --report - --html h --junit j --save-c
     --on-miss keep --range-scale-start 0.125 --clip-threshold 6e4 --gradient-output g --gradient-scale 1024
     --gradient-clip 1 --calib-mode entropy --percentile 99.9 --out-type uint8 --granularity tensor
     --quantize-mode full --min-calib-range a=b=-1.5 --max-calib-range t=6 --no-equalize --no-smooth-quant
+    --no-scale-rows
     --no-bias-correction --no-optimize-weights --max-examples 10 --stats 1 --stats-only --shard 1/4 --synthetic 2
     --shape x=1x3x8x8 --shape v=5 --shape s= --dim N=4 --seed 18446744073709551615 --preprocess imagenet --resize 256
     --crop 224x200 --interpolation bicubic --pixel-scale 0.00392156862745098 --mean 0.485,0.456,0.406 --std 1

@@ -99,6 +99,63 @@ def test_smooth_quant_tames_outlier_channels(tmp_path, read_twice):
     assert len(Written(quantize(tmp_path, model, samples).model).of_type("Mul")) == read_twice
 
 
+def loud_tokens(count=16):
+    """One token of each sample is far louder than the others, each time in other channels."""
+    samples = draws(32, 64, count=count)
+    for sample in samples:
+        sample["x"][0] *= 200
+    return samples
+
+
+ROW_PRODUCTS = {
+    "after a Relu": "a = Relu(x)  y = MatMul(a, w)",
+    "signed": "y = MatMul(x, w)",
+    "a Gemm with a bias": "a = Relu(x)  y = Gemm<alpha=0.5, transB=1>(a, w, b)",
+    "two readers": "a = Relu(x)  p = MatMul(a, w)  q = Gemm(a, w, b)  y = Add(p, q)",
+    "one after another": "a = Relu(x)  p = MatMul(a, w)  y = MatMul(p, w)",
+}
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize("name", ROW_PRODUCTS)
+def test_a_loud_token_does_not_drown_the_others(tmp_path, name, opset):
+    text = f"g (float[32,64] x) => (float[32,64] y) {{ {ROW_PRODUCTS[name]} }}"
+    model, samples = make_model(text, opset=opset, w=dense(1, 64, 64), b=normal(2, 64)), loud_tokens()
+    samples[0]["x"][0] *= 10  # beyond all that calibration sees
+    samples[1]["x"][5] = 0
+
+    def worst_row_db(*options):
+        converted = quantize(tmp_path, model, samples[4:], *options, expect=None)
+        assert converted.report["share"] == 1
+        expected, actual = (ort_outputs(each, samples[:4])[0].reshape(-1, 64) for each in (model, converted.model))
+        return -10 * np.log10(np.max(np.sum((expected - actual) ** 2, 1) / (np.sum(expected**2, 1) + 1e-3)))
+
+    assert worst_row_db() > 28
+    assert worst_row_db("--no-scale-rows") < 10
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--target", "tensorrt"], ["--calib-mode", "naive"], ["--keep-fp32-op", "MatMul"], ["--opt-level", "O0"]],
+)
+def test_rows_are_not_scaled_where_fixed_ranges_or_floats_were_asked_for(tmp_path, options):
+    model = make_model("g (float[32,64] x) => (float[32,64] y) { y = MatMul(x, w) }", w=dense(1, 64, 64))
+    assert not Written(quantize(tmp_path, model, loud_tokens(), *options, expect=None).model).of_type("ReduceMax")
+
+
+def test_even_rows_are_not_scaled(tmp_path):
+    model = make_model("g (float[32,64] x) => (float[32,64] y) { a = Relu(x)  y = MatMul(a, w) }", w=dense(1, 64, 64))
+    assert not Written(quantize(tmp_path, model, draws(32, 64)).model).of_type("ReduceMax")
+
+
+def test_scaled_rows_work_among_fp16_values(tmp_path):
+    model = make_model("g (float[32,64] x) => (float[32,64] y) { a = Relu(x)  y = MatMul(a, w) }", w=dense(1, 64, 64))
+    samples = [{"x": 500 * sample["x"]} for sample in loud_tokens()]
+    converted = quantize(tmp_path, model, samples, "--float-dtype", "fp16")
+    assert Written(converted.model).of_type("ReduceMax")
+    assert converted.report["min_sqnr_db"] > 30
+
+
 def test_bias_correction_removes_the_mean_error(tmp_path):
     model = make_model("g (float[64,64] x) => (float[64,16] y) { y = Gemm(x, w) }", w=dense(1, 64, 16))
     samples = [{"x": 10 + sample["x"]} for sample in draws(64, 64)]

@@ -13,6 +13,7 @@
 #include "passes/int8/channel_factors.h"
 #include "passes/int8/int8.h"
 #include "passes/int8/qdq_writer.h"
+#include "passes/int8/row_scaling.h"
 
 namespace mpconvert {
 namespace {
@@ -30,6 +31,9 @@ bool is_allowed(const ChannelGroup& group, const Int8Settings& settings) {
   const auto has_stated_range = [&](const ChannelGroup::Member& member) {
     return settings.ranges.contains(member.value->name);
   };
+  // A factor for each channel would take the rows beyond their range again.
+  const Node* source = group.members.front().value->producer();
+  if (source && find_row_scaling(*source)) return false;
   return (is_smoothing(group) ? settings.smooth_quant : settings.equalize) &&
          std::none_of(group.members.begin(), group.members.end(), has_stated_range);
 }

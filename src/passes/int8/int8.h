@@ -12,6 +12,10 @@ int64_t int8_opset(const Model& model, const PassSettings& settings);
 // equalization and SmoothQuant. Rescaled values get new names, and `statistics` gets entries for them.
 void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& context);
 
+// Divides each row of a matrix product's input by its own peak at run time, and multiplies the result's row by it,
+// where one range for all rows would leave most of them few codes. `statistics` gets entries for the new values.
+void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext& context);
+
 // Chooses the nodes to quantize, their weights' codes, and a range for every value that might need one.
 // `plan.nodes` comes with float types and the user's pins.
 void plan_int8(const Model& prepared, const PlanContext& context, PrecisionPlan& plan);

@@ -7,6 +7,9 @@
 namespace mpconvert {
 
 bool wants_integer_bias(const Product& product, float input_scale, DType scale_dtype, const PassSettings& settings) {
+  // Only a MatMul that ONNX Runtime can turn into a Gemm takes its bias in. Any other would dequantize it on each call.
+  const ValueType& input = product.node->input(0)->type;
+  if (product.node->is("MatMul") && input.shape && input.shape->size() > 2 && !input.static_shape()) return false;
   // A product of two 16-bit scales would underflow.
   return target_profile(settings.target).fuses_groups && product.is_layer() && !product.node->is("ConvTranspose") &&
          input_scale > 0 && scale_dtype == DType::fp32 && product.node->real("alpha", 1) > 0;

@@ -6,6 +6,7 @@
 #include "passes/int8/input_moments.h"
 #include "passes/int8/int8.h"
 #include "passes/int8/layer_codes.h"
+#include "passes/int8/needless_products.h"
 #include "passes/int8/placement.h"
 #include "passes/int8/ranges.h"
 
@@ -17,35 +18,6 @@ bool storage_pays(const WeightOperand& weight) {
   constexpr int64_t kNodeBytes = 256;
   const Weight& constant = *weight.constant->constant;
   return static_cast<int64_t>(constant.byte_size()) > constant.size() + 4 * weight.layout.channels + kNodeBytes;
-}
-
-bool is_matrix_vector(const Product& product) {
-  if (product.is_convolution()) return false;
-  const auto& shape = product.node->output()->type.shape;
-  if (!shape) return false;
-  return shape->size() < 2 || shape->back().size == 1 || (*shape)[shape->size() - 2].size == 1;
-}
-
-bool weighs_by_softmax(const Node& node) {
-  if (!node.is("MatMul") || node.constant_input(1)) return false;
-  const Node* producer = node.input(0)->producer();
-  while (producer && (moves_data(*producer) || producer->is("Cast"))) producer = producer->input(0)->producer();
-  return producer && producer->is("Softmax");
-}
-
-// Most attention weights are below one step of a grid that must reach 1, so these products add much noise for their
-// work.
-bool is_attention_negligible(const Model& model, const ModelStatistics* statistics) {
-  constexpr double kMostShare = 0.02;
-  if (!statistics) return false;
-  double all = 0, attention = 0;
-  for (const Node* node : model.graph->all_nodes()) {
-    const auto work = statistics->multiply_adds.find(node->name);
-    if (work == statistics->multiply_adds.end()) continue;
-    all += static_cast<double>(work->second);
-    if (weighs_by_softmax(*node)) attention += static_cast<double>(work->second);
-  }
-  return attention < kMostShare * all;
 }
 
 void check_target(const PlanContext& context) {
@@ -115,14 +87,7 @@ class Planner {
     for (const size_t input : product.activations) {
       if (!plan_.ranges.contains(node.input(input)->name)) return "no sample reached it, so its input has no range";
     }
-    const bool forced = plan_.nodes[node.name].pinned || settings_.int8.quantize_all;
-    if (!forced && !target_profile(settings_.target).matrix_vector && is_matrix_vector(product)) {
-      return "int8 gains nothing on a matrix-vector product on this target";
-    }
-    if (!forced && negligible_attention_ && weighs_by_softmax(node)) {
-      return "attention weights lose much in 8 bits, and these products are under 2% of the work";
-    }
-    return {};
+    return plan_.nodes[node.name].pinned ? "" : std::string(needless_.reason(product));
   }
 
   void plan_product(const Product& product) {
@@ -219,7 +184,7 @@ class Planner {
   const PlanContext& context_;
   const PassSettings& settings_;
   PrecisionPlan& plan_;
-  const bool negligible_attention_ = is_attention_negligible(model_, context_.statistics);
+  const NeedlessProducts needless_{model_, context_};
   std::vector<Product> products_;  // those that have codes
 };
 

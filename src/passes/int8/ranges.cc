@@ -10,6 +10,7 @@
 #include "passes/int8/grid.h"
 #include "passes/int8/headroom.h"
 #include "passes/int8/product.h"
+#include "passes/int8/row_scaling.h"
 
 namespace mpconvert {
 namespace {
@@ -87,6 +88,7 @@ Range possible_range(const Value& value) {
   const Node* node = value.producer();
   while (node && moves_data(*node)) node = node->input(0)->producer();
   if (!node) return kEverything;
+  if (const std::optional<RowScaling> rows = find_row_scaling(*node)) return {rows->is_signed ? -1 : -INFINITY, 1};
   for (const Saturating& row : kSaturating) {
     if (node->is(row.op_type)) return row.results;
   }

@@ -114,6 +114,7 @@ OptionGroup calibration_options() {
                "Set the high end of a tensor's range"},
               {"equalize", "", toggle(FIELD(passes.int8.equalize)), "Skip cross-layer equalization"},
               {"smooth_quant", "", toggle(FIELD(passes.int8.smooth_quant)), "Skip SmoothQuant"},
+              {"scale_rows", "", toggle(FIELD(passes.int8.scale_rows)), "Skip the scales for each token"},
               {"bias_correction", "", toggle(FIELD(passes.int8.bias_correction)), "Skip bias correction"},
               {"optimize_weights", "", toggle(FIELD(passes.int8.optimize_weights)),
                "Skip the tuning of weight scales and rounding"},
