@@ -9,23 +9,14 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import model_folders as folders
+from processes import measure_process
 
 
 def calibrate(tool: Path, model: Path, data: Path, threads: int) -> tuple[float, float]:
     """Seconds and peak megabytes of the whole process."""
     stats = data.parent / "stats.json"
     options = ["--stats-only", "--calib-mode", "entropy", "--threads", str(threads), "--quiet", "--stats", str(stats)]
-    start = time.perf_counter()
-    process = subprocess.Popen([tool, "calibrate", model / "model.onnx", "--data", data, *options])
-    # The kernel's own account, in wait4(), would include this Python's memory from before the exec.
-    peak = 0.0
-    while process.poll() is None:
-        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-        peak = next((int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith("VmHWM")), peak)
-        time.sleep(0.01)
-    if process.returncode != 0:
-        raise SystemExit(f"calibrating {model.name} failed")
-    return time.perf_counter() - start, peak
+    return measure_process(tool, "calibrate", model / "model.onnx", "--data", data, *options)
 
 
 def only_run(model: Path, data: Path, threads: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """What a conversion to fp16 costs: beside the Python converter, on a model of 4 GB, and as the node count grows."""
 
 import argparse
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -53,14 +54,19 @@ def write_large_model(path: Path, gigabytes: float) -> None:
     path.write_bytes(residual_stack(len(weights), width, weights).SerializeToString())
 
 
-def best_of(repeats: int, commands: dict[str, list[str | Path]], output: Path) -> dict[str, tuple[float, float]]:
-    """The least time and the most memory of each command. They take turns, and each writes a new file."""
+def medians(repeats: int, commands: dict[str, list[str | Path]], output: Path) -> dict[str, tuple[float, float]]:
+    """The median time and the most memory of each command. They take turns, and each writes a new file.
+
+    The least time would favour short commands, which can fit wholly into a quiet moment of a shared machine.
+    """
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
             output.unlink(missing_ok=True)
             runs[name].append(measure_process(*command))
-    return {name: (min(run[0] for run in runs[name]), max(run[1] for run in runs[name])) for name in commands}
+    return {
+        name: (statistics.median(run[0] for run in runs[name]), max(run[1] for run in runs[name])) for name in commands
+    }
 
 
 def beside_the_peer(arguments: argparse.Namespace, scratch: Path) -> None:
@@ -74,7 +80,7 @@ def beside_the_peer(arguments: argparse.Namespace, scratch: Path) -> None:
             "mpconvert": ours,
             "cp": ["cp", model, output],
         }
-        figures = best_of(arguments.repeats, commands, output)
+        figures = medians(arguments.repeats, commands, output)
         peer_seconds, peer_peak = figures["onnxconverter-common"]
         for name, (seconds, peak) in figures.items():
             ratios = f"{peer_seconds / seconds:.1f} | {peak:.0f} | {peak / peer_peak:.2f}"
@@ -100,7 +106,7 @@ def many_nodes(arguments: argparse.Namespace, scratch: Path) -> None:
     for options in (["--no-validate"], ["--synthetic", "2", "--min-sqnr", "0"]):
         command = [arguments.tool, "--dtype", "fp16", "-o", output, *options]
         commands = {count: [*command, scratch / f"{count}.onnx"] for count in ("10000", "100000")}
-        small, large = best_of(arguments.repeats, commands, output).values()
+        small, large = medians(arguments.repeats, commands, output).values()
         sizes = " | ".join(f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak in (small, large))
         print(
             f"| `{' '.join(options)}` | {sizes} | {large[0] / small[0]:.1f} | {large[1] / small[1]:.1f} |", flush=True
@@ -114,7 +120,7 @@ def main() -> None:
     parser.set_defaults(models=[folders.EXPORTED / "vit-base"])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--gigabytes", type=float, default=4, help="of the large model (default: %(default)s)")
-    parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--repeats", type=int, default=5, help="default: %(default)s")
     arguments = parser.parse_args()
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:

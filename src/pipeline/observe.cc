@@ -46,6 +46,11 @@ void calibrate(const Model& prepared, const std::shared_future<std::string>& mod
   const DatasetPtr& samples = observed.samples.working;
   ModelStatistics statistics =
       collect_statistics(prepared, *prefetched(shard_of(samples, options)), strict(options.run));
+  if (options.stats_only) {
+    // Nothing runs after this, and the file's text would come on top of the packed weights.
+    set_cache_limit(0);
+    set_cache_limit(options.max_memory);
+  }
   StatisticsFile file{options.model.substr(options.model.rfind('/') + 1),
                       model_sha256.get(),
                       fingerprint(*samples),
