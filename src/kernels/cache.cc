@@ -23,17 +23,26 @@ void size_spare_buffers() {
 }  // namespace
 
 std::shared_ptr<const void> BoundedCache::get(uint64_t key, FunctionRef<Item()> make) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto found = index_.find(key); found != index_.end()) {
-      entries_.splice(entries_.begin(), entries_, found->second);
-      entries_.front().used_at = ++clock_;
-      return entries_.front().item.object;
-    }
+  std::unique_lock lock(mutex_);
+  if (const auto found = index_.find(key); found != index_.end()) {
+    entries_.splice(entries_.begin(), entries_, found->second);
+    entries_.front().used_at = ++clock_;
+    return entries_.front().item.object;
   }
-  const Item item = make();
-  const std::lock_guard lock(mutex_);
-  if (!index_.contains(key) && item.bytes <= limit_) admit(key, item);
+  // Threads that start samples together would each pack every weight, and hold both copies.
+  if (const auto found = being_made_.find(key); found != being_made_.end()) {
+    const std::shared_future<Item> pending = found->second;
+    lock.unlock();
+    return pending.get().object;
+  }
+  std::packaged_task<Item()> task(make);
+  const std::shared_future<Item> made = being_made_[key] = task.get_future().share();
+  lock.unlock();
+  task();
+  lock.lock();
+  being_made_.erase(key);
+  const Item& item = made.get();
+  if (item.bytes <= limit_) admit(key, item);
   return item.object;
 }
 

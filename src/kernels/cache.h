@@ -1,6 +1,7 @@
 // What the whole process keeps between runs, shared by all interpreters.
 #pragma once
 
+#include <future>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -21,7 +22,7 @@ class BoundedCache {
   };
   explicit BoundedCache(size_t limit) : limit_(limit) {}
 
-  // `make` runs outside the lock, and may use the cache.
+  // `make` runs outside the lock, and may use the cache for other keys. Threads that ask meanwhile wait for its result.
   std::shared_ptr<const void> get(uint64_t key, FunctionRef<Item()> make);
   void set_limit(size_t limit);
   size_t bytes() const;
@@ -40,6 +41,7 @@ class BoundedCache {
   std::list<Entry> entries_;  // most recently used first
   std::unordered_map<uint64_t, std::list<Entry>::iterator> index_;
   std::unordered_map<uint64_t, uint64_t> missed_at_;
+  std::unordered_map<uint64_t, std::shared_future<Item>> being_made_;
 };
 
 BoundedCache& weight_cache();

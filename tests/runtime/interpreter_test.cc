@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <cmath>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <thread>
 
 #include "core/cast.h"
 #include "core/text.h"
@@ -147,6 +149,21 @@ int misses_in_pass(BoundedCache& cache, uint64_t first, uint64_t count) {
     EXPECT_LE(cache.bytes(), 80);
   }
   return misses;
+}
+
+TEST(BoundedCache, ThreadsShareWhatOneOfThemMakes) {
+  BoundedCache cache(10);
+  std::atomic<int> made = 0;
+  const auto make = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    return BoundedCache::Item{std::make_shared<int>(++made), 1};
+  };
+  auto other = std::async(std::launch::async, [&] { return cache.get(1, make); });
+  const auto own = cache.get(1, make);
+  EXPECT_EQ(own, other.get());
+  EXPECT_EQ(made, 1);
+  EXPECT_THROW(cache.get(2, []() -> BoundedCache::Item { throw InputError("no"); }), InputError);
+  EXPECT_NE(cache.get(2, make), nullptr);
 }
 
 TEST(BoundedCache, KeepsWhatFitsOfACycleAndMovesOnToANewOne) {
