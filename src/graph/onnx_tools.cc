@@ -169,6 +169,21 @@ void check_bounds(const Node& node) {
   }
 }
 
+// ONNX's checker lets a bias of any length pass, and rewrites that fold or move it would build on it.
+void check_bias(const Node& node) {
+  if (!node.is_any({"Gemm", "Conv", "ConvTranspose"})) return;
+  const Weight *weights = node.constant_input(1), *bias = node.constant_input(2);
+  if (!weights || !bias || weights->shape().size() < 2 || bias->shape().empty()) return;
+  const bool is_gemm = node.is("Gemm");
+  const bool outputs_first = is_gemm ? node.integer("transB", 0) != 0 : node.is("Conv");
+  const int64_t listed = weights->shape()[outputs_first ? 0 : 1],
+                length = is_gemm ? bias->shape().back() : bias->size();
+  const int64_t groups = node.is("ConvTranspose") ? std::max<int64_t>(node.integer("group", 1), 1) : 1;
+  if ((length % groups == 0 && length / groups == listed) || (is_gemm && length == 1)) return;
+  throw InputError(node, " is invalid: a bias of shape ", bias->shape(), " does not fit weights of shape ",
+                   weights->shape());
+}
+
 void check_graph_nodes(const onnx::GraphProto& graph, const Model& model) {
   for (const onnx::NodeProto& node : graph.node()) {
     const auto* schema =
@@ -238,7 +253,10 @@ void infer_types(Model& model) {
 
 void check_nodes(const Model& model) {
   check_graph_nodes(Skeleton(model, TypeDetail::declared).proto.graph(), model);
-  for (const Node* node : model.graph->all_nodes()) check_bounds(*node);
+  for (const Node* node : model.graph->all_nodes()) {
+    check_bounds(*node);
+    check_bias(*node);
+  }
 }
 
 std::string find_onnx_fault(const Model& model) {

@@ -102,6 +102,8 @@ BAD_FILES = {
     "negative batch axes": (graph("y = GatherND<batch_dims=-9>(x, at)", at=[[0]]), "batch_dims"),
     "huge axis": (graph(f"y = LayerNormalization<axis={2**63 - 1}>(x, x)"), "axis"),
     "parts of length 0": (graph("s = SplitToSequence(x, zero) y = SequenceAt(s, zero)", zero=0), "at least 1"),
+    "short Gemm bias": (graph("y = Gemm(x, w, b)", w=np.ones((2, 6)), b=np.ones(5)), "bias of shape [5]"),
+    "short Conv bias": (graph("y = Conv(x, w, b)", w=np.ones((4, 2, 1)), b=np.ones(2)), "bias of shape [2]"),
     "deep nesting": (nested_ifs(40), "nested"),
     "recursive function": (with_functions({"A": ["B"], "B": ["A"]}), "functions"),
     "function bomb": (with_functions({f"F{i}": [f"F{i + 1}"] * 2 for i in range(40)} | {"F40": []}), "limit"),

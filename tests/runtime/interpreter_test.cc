@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "core/cast.h"
+#include "core/error.h"
 #include "core/text.h"
 #include "graph/edit.h"
 #include "graph/onnx_io.h"
