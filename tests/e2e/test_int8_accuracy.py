@@ -38,6 +38,20 @@ def test_equalization_rescues_the_small_channels_before_a_depthwise_convolution(
         assert after > max(before + 12, 28)
 
 
+def test_equalization_does_not_raise_a_channel_that_seldom_fired(tmp_path):
+    model = make_model(
+        "g (float[1,8,16,16] x) => (float[1,1,16,16] y) { a = Conv(x, w1)  b = Relu(a)  y = ConvTranspose(b, w2) }",
+        w1=np.eye(8).reshape(8, 8, 1, 1),
+        w2=np.array([20.0, 1, 1, 1, 1, 1, 1, 1]).reshape(8, 1, 1, 1),
+    )
+    samples = draws(1, 8, 16, 16)
+    for sample in samples[4:]:
+        sample["x"][0, 0] = -1
+    samples[4]["x"][0, 0, 0, 0] = 0.1
+    converted = quantize(tmp_path, model, samples[4:], "--no-smooth-quant", expect=None)
+    assert deployed_sqnr(model, converted, samples[:4]) > 20
+
+
 # Whether the channels can be followed from one convolution to the other, and the model.
 PATHS = {
     "pools": (True, "p = MaxPool<kernel_shape=[2,2]>(a)  q = PRelu(p, slope)  b = GlobalAveragePool(q)", 8),

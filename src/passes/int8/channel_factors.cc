@@ -92,7 +92,8 @@ std::optional<NoiseModel> observe(const ChannelGroup& group, const ModelStatisti
   const auto add_activation = [&](const ChannelGroup::Layer& layer, const TensorStatistics* known) {
     if (std::find(seen.begin(), seen.end(), known) != seen.end()) return;
     seen.push_back(known);
-    model.rounded.push_back({layer.ids, known->channel_ranges(), static_cast<double>(known->count())});
+    model.rounded.push_back(
+        {layer.ids, known->channel_ranges(), static_cast<double>(known->count()), known->channel_mean_squares()});
   };
   for (const ChannelGroup::Layer& layer : group.readers) {
     const TensorStatistics* known = channel_statistics(statistics, *layer.product.node->input(0), layer);
@@ -132,7 +133,18 @@ std::vector<float> lean_upward(const ChannelGroup& group, NoiseModel& model) {
   return signs;
 }
 
-// Widens the ranges of the quiet channels, and returns each id's peak.
+// How far a channel's peak can be trusted to bound the next sample, from 0 to 1. That of a channel which seldom fires
+// rests on a few values, and says little: an unseen input may drive it as high as any other channel.
+double trust_in_peak(const NoiseModel::Rounded& tensor, size_t channel) {
+  constexpr double kDenseShare = 0.02, kEnoughValues = 60;
+  const double peak = magnitude(tensor.ranges[channel]);
+  if (peak <= 0) return 0;
+  const double share_near_peak = tensor.powers[channel] / (peak * peak);
+  const double values_near_peak = share_near_peak * tensor.observations / static_cast<double>(tensor.ids.size());
+  return std::min(std::sqrt(std::max(share_near_peak / kDenseShare, values_near_peak / kEnoughValues)), 1.0);
+}
+
+// Widens the ranges of the quiet and the seldom firing channels, and returns each id's peak.
 std::vector<double> cautious_peaks(NoiseModel& model) {
   std::vector<double> peaks(model.importance.size(), 1e-30);
   for (NoiseModel::Rounded& tensor : model.rounded) {
@@ -147,8 +159,11 @@ std::vector<double> cautious_peaks(NoiseModel& model) {
     if (magnitude(whole) <= 0) continue;
     for (size_t channel = 0; channel < tensor.ids.size(); ++channel) {
       const double quiet = kQuietShare * std::sqrt(typical / (model.importance[tensor.ids[channel]] + 1e-300));
-      const auto share = static_cast<float>(std::clamp(quiet / magnitude(whole), 1 / kMostRaise, 1.0));
       Range& range = tensor.ranges[channel];
+      const double trust = trust_in_peak(tensor, channel);
+      const double doubted = trust < 1 ? std::pow(magnitude(range) / magnitude(whole), trust) : 0;
+      const auto share =
+          static_cast<float>(std::clamp(std::max(doubted, quiet / magnitude(whole)), 1 / kMostRaise, 1.0));
       range = {std::min(range.min, share * whole.min), std::max(range.max, share * whole.max)};
       peaks[tensor.ids[channel]] = std::max<double>(peaks[tensor.ids[channel]], magnitude(range));
     }

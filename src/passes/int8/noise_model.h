@@ -15,7 +15,8 @@ struct NoiseModel {
   struct Rounded {
     std::vector<int> ids;
     std::vector<Range> ranges;
-    double observations;  // behind the ranges, all channels together
+    double observations;         // behind the ranges, all channels together
+    std::vector<double> powers;  // E[x^2] of each channel; empty for weights
   };
   struct Reader {
     std::vector<int> ids;
