@@ -1,5 +1,6 @@
 #include "core/cast.h"
 
+#include <cmath>
 #include <limits>
 
 #include "core/error.h"
@@ -18,7 +19,7 @@ To cast_element(From value) {
     using Limits = std::numeric_limits<To>;
     // Narrow integers wrap, as they do in NumPy and ONNX Runtime.
     if constexpr (sizeof(To) < 4) return static_cast<To>(cast_element<int32_t>(value));
-    if (value != value) return 0;
+    if (std::isnan(value)) return 0;
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
   }
