@@ -273,7 +273,7 @@ HWY_EXPORT(normalize);
 HWY_EXPORT(transpose);
 
 void apply_vector_op(VectorOp op, const float* x, const float* y, float alpha, float beta, float* out, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(apply)(op, x, y, alpha, beta, out, count);
+  HWY_DYNAMIC_DISPATCH(apply)(op, x, y ? y : x, alpha, beta, out, count);
 }
 
 void combine_rows(VectorOp op, const float* base, std::span<const int64_t> offsets, float* out, int64_t count) {

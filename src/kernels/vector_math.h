@@ -40,7 +40,7 @@ enum class VectorOp : uint8_t {
   gelu_tanh,
 };
 
-// NaNs pass through every function but requantize.
+// NaNs pass through every function but requantize. `y` may be null for a function of x alone.
 void apply_vector_op(VectorOp op, const float* x, const float* y, float alpha, float beta, float* out, int64_t count);
 
 // out[i] is the sum or the maximum of base[offset + i] over all offsets, of which there is at least one.
