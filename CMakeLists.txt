@@ -31,7 +31,7 @@ include(cmake/libraries.cmake)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
-add_subdirectory(src)
+include(cmake/layers.cmake)
 if(MPCONVERT_TESTS)
   enable_testing()
   add_subdirectory(tests)

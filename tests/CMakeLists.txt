@@ -3,7 +3,7 @@ find_package(rapidcheck CONFIG REQUIRED)
 
 # tests/LAYER/*.cc becomes LAYER_test. The tests' own code is not optimized, which halves its build time.
 add_custom_target(unit_tests)
-foreach(layer core graph kernels runtime data calibration validation passes pipeline)
+foreach(layer core graph kernels runtime data calibration validation targets passes options search report pipeline)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     add_executable(${layer}_test ${sources})

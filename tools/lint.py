@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LAYERS = ["core", "graph", "kernels", "runtime", "data", "calibration", "validation", "passes", "pipeline", "cli"]
+LAYERS = re.findall(r"^add_layer\((\w+)", (ROOT / "cmake" / "layers.cmake").read_text(), re.MULTILINE)
 LIBRARY_OWNERS = {"onnx/": "graph", "google/protobuf": "graph", "oneapi/": "kernels", "dnnl": "kernels"}
 INCLUDE = re.compile(r'^#include [<"]([^>"]+)[>"]', re.MULTILINE)
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "mpconvert" / "tidy"
@@ -33,8 +33,8 @@ def includes(file: Path) -> list[str]:
 
 def check_layering(files: list[Path]) -> bool:
     faults = []
-    for file in (file for file in files if file.parts[0] == "src" and file.parts[1] in LAYERS):
-        layer = file.parts[1]
+    for file in (file for file in files if file.parts[0] in LAYERS):
+        layer = file.parts[0]
         for header in includes(file):
             if header.split("/")[0] in LAYERS[LAYERS.index(layer) + 1 :]:
                 faults.append(f"{file}: {layer}/ may not include {header}, which is in a later layer")
@@ -51,7 +51,7 @@ def stamp_for(file: Path) -> Path:
     read, pending = {Path(".clang-tidy"), Path("environment-lint.yml"), file}, [file]
     while pending:
         for header in includes(pending.pop()):
-            for path in (Path("src", header), Path("tests", header)):
+            for path in (Path(header), Path("tests", header)):
                 if path not in read and (ROOT / path).is_file():
                     read.add(path)
                     pending.append(path)

@@ -1,7 +1,7 @@
 # The parsers alone, as a static library: the linker takes what they call, so the kernels need not be built.
-set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB sources CONFIGURE_DEPENDS ${src}/data/*.cc ${src}/calibration/*.cc ${src}/pipeline/config/*.cc)
-add_library(fuzzed STATIC ${sources} ${src}/pipeline/paths.cc ${src}/pipeline/text_io.cc)
+set(root ${PROJECT_SOURCE_DIR})
+file(GLOB sources CONFIGURE_DEPENDS ${root}/data/*.cc ${root}/calibration/*.cc ${root}/options/*.cc)
+add_library(fuzzed STATIC ${sources})
 target_link_libraries(fuzzed PUBLIC mpconvert_graph nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG
                                     JPEG::JPEG hwy::hwy)
 

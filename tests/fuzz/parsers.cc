@@ -15,8 +15,8 @@
 #include "graph/edit.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
-#include "pipeline/config/config_file.h"
-#include "pipeline/config/option_table.h"
+#include "options/config_file.h"
+#include "options/option_table.h"
 
 namespace mpconvert {
 namespace {

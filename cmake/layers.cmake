@@ -1,0 +1,46 @@
+# One library per folder. USES names the layers below it, LIBRARIES the packages that only it may include.
+function(add_layer name)
+  cmake_parse_arguments(ARG "" "" "USES;LIBRARIES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc ${name}/*.h)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  list(TRANSFORM ARG_USES PREPEND mpconvert_)
+  add_library(mpconvert_${name} STATIC ${sources})
+  set_target_properties(mpconvert_${name} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(mpconvert_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+  target_link_libraries(mpconvert_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+endfunction()
+
+add_layer(core LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto)
+add_layer(graph USES core LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+add_layer(kernels USES graph LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+add_layer(runtime USES kernels)
+add_layer(data USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy)
+add_layer(validation USES calibration LIBRARIES hwy::hwy)
+add_layer(targets USES validation)
+add_layer(passes USES targets LIBRARIES hwy::hwy)
+add_layer(options USES passes LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(search USES options)
+add_layer(report USES search LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(pipeline USES report LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(cli USES pipeline LIBRARIES CLI11::CLI11)
+
+string(JOIN ", " libraries "ONNX ${ONNX_VERSION}" "Protobuf ${Protobuf_VERSION}" "oneDNN ${dnnl_VERSION}"
+       "Highway ${hwy_VERSION}" "OpenSSL ${OPENSSL_VERSION}" "zlib ${ZLIB_VERSION}" "libzip ${libzip_VERSION}"
+       "libpng ${PNG_VERSION_STRING}" "libjpeg ${JPEG_VERSION}" "CLI11 ${CLI11_VERSION}"
+       "nlohmann/json ${nlohmann_json_VERSION}")
+set_property(SOURCE core/version.cc PROPERTY COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}"
+                                                                 MPCONVERT_LIBRARIES="${libraries}")
+# Optimizing these doubles their build time, and they run once on a few hundred bytes.
+set_source_files_properties(cli/arguments.cc options/option_table.cc options/binding.cc
+                            options/config_file.cc report/inspection.cc PROPERTIES COMPILE_OPTIONS -Og)
+
+add_executable(mpconvert cli/main.cc)
+target_link_libraries(mpconvert PRIVATE mpconvert_cli)
+# An RPATH, unlike a RUNPATH, is searched before LD_LIBRARY_PATH, which often holds another Protobuf or libstdc++.
+target_link_options(mpconvert PRIVATE LINKER:--disable-new-dtags)
+# Graphs are many small objects. On 100,000 nodes, glibc's malloc makes a conversion take 1.7 times as long.
+find_library(JEMALLOC_LIBRARY jemalloc)
+if(JEMALLOC_LIBRARY AND NOT MPCONVERT_SANITIZERS)
+  target_link_libraries(mpconvert PRIVATE -Wl,--push-state,--no-as-needed ${JEMALLOC_LIBRARY} -Wl,--pop-state)
+endif()

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "options/options.h"
+
+namespace mpconvert {
+
+// Refuses options that only the model shows to be wrong: an unknown output, or a file to write that holds its weights.
+void check_against_model(const Options& options, const Model& model);
+
+}  // namespace mpconvert

@@ -1,0 +1,307 @@
+#include "options/config_file.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/error.h"
+#include "options/foreign_keys.h"
+#include "options/option_table.h"
+#include "options/json.h"
+#include "options/paths.h"
+#include "options/text_io.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr int kMaxNesting = 16;
+
+constexpr std::pair<const char*, std::optional<double> Limits::*> kLimitKeys[] = {
+    {"min_sqnr", &Limits::min_sqnr_db},
+    {"max_abs_error", &Limits::max_abs_error},
+    {"max_kl", &Limits::max_kl},
+    {"min_agreement", &Limits::min_agreement},
+    {"max_accuracy_drop", &Limits::max_accuracy_drop},
+};
+
+// Runs `body`, and starts the message of its InputError with `place`.
+void within(const std::string& place, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const InputError& error) {
+    throw InputError(place, ": ", error.what());
+  }
+}
+
+[[noreturn]] void refuse_key(const std::string& key, const std::vector<std::string>& known) {
+  const std::string near = nearest(key, known);
+  const std::string others = known.size() < 10 ? "the keys are " + join(known) : "--print-config lists the keys";
+  throw InputError("unknown key ", quote(key), "; ", near.empty() ? others : cat("did you mean ", quote(near), '?'));
+}
+
+const Json::object_t& members(const Json& json) {
+  if (!json.is_object()) throw InputError("expected an object in braces, but found a JSON ", json.type_name());
+  return json.get_ref<const Json::object_t&>();
+}
+
+void for_each_member(const Json& json, const std::function<void(const std::string&, const Json&)>& visit) {
+  for (const auto& [key, value] : members(json)) within(quote(key), [&] { visit(key, value); });
+}
+
+void check_keys(const Json& json, const std::vector<std::string>& known) {
+  for (const auto& [key, value] : members(json)) {
+    if (std::find(known.begin(), known.end(), key) == known.end()) refuse_key(key, known);
+  }
+}
+
+Json parse_json(const std::string& text) {
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) throw InputError("it is empty");
+  std::vector<std::set<std::string>> open_objects;
+  const auto watch = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    if (depth > kMaxNesting) throw InputError("it is nested more than ", kMaxNesting, " deep");
+    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
+    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed.get<std::string>()).second) {
+      throw InputError(quote(parsed.get<std::string>()), " is given twice");
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, watch, true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    throw InputError("it is not JSON: ", printable(message.substr(message.find("] ") + 2, 300)));
+  }
+}
+
+std::string scalar_text(const Json& json) {
+  if (!json.is_primitive() || json.is_null()) {
+    throw InputError("expected a single value, but found a JSON ", json.type_name());
+  }
+  std::string text = json.is_string() ? json.get<std::string>() : json.dump();
+  if (text.find('\0') != std::string::npos) throw InputError("the value holds a NUL character");
+  return text;
+}
+
+Values list_values(const Json& json) {
+  if (!json.is_array()) return {scalar_text(json)};
+  Values values;
+  for (const Json& element : json) values.push_back(scalar_text(element));
+  return values;
+}
+
+Values values_of(const Json& json, ValueKind kind) {
+  if (kind == ValueKind::numbers) return {join(list_values(json), ",")};
+  if (kind == ValueKind::pairs && json.is_object()) {
+    Values values;
+    for_each_member(json, [&](const std::string& name, const Json& value) {
+      values.push_back(cat(name, '=', join(list_values(value), ",")));
+    });
+    return values;
+  }
+  if (kind == ValueKind::text && json.is_boolean()) throw InputError("expected text in quotes, not ", json.dump());
+  return kind == ValueKind::list || kind == ValueKind::pairs ? list_values(json) : Values{scalar_text(json)};
+}
+
+Json number_or_word(const std::string& text) {
+  const Json number = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return number.is_number() ? number : Json(text);
+}
+
+Json json_of(const Values& values, ValueKind kind) {
+  if (kind == ValueKind::list) return values;
+  if (kind == ValueKind::pairs) {
+    Json object = Json::object();
+    for (const std::string& pair : values) {
+      append_member(object, pair.substr(0, pair.rfind('=')), number_or_word(pair.substr(pair.rfind('=') + 1)));
+    }
+    return object;
+  }
+  if (values.empty()) return nullptr;
+  if (kind == ValueKind::toggle) return parse_switch(values[0]);
+  if (kind == ValueKind::numbers) return Json::parse(cat('[', values[0], ']'));
+  return kind == ValueKind::scalar ? number_or_word(values[0]) : Json(values[0]);
+}
+
+Limits read_limits(const Json& json) {
+  std::vector<std::string> keys;
+  for (const auto& [key, member] : kLimitKeys) keys.emplace_back(key);
+  check_keys(json, keys);
+  Options scratch;
+  for_each_member(json, [&](const std::string& key, const Json& value) {
+    if (!value.is_null()) find_option(key)->binding.set(scratch, {scalar_text(value)});
+  });
+  return scratch.budget.all;
+}
+
+DType read_type(const Json& json, const std::string& option_key) {
+  const std::vector<std::string>& names = find_option(option_key)->binding.choices;
+  return *parse_dtype(names[parse_choice(scalar_text(json), names)]);
+}
+
+PinnedPlan::Node read_pinned_node(const Json& json) {
+  check_keys(json, {"format", "weights_dtype", "float_output"});
+  if (!json.contains("format")) throw InputError("'format' is missing");
+  PinnedPlan::Node node;
+  for_each_member(json, [&](const std::string& key, const Json& value) {
+    if (key == "format") node.format = read_type(value, "dtype");
+    if (key == "weights_dtype") node.weights_dtype = read_type(value, key);
+    if (key == "float_output") node.float_output = parse_switch(scalar_text(value));
+  });
+  return node;
+}
+
+Range read_range(const Json& json) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const Values ends = list_values(json);
+  if (ends.size() != 2) throw InputError("expected [min, max]");
+  const double low = parse_number(ends[0], {-kLargest, kLargest});
+  return {static_cast<float>(low), static_cast<float>(parse_number(ends[1], {low, kLargest}))};
+}
+
+PinnedPlan read_plan(const Json& json) {
+  check_keys(json, {"model_sha256", "nodes", "ranges", "scale_exponents"});
+  PinnedPlan plan;
+  for_each_member(json, [&](const std::string& part, const Json& contents) {
+    if (part == "model_sha256") {
+      plan.model_sha256 = scalar_text(contents);
+      return;
+    }
+    for_each_member(contents, [&](const std::string& name, const Json& value) {
+      if (part == "nodes") plan.nodes[name] = read_pinned_node(value);
+      if (part == "ranges") plan.ranges[name] = read_range(value);
+      if (part == "scale_exponents") {
+        plan.scale_exponents[name] = static_cast<int>(parse_integer(scalar_text(value), {-126, 126}));
+      }
+    });
+  });
+  return plan;
+}
+
+// Takes a flag's spelling too: --min-sqnr, and color-order for colour_order.
+std::string key_of(std::string written) {
+  written.erase(0, written.find_first_not_of('-'));
+  std::replace(written.begin(), written.end(), '_', '-');
+  for (const OptionSpec* option : all_options()) {
+    const bool is_plural = option->binding.kind >= ValueKind::list && option->flag() + 's' == "--" + written;
+    if (is_plural || (option->alias == "--" + written && written != "loss-scale")) return option->key;
+  }
+  std::replace(written.begin(), written.end(), '-', '_');
+  return written;
+}
+
+void add_setting(Settings& settings, const std::string& written_key, const Json& value) {
+  std::string key = key_of(written_key);
+  const OptionSpec* negated = key.starts_with("no_") ? find_option(key.substr(3)) : nullptr;
+  if (negated && negated->binding.kind != ValueKind::toggle) negated = nullptr;
+  const OptionSpec* option = negated ? negated : find_option(key);
+  if (!option && std::find(foreign_keys().begin(), foreign_keys().end(), key) == foreign_keys().end()) {
+    std::vector<std::string> known = {"budgets", "plan"};
+    for (const OptionSpec* candidate : all_options()) {
+      known.push_back(candidate->key);
+      if (candidate->binding.kind == ValueKind::toggle) known.push_back("no_" + candidate->key);
+    }
+    known.insert(known.end(), foreign_keys().begin(), foreign_keys().end());
+    refuse_key(written_key, known);
+  }
+  if (value.is_null()) return;
+  Setting setting{written_key};
+  within(quote(written_key), [&] {
+    setting.values = values_of(value, option ? option->binding.kind : ValueKind::scalar);
+    if (negated) setting.values = {parse_switch(setting.values[0]) ? "off" : "on"};
+  });
+  const auto [entry, added] = settings.emplace(option ? option->key : key, setting);
+  if (!added) throw InputError(quote(entry->second.written_key), " and ", quote(written_key), " are the same option");
+}
+
+// A relative path starts in the current folder, as a flag's does. An input that is not there is sought beside the file.
+void find_inputs_beside(const std::string& config_path, Options& options) {
+  const std::string folder = config_path.substr(0, config_path.rfind('/') + 1);
+  std::vector<std::string*> paths = {&options.model, &options.data, &options.eval_data, &options.labels};
+  if (options.images.preprocess != "imagenet") paths.push_back(&options.images.preprocess);
+  for (std::string* path : paths) {
+    if (path->empty() || path->starts_with('/') || access(path->c_str(), F_OK) == 0) continue;
+    if (access((folder + *path).c_str(), F_OK) == 0) path->insert(0, folder);
+  }
+}
+
+void apply_config(Options& options, const Json& json) {
+  Settings settings;
+  for (const auto& [key, value] : members(json)) {
+    if (key == "budgets" || key == "plan") {
+      if (value.is_null()) continue;
+      within(quote(key), [&] {
+        if (key == "plan") return void(options.plan = read_plan(value));
+        for_each_member(value, [&](const std::string& output, const Json& limits) {
+          options.budget.outputs[output] = read_limits(limits);
+        });
+      });
+    } else {
+      add_setting(settings, key, value);
+    }
+  }
+  settings = translate_foreign_keys(std::move(settings));
+  for (const OptionSpec* option : all_options()) {
+    const auto setting = settings.find(option->key);
+    if (setting != settings.end()) option->apply(options, setting->second.values, quote(setting->second.written_key));
+  }
+}
+
+void apply_report(Options& options, const Json& report) {
+  apply_config(options, report["options"]);
+  if (report.contains("plan")) apply_config(options, {{"plan", report["plan"]}});
+  const bool calibrate =
+      std::exchange(options.calibrate, report.contains("command") && report["command"] == "calibrate");
+  options = without_default_paths(options);
+  options.calibrate = calibrate;
+}
+
+}  // namespace
+
+void apply_config_file(Options& options, const std::string& path) {
+  const std::string text = read_text_file(path);
+  within(cat("configuration ", quote(path)), [&] {
+    const Json json = parse_json(text);
+    const bool is_report = json.contains("schema_version") && json.contains("options");
+    (is_report ? apply_report : apply_config)(options, json);
+  });
+  find_inputs_beside(path, options);
+}
+
+Json limits_json(const Limits& limits) {
+  Json json = Json::object();
+  for (const auto& [key, member] : kLimitKeys) {
+    if (limits.*member) json[key] = *(limits.*member);
+  }
+  return json;
+}
+
+Json plan_json(const PinnedPlan& plan) {
+  Json nodes = Json::object(), ranges = Json::object(), exponents = Json::object();
+  for (const auto& [name, node] : plan.nodes) {
+    Json entry = {{"format", cat(node.format)}};
+    if (node.weights_dtype) entry["weights_dtype"] = cat(*node.weights_dtype);
+    if (node.float_output) entry["float_output"] = true;
+    append_member(nodes, name, std::move(entry));
+  }
+  for (const auto& [name, range] : plan.ranges) append_member(ranges, name, {range.min, range.max});
+  for (const auto& [name, exponent] : plan.scale_exponents) append_member(exponents, name, exponent);
+  return {{"model_sha256", plan.model_sha256}, {"nodes", nodes}, {"ranges", ranges}, {"scale_exponents", exponents}};
+}
+
+Json options_json(const Options& options) {
+  Json json = Json::object(), budgets = Json::object();
+  for (const OptionSpec* option : all_options()) {
+    append_member(json, option->key, json_of(option->binding.get(options), option->binding.kind));
+  }
+  for (const auto& [output, limits] : options.budget.outputs) append_member(budgets, output, limits_json(limits));
+  json["budgets"] = budgets;
+  json["plan"] = options.plan ? plan_json(*options.plan) : Json();
+  return json;
+}
+
+std::string config_text(const Options& options) { return json_text(options_json(options)); }
+
+}  // namespace mpconvert

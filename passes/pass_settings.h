@@ -1,0 +1,62 @@
+// The user's choices that the passes act on.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "calibration/calibration_settings.h"
+#include "core/dtype.h"
+#include "targets/target.h"
+
+namespace mpconvert {
+
+
+// The user's word on single nodes.
+struct Overrides {
+  std::vector<std::string> keep_fp32, keep_fp32_ops, force;
+};
+
+struct HalfSettings {
+  enum class Scaling : uint8_t { dynamic, off, fixed };
+  bool pure = false;                 // convert all that ONNX allows
+  bool native_accumulation = false;  // sums may run in 16 bits
+  bool convert_io = false;
+  Scaling scaling = Scaling::dynamic;
+  std::optional<double> scale;  // the fixed factor, or where dynamic scaling starts
+  std::optional<double> clip_threshold;
+  // Outputs that are gradients. A fixed loss scale and a gradient clip act only on what leads to these.
+  std::vector<std::string> gradient_outputs;
+  std::optional<double> gradient_scale, gradient_clip;
+};
+
+struct RangeOverride {
+  std::optional<double> min, max;
+};
+
+struct Int8Settings {
+  enum class OutType : uint8_t { automatic, int8, uint8 };
+  CalibrationMethod method = CalibrationMethod::automatic;
+  double percentile = 99.99;
+  OutType out_type = OutType::automatic;
+  bool per_channel = true;
+  bool quantize_all = false;                    // --quantize-mode full
+  std::map<std::string, RangeOverride> ranges;  // by tensor name
+  // The accuracy passes. Each is applied only where it measurably helps.
+  bool equalize = true, smooth_quant = true, scale_rows = true, bias_correction = true, optimize_weights = true;
+};
+
+struct PassSettings {
+  DType dtype = DType::fp32;           // fp32, fp16, bf16 or int8
+  std::optional<DType> weights_dtype;  // absent: as dtype
+  DType float_dtype = DType::fp32;     // with int8: all that is not quantized
+  int64_t block_size = 0;              // for weight-only int8 and int4; 0: the type's default
+  int64_t max_opset = 0;               // 0: no limit
+  Target target = Target::generic;
+  Overrides overrides;
+  HalfSettings half;
+  Int8Settings int8;
+};
+
+}  // namespace mpconvert

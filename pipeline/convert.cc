@@ -1,0 +1,254 @@
+// The conversion, stage by stage: load, simplify, observe, plan, search, apply, save.
+#include "pipeline/convert.h"
+
+#include <algorithm>
+#include <future>
+
+#include "calibration/statistics_file.h"
+#include "core/atomic_file.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/mapped_file.h"
+#include "core/version.h"
+#include "graph/edit.h"
+#include "graph/onnx_io.h"
+#include "graph/onnx_tools.h"
+#include "passes/apply_plan.h"
+#include "passes/int8/int8.h"
+#include "passes/make_plan.h"
+#include "passes/overrides.h"
+#include "passes/simplify/simplify.h"
+#include "options/check_against_model.h"
+#include "options/check_options.h"
+#include "report/describe_plan.h"
+#include "pipeline/observe.h"
+#include "pipeline/open_model.h"
+#include "search/pinned_plan.h"
+#include "pipeline/process_settings.h"
+#include "report/report_files.h"
+#include "search/search.h"
+#include "validation/compare.h"
+#include "validation/first_fault.h"
+
+namespace mpconvert {
+namespace {
+
+DType narrowest_type(const PassSettings& settings) {
+  for (const DType dtype : {DType::int4, DType::int8, DType::bf16, DType::fp16}) {
+    if (settings.dtype == dtype || settings.weights_dtype == dtype) return dtype;
+  }
+  return DType::fp32;
+}
+
+std::vector<std::pair<std::string, std::string>> type_metadata(const PassSettings& settings) {
+  return {{"mpconvert.dtype", cat(settings.dtype)},
+          {"mpconvert.weights_dtype", cat(settings.weights_dtype.value_or(settings.dtype))},
+          {"mpconvert.float_dtype", cat(settings.dtype == DType::int8 ? settings.float_dtype : settings.dtype)}};
+}
+
+class Conversion {
+ public:
+  explicit Conversion(const Options& options) : report_{.options = resolve_options(options)} {
+    report_.warnings = options_.warnings;
+    apply_process_settings(options_);
+    adapt_to_target();
+    report_.budget = options_.budget.stated() ? options_.budget : default_budget(narrowest_type(settings_));
+  }
+
+  Report run() {
+    stage("load", [&] { load(); });
+    stage("simplify", [&] { prepare(); });
+    stage("observe", [&] { observed_ = observe(original_, prepared_, original_hash_, report_); });
+    if (options_.stats_only) {
+      report_.statistics_path = options_.stats;
+      report_.original.sha256 = original_hash_.get();
+      StagedReports reports(report_);
+      write_file(options_.stats, observed_.file_contents);
+      reports.commit();
+      return std::move(report_);
+    }
+    const PlanContext context{settings_,    statistics(), observed_.real_data, observed_.calibration_samples,
+                              options_.run, report_.notes};
+    stage("plan", [&] { plan(context); });
+    stage("validate", [&] { search(context); });
+    stage("apply", [&] { apply(); });
+    stage("layers", [&] { describe(); });
+    save();
+    return std::move(report_);
+  }
+
+ private:
+  void stage(const std::string& name, FunctionRef<void()> work) {
+    const double start = now_seconds();
+    work();
+    report_.timings.emplace_back(name, now_seconds() - start);
+    log_detail(cat(name, ": ", fixed(report_.timings.back().second, 3), " s"));
+  }
+
+  void warn(const std::string& message) { report_.warnings.push_back(message); }
+  const ModelStatistics* statistics() const { return observed_.statistics ? &*observed_.statistics : nullptr; }
+
+  void adapt_to_target() {
+    if (settings_.dtype != DType::bf16) return;
+    if (settings_.target == Target::generic) {
+      warn(
+          "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
+          "in fp32");
+    } else if (settings_.target == Target::ort_cpu || settings_.target == Target::ort_cpu_vnni) {
+      warn("this target has no bf16 kernels, so the model stores bf16 weights and computes in fp32");
+      report_.options.passes.weights_dtype = settings_.weights_dtype.value_or(DType::bf16);
+      report_.options.passes.dtype = DType::fp32;
+    }
+  }
+
+  void load() {
+    original_ = open_model(options_.model);
+    original_hash_ = std::async(std::launch::async, [this] { return hash_model_files(original_); });
+    report_.original = {.path = options_.model, .opset = original_.opset()};
+    check_against_model(options_, original_);
+    for (const auto& file : original_.files) report_.original.bytes += file->bytes().size();
+    // What a conversion left in fp32, it left there for a reason.
+    const auto types = type_metadata(settings_);
+    is_converted_ = !options_.stats_only && settings_.overrides.force.empty() && !settings_.half.pure &&
+                    !settings_.half.convert_io &&
+                    std::all_of(types.begin(), types.end(),
+                                [&](const auto& entry) {
+                                  return std::count(original_.metadata.begin(), original_.metadata.end(), entry) > 0;
+                                }) &&
+                    narrowest_type(settings_) != DType::fp32;
+    if (is_converted_) warn("mpconvert has converted this model to these types before, so it is left as it is");
+  }
+
+  void prepare() {
+    prepared_ = original_.clone();
+    if (options_.simplify && !is_converted_) {
+      std::vector<std::string> notes;
+      simplify(prepared_, notes);
+      // Shapes that folding reveals can trip the checker: in a branch that is never taken, or on what runtimes forgive.
+      const std::string fault = notes.empty() ? "" : find_onnx_fault(prepared_);
+      if (!fault.empty() && find_onnx_fault(original_).empty()) {
+        notes = {cat("not simplified, as the result would fail ONNX's check: ", fault)};
+        prepared_ = original_.clone();
+      }
+      report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
+    }
+    // A model of custom operators alone needs the standard domain for its Casts.
+    if (settings_.half.convert_io) prepared_.opsets.emplace("", kFirstOpsetWithBf16);
+    check_overrides(original_, prepared_, settings_.overrides, report_.warnings);
+    if (settings_.max_opset != 0 && prepared_.opset() > settings_.max_opset) {
+      warn(cat("the model's opset, ", prepared_.opset(), ", is above --max-opset already; it is never lowered"));
+    }
+    try {
+      if (!is_converted_ && prepared_.opset() > 0) raise_opset(prepared_, needed_opset(prepared_, settings_));
+    } catch (const UnsupportedError& error) {
+      warn(cat(error.what(), "; what needs that opset stays as it is"));
+    }
+  }
+
+  void plan(const PlanContext& context) {
+    if (settings_.dtype == DType::int8 && options_.simplify && !is_converted_ && observed_.statistics) {
+      scale_rows(prepared_, *observed_.statistics, context);
+      equalize(prepared_, *observed_.statistics, context);
+      verify(prepared_, "equalizing");
+    }
+    plan_ = is_converted_ ? unchanged_plan(prepared_, "left by an earlier conversion") : make_plan(prepared_, context);
+    work_ = work_per_sample(prepared_, statistics());
+  }
+
+  void search(const PlanContext& context) {
+    const PrecisionPlan first = plan_;
+    Options search_options = options_;
+    if (options_.plan) {
+      replay_plan(*options_.plan, original_hash_.get(), plan_);
+      search_options.search = false;
+    }
+    if (observed_.why_not_run.empty()) {
+      const SampleSplit& samples = observed_.samples;
+      SearchResult found = meet_budget(
+          {original_, prepared_, search_options, context, report_.budget, samples.working, samples.verdict, work_},
+          plan_);
+      plan_ = std::move(found.plan);
+      report_.validation = std::move(found.validation);
+      report_.search = found.report;
+      report_.evidence = samples.evidence;
+    } else {
+      report_.validation.reason = observed_.why_not_run;
+    }
+    // The hash is filled in last, as it may still be on its way.
+    report_.plan = pin_plan(first, plan_, "");
+  }
+
+  void apply() {
+    rewritten_ = apply_plan(prepared_, plan_, settings_);
+    report_.notes.insert(report_.notes.end(), rewritten_.notes.begin(), rewritten_.notes.end());
+    const std::string fault = find_onnx_fault(rewritten_.model);
+    if (fault.empty()) return;
+    if (find_onnx_fault(original_).empty()) {
+      throw InternalError("the converted model fails ONNX's check, so it was not written: ", fault);
+    }
+    warn(cat("like the original, the converted model fails ONNX's full check: ", fault));
+  }
+
+  void describe() {
+    Validation& validation = report_.validation;
+    if (observed_.why_not_run.empty() && !validation.outputs.empty()) {
+      const DatasetPtr few = samples_for_layers(observed_.samples, work_);
+      validation.layers = compare_layers(prepared_, rewritten_.model, *few, options_.run);
+      validation.layer_sample_count = few->size();
+      const LayerResult* fault =
+          validation.verdict == Verdict::fail ? find_first_fault(prepared_, validation) : nullptr;
+      if (fault)
+        validation.reason += cat("; the error starts at ", printable(fault->op_type), " node ", quote(fault->node));
+    }
+    describe_plan(prepared_, plan_, rewritten_, work_, statistics(), report_);
+    check_share(report_);
+  }
+
+  // Everything is staged before anything is replaced.
+  void save() {
+    Model& model = rewritten_.model;
+    const Verdict verdict = report_.validation.verdict;
+    model.set_metadata("mpconvert.version", std::string(version()));
+    for (const auto& [key, value] : type_metadata(settings_)) model.set_metadata(key, value);
+    model.set_metadata("mpconvert.verdict", verdict == Verdict::pass   ? "pass"
+                                            : verdict == Verdict::fail ? "fail"
+                                                                       : "not_validated");
+    const ExternalData external = options_.external_data == "one"    ? ExternalData::one_file
+                                  : options_.external_data == "many" ? ExternalData::file_per_tensor
+                                                                     : ExternalData::automatic;
+    std::optional<StagedModel> staged;
+    stage("save", [&] { staged.emplace(model, options_.output, external); });
+    report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset()};
+    report_.plan->model_sha256 = report_.original.sha256 = original_hash_.get();
+    report_.model_written = options_.write_on_miss || report_.exit_code() == 0;
+
+    std::optional<AtomicFile> statistics_file;
+    if (report_.model_written && !observed_.file_contents.empty()) {
+      statistics_file.emplace(report_.statistics_path = options_.stats).write(observed_.file_contents);
+      statistics_file->flush();
+    }
+    StagedReports reports(report_);
+    reports.print();
+    const CommitScope scope(options_.output);
+    if (report_.model_written) staged->commit();
+    if (statistics_file) statistics_file->commit();
+    reports.commit();
+  }
+
+  Report report_;
+  const Options& options_ = report_.options;
+  const PassSettings& settings_ = options_.passes;
+  Model original_, prepared_;
+  std::shared_future<std::string> original_hash_;  // after original_, which it reads until it is done
+  bool is_converted_ = false;
+  Observations observed_;
+  WorkTable work_;
+  PrecisionPlan plan_;
+  Rewritten rewritten_;
+};
+
+}  // namespace
+
+Report convert(const Options& options) { return Conversion(options).run(); }
+
+}  // namespace mpconvert

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "options/options.h"
+#include "report/report.h"
+
+namespace mpconvert {
+
+// Converts, validates, and writes the model, its statistics and its reports. A missed budget is a verdict, not an
+// error. Throws InputError for bad options or files, and SystemError if it can't finish; neither changes any output.
+Report convert(const Options& options);
+
+}  // namespace mpconvert

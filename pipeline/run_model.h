@@ -1,0 +1,11 @@
+#pragma once
+
+#include "options/options.h"
+
+namespace mpconvert {
+
+// Runs options.model on each sample, and writes 000.npz, 001.npz… to the folder options.output: all of them, or none.
+// Arrays are keyed by output name; the tensors of a sequence are NAME.0, NAME.1… Returns the number of files.
+size_t run_model(const Options& options);
+
+}  // namespace mpconvert

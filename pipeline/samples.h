@@ -1,0 +1,26 @@
+// Which samples calibrate and search, and which give the verdict.
+#pragma once
+
+#include "data/dataset.h"
+#include "options/options.h"
+#include "report/report.h"
+
+namespace mpconvert {
+
+// All of --data with its labels, or else synthetic inputs.
+DatasetPtr open_samples(const Options& options, const Model& model);
+
+// Names a list of samples, whichever folder or machine it is on.
+std::string fingerprint(const Dataset& samples);
+
+struct SampleSplit {
+  DatasetPtr working;  // for calibration and the search
+  DatasetPtr verdict;  // null if the working samples give the verdict too
+  Evidence evidence = Evidence::none;
+  DatasetPtr before_holding_out;  // null unless samples were held out
+};
+
+// The verdict rests on --eval-data; else on a quarter of --data, held out if there are 32 samples or more.
+SampleSplit split_samples(const Options& options, const Model& model);
+
+}  // namespace mpconvert

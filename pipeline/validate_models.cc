@@ -1,0 +1,239 @@
+#include "pipeline/validate_models.h"
+
+#include <algorithm>
+#include <future>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/mapped_file.h"
+#include "graph/onnx_io.h"
+#include "graph/onnx_tools.h"
+#include "passes/half/slots.h"
+#include "options/check_against_model.h"
+#include "options/check_options.h"
+#include "report/describe_plan.h"
+#include "pipeline/observe.h"
+#include "pipeline/open_model.h"
+#include "pipeline/process_settings.h"
+#include "pipeline/saturation/saturation.h"
+#include "validation/first_fault.h"
+
+namespace mpconvert {
+namespace {
+
+// How much a model has of each type: one for each value, and the elements of constants.
+std::map<DType, int64_t> count_types(const Model& model) {
+  std::map<DType, int64_t> counts;
+  for (const Value* value : model.graph->all_values()) {
+    counts[value->dtype()] += value->constant ? value->constant->size() : 1;
+  }
+  return counts;
+}
+
+// The narrowest type that the conversion has added.
+DType narrowest_type(const Model& original, const Model& converted) {
+  std::map<DType, int64_t> before = count_types(original), after = count_types(converted);
+  for (const DType dtype : {DType::int4, DType::uint4, DType::int8, DType::uint8, DType::bf16, DType::fp16}) {
+    if (after[dtype] > before[dtype]) return dtype;
+  }
+  return DType::fp32;
+}
+
+// Of the original's float weights, the part that is no longer stored in 32 bits.
+double reduced_weight_share(const Model& original, const Model& converted) {
+  double all = 0, wide = 0;
+  for (const Value* value : original.graph->all_values()) {
+    if (value->constant && is_compute_float(value->dtype())) all += static_cast<double>(value->constant->byte_size());
+  }
+  for (const Value* value : converted.graph->all_values()) {
+    if (value->constant && value->dtype() == DType::fp32) wide += static_cast<double>(value->constant->byte_size());
+  }
+  return all > 0 ? std::max(1 - wide / all, 0.0) : 0;
+}
+
+std::vector<std::string> sorted_names(const std::vector<Value*>& values) {
+  std::vector<std::string> names;
+  for (const Value* value : values) names.push_back(quote(value->name));
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+FileReport describe_file(const std::string& path, const Model& model) {
+  FileReport file{path, hash_model_files(model), 0, model.opset()};
+  for (const auto& mapped : model.files) file.bytes += mapped->bytes().size();
+  return file;
+}
+
+std::string describe_layer(const LayerResult& layer) {
+  return cat(layer.op_type, " node ", quote(layer.node), " (",
+             layer.error.non_finite ? counted(layer.error.non_finite, "non-finite value")
+                                    : cat(fixed(layer.error.sqnr_db, 1), " dB"),
+             ')');
+}
+
+struct WorkCounter : Observer {
+  WorkTable work;
+
+  void on_work(const Node& node, int64_t multiply_adds) override { work[node.name] += multiply_adds; }
+};
+
+class Comparison {
+ public:
+  Comparison(const Options& options, const std::string& converted_path)
+      : report_{.options = resolve_validation_options(options, converted_path)} {
+    apply_process_settings(options_);
+    original_ = open_model(options_.model);
+    converted_ = open_model(converted_path);
+    check_against_model(options_, original_);
+    check_against_model(options_, converted_);
+    check_interfaces(converted_path);
+    report_.converted.path = converted_path;
+    report_.budget = options_.budget.stated() ? options_.budget : default_budget(narrowest_type(original_, converted_));
+  }
+
+  Report run() {
+    auto files = std::async(std::launch::async, [&, path = report_.converted.path] {
+      return std::pair(describe_file(options_.model, original_), describe_file(path, converted_));
+    });
+    const double start = now_seconds();
+    work_ = work_per_sample(converted_, nullptr);
+    try {
+      compare();
+    } catch (const UnsupportedError& error) {
+      validation_ = {.reason = error.what()};
+      report_.evidence = Evidence::none;
+    }
+    report_.timings.emplace_back("validate", now_seconds() - start);
+    describe_nodes();
+    if (const std::string fault = find_onnx_fault(converted_); !fault.empty() && find_onnx_fault(original_).empty()) {
+      fail(cat("the converted model fails ONNX's full check: ", fault));
+    }
+    check_share(report_);
+    std::tie(report_.original, report_.converted) = files.get();
+    return std::move(report_);
+  }
+
+ private:
+  void fail(const std::string& reason) {
+    if (validation_.verdict != Verdict::fail) validation_.reason = reason;
+    validation_.verdict = Verdict::fail;
+  }
+
+  void check_interfaces(const std::string& converted_path) {
+    const auto refuse = [&](std::string_view what, const auto& own, const auto& wanted) {
+      throw InputError(quote(converted_path), " is no conversion of ", quote(options_.model), ": its ", what, " are ",
+                       join(own), ", not ", join(wanted));
+    };
+    const auto inputs = sorted_names(converted_.graph->required_inputs());
+    const auto original_inputs = sorted_names(original_.graph->required_inputs());
+    if (inputs != original_inputs) refuse("inputs", inputs, original_inputs);
+    const auto outputs = sorted_names(converted_.graph->outputs());
+    const auto original_outputs = sorted_names(original_.graph->outputs());
+    if (std::includes(outputs.begin(), outputs.end(), original_outputs.begin(), original_outputs.end())) return;
+    if (outputs.size() != original_outputs.size()) refuse("outputs", outputs, original_outputs);
+    report_.warnings.emplace_back("the outputs have other names, so those are compared by position");
+  }
+
+  DatasetPtr open_inputs() {
+    Options options = options_;
+    if (!options.eval_data.empty()) options.data = options.eval_data;
+    report_.evidence = options.data.empty() ? Evidence::synthetic : Evidence::eval_data;
+    const DatasetPtr all = open_samples(options, original_);
+    const size_t count = options.max_examples > 0 ? options.max_examples : all->size();
+    return subset(all, choose_indices(all->size(), count, options.synthetic.seed));
+  }
+
+  void compare() {
+    const DatasetPtr samples = open_inputs();
+    for (const Model* model : {&original_, &converted_}) {
+      if (const std::vector<std::string> missing = find_unsupported(*model); !missing.empty()) {
+        throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
+      }
+    }
+    const Reference reference(original_, samples, options_.run, report_.budget);
+    validation_ = reference.judge(converted_);
+    if (validation_.outputs.empty()) return;
+
+    DatasetPtr few = samples_for_layers({samples}, work_per_sample(original_, nullptr));
+    count_work(*few);
+    // An overflow may show on any one sample.
+    if (validation_.verdict == Verdict::fail) few = subset(samples, validation_.worst_samples);
+    validation_.layers = compare_layers(original_, converted_, *few, options_.run);
+    validation_.layer_sample_count = few->size();
+    if (validation_.verdict == Verdict::fail) {
+      if (const LayerResult* layer = find_first_fault(original_, validation_)) {
+        validation_.reason += cat("; it first goes wrong at ", describe_layer(*layer));
+      }
+    }
+    if (validation_.min_sqnr_db() > -kSqnrLimitDb) check_saturation(reference, *samples);
+  }
+
+  void count_work(const Dataset& samples) {
+    const Interpreter interpreter(converted_, options_.run);
+    WorkCounter counter;
+    for (size_t sample = 0; sample < samples.size(); ++sample) {
+      const Feed feed = feed_for(converted_, samples.load(sample));
+      try {
+        interpreter.run(feed, &counter, sample);
+      } catch (const InputError&) {
+        return;  // the verdict says so, and the shapes give the work
+      }
+    }
+    work_ = std::move(counter.work);
+    for (auto& [node, work] : work_) work /= static_cast<int64_t>(samples.size());
+  }
+
+  void check_saturation(const Reference& reference, const Dataset& samples) {
+    const TargetProfile& target = target_profile(options_.passes.target);
+    Saturation found = simulate_saturation(converted_, target, reference, samples, options_.run);
+    for (const std::string& node : found.not_simulated) {
+      report_.warnings.push_back(cat("without VNNI, the weights of ", quote(node), " can saturate; ",
+                                     "it is in a subgraph, where that is not simulated"));
+    }
+    if (found.layers.empty()) return;
+    for (const LayerResult& layer : found.layers) saturating_[layer.node] = layer.error.sqnr_db;
+    const std::string worst = describe_layer(*std::min_element(
+        found.layers.begin(), found.layers.end(), [](auto& a, auto& b) { return a.error.sqnr_db < b.error.sqnr_db; }));
+    const double exact_db = *validation_.min_sqnr_db(), saturated_db = *found.validation->min_sqnr_db();
+    report_.warnings.push_back(cat("without VNNI, ", counted(found.layers.size(), "layer"), " would saturate, worst ",
+                                   worst, ", which takes the SQNR from ", fixed(exact_db, 1), " to ",
+                                   fixed(saturated_db, 1), " dB; if every CPU has VNNI, give --target ort-cpu-vnni"));
+    if (validation_.verdict == Verdict::fail || found.validation->verdict == Verdict::pass) return;
+    validation_.outputs = std::move(found.validation->outputs);
+    validation_.checks = std::move(found.validation->checks);
+    fail(cat("without VNNI, ", worst, " saturates, and ", found.validation->reason));
+  }
+
+  void describe_nodes() {
+    double all = 0, reduced = 0;
+    for (const Node* node : converted_.graph->all_nodes()) {
+      NodeReport& entry = report_.nodes.emplace_back(node->name, node->op_type);
+      entry.format = is_quantized_product(*node) ? DType::int8 : native_dtype(*node);
+      entry.reason = "as the converted model has it";
+      if (const auto found = saturating_.find(node->name); found != saturating_.end()) {
+        entry.reason = cat("saturates without VNNI, which leaves its result at ", fixed(found->second, 1), " dB");
+      }
+      entry.multiply_adds = work_.contains(node->name) ? work_.at(node->name) : 0;
+      all += static_cast<double>(entry.multiply_adds);
+      if (entry.format == DType::int8 || is_half(entry.format)) reduced += static_cast<double>(entry.multiply_adds);
+    }
+    report_.multiply_add_share = all > 0 ? reduced / all : 0;
+    report_.weight_share = reduced_weight_share(original_, converted_);
+    report_.share = reduced > 0 ? report_.multiply_add_share : report_.weight_share;
+  }
+
+  Report report_;
+  const Options& options_ = report_.options;
+  Validation& validation_ = report_.validation;
+  Model original_, converted_;
+  WorkTable work_;                            // of the converted model, for one sample
+  std::map<std::string, double> saturating_;  // the SQNR that saturation leaves each node with
+};
+
+}  // namespace
+
+Report validate_models(const Options& options, const std::string& converted_path) {
+  return Comparison(options, converted_path).run();
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,109 @@
+#include "report/charts.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.h"
+#include "report/wording.h"
+
+namespace mpconvert {
+namespace {
+
+// Maps figures to pixels.
+struct Axis {
+  double low, high, start, end;
+
+  double operator()(double value) const {
+    return start + (end - start) * (high > low ? (std::clamp(value, low, high) - low) / (high - low) : 0.5);
+  }
+};
+
+std::string attribute(const char* name, double pixels) { return cat(' ', name, "=\"", fixed(pixels, 1), '"'); }
+
+std::string line(const char* style, double x1, double y1, double x2, double y2) {
+  return cat("<line class=\"", style, '"', attribute("x1", x1), attribute("y1", y1), attribute("x2", x2),
+             attribute("y2", y2), "/>");
+}
+
+std::string box(const char* style, double x, double y, double width, double height) {
+  return cat("<rect class=\"", style, '"', attribute("x", x), attribute("y", y), attribute("width", width),
+             attribute("height", height), "/>");
+}
+
+std::string label(const char* anchor, double x, double y, const std::string& text) {
+  return cat("<text text-anchor=\"", anchor, '"', attribute("x", x), attribute("y", y), '>', escape_markup(text),
+             "</text>");
+}
+
+// The worst of each run of layers, so that a huge graph still gives a small page.
+std::vector<size_t> worst_of_runs(const std::vector<LayerResult>& layers) {
+  constexpr size_t kMaxPoints = 600;
+  const size_t run = (layers.size() + kMaxPoints - 1) / kMaxPoints;
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (i % run == 0) indices.push_back(i);
+    if (layers[i].error.sqnr_db < layers[indices.back()].error.sqnr_db) indices.back() = i;
+  }
+  return indices;
+}
+
+}  // namespace
+
+std::string error_chart(const std::vector<LayerResult>& layers, const std::map<std::string, DType>& formats,
+                        std::optional<double> budget_db) {
+  // Exact and ruined layers sit on the edges, and don't flatten the rest.
+  double low = budget_db.value_or(30), high = low;
+  for (const LayerResult& layer : layers) {
+    low = std::min(low, layer.error.sqnr_db);
+    if (layer.error.sqnr_db < 100) high = std::max(high, layer.error.sqnr_db);
+  }
+  const Axis x{0, static_cast<double>(layers.size() - 1), 70, 985};
+  const Axis y{std::floor(std::clamp(low - 2, -20.0, 180.0) / 10) * 10,
+               std::ceil(std::clamp(high + 2, 0.0, 200.0) / 10) * 10, 250, 14};
+
+  std::string svg = "<svg id=\"errors\" viewBox=\"0 0 1000 280\" role=\"img\" aria-label=\"SQNR after each layer\">";
+  for (double tick = y.low; tick <= y.high; tick += y.high - y.low > 100 ? 20 : 10) {
+    svg += line("grid", 60, y(tick), 995, y(tick)) + label("end", 54, y(tick) + 4, cat(tick, " dB"));
+  }
+  svg += label("start", 60, 272, "first layer") + label("end", 995, 272, cat("layer ", layers.size()));
+  if (budget_db) {
+    svg += line("budget", 60, y(*budget_db), 995, y(*budget_db)) +
+           label("start", 64, y(*budget_db) - 5, "the outputs' budget");
+  }
+  std::string path, points;
+  for (const size_t index : worst_of_runs(layers)) {
+    const LayerResult& layer = layers[index];
+    const double across = x(static_cast<double>(index)), down = y(layer.error.sqnr_db);
+    const auto format = formats.find(layer.node);
+    const std::string style = layer.error.non_finite    ? "broken"
+                              : format == formats.end() ? "fp32"
+                                                        : cat(format->second);
+    path += cat(fixed(across, 1), ',', fixed(down, 1), ' ');
+    points += cat("<circle class=\"", style, '"', attribute("cx", across), attribute("cy", down),
+                  attribute("r", layers.size() > 150 ? 2.5 : 4), "><title>",
+                  escape_markup(cat(layer.node, " (", layer.op_type, "): ", decibels(layer.error.sqnr_db))),
+                  "</title></circle>");
+  }
+  return cat(svg, "<polyline points=\"", path, "\"/>", points, "</svg>\n");
+}
+
+std::string histogram_chart(const ValueReport& value) {
+  constexpr double kTop = 4, kBottom = 84;
+  const Range observed = *value.observed, chosen = value.range.value_or(observed);
+  const Axis x{std::min(observed.min, chosen.min), std::max(observed.max, chosen.max), 4, 296};
+  const auto height = [](uint64_t count) { return std::log1p(static_cast<double>(count)); };
+  const Axis y{0, height(*std::max_element(value.histogram.begin(), value.histogram.end())), kBottom, kTop};
+
+  std::string svg = "<svg class=\"histogram\" viewBox=\"0 0 300 102\" role=\"img\" aria-label=\"Histogram\">";
+  if (value.range) svg += box("range", x(chosen.min), 0, x(chosen.max) - x(chosen.min), kBottom);
+  const double width = (x(observed.max) - x(observed.min)) / static_cast<double>(value.histogram.size());
+  for (size_t bin = 0; bin < value.histogram.size(); ++bin) {
+    if (!value.histogram[bin]) continue;
+    const double top = y(height(value.histogram[bin]));
+    svg += box("bar", x(observed.min) + width * static_cast<double>(bin), top, std::max(width, 1.0), kBottom - top);
+  }
+  return cat(svg, line("grid", 4, kBottom, 296, kBottom), label("start", 4, 99, brief(x.low)),
+             label("end", 296, 99, brief(x.high)), "</svg>");
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,15 @@
+// The page's pictures, as inline SVG that needs no script.
+#pragma once
+
+#include "report/report.h"
+
+namespace mpconvert {
+
+// The SQNR after each layer in running order, marked by the layer's format, with the budget as a line.
+std::string error_chart(const std::vector<LayerResult>& layers, const std::map<std::string, DType>& formats,
+                        std::optional<double> budget_db);
+
+// A value's histogram on a logarithmic axis, with the range that was chosen for it. It needs `observed`.
+std::string histogram_chart(const ValueReport& value);
+
+}  // namespace mpconvert

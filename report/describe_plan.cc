@@ -1,0 +1,148 @@
+#include "report/describe_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "kernels/operators.h"
+#include "passes/half/slots.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr size_t kWorstLayers = 8;
+constexpr int kHistogramBins = 64;
+
+bool is_narrow(DType dtype) { return dtype != DType::undefined && dtype != DType::fp32; }
+
+// Of the bytes of float weights, the part that is no longer stored in 32 bits.
+double reduced_weight_share(const Model& prepared, const Model& rewritten) {
+  std::unordered_set<std::string_view> still_wide;
+  for (const Value* value : rewritten.graph->all_values()) {
+    if (value->constant && value->dtype() == DType::fp32) still_wide.insert(value->origin_name());
+  }
+  double all = 0, reduced = 0;
+  for (const Value* value : prepared.graph->all_values()) {
+    if (!value->constant || !is_compute_float(value->dtype())) continue;
+    all += static_cast<double>(value->constant->byte_size());
+    if (!still_wide.contains(value->name)) reduced += static_cast<double>(value->constant->byte_size());
+  }
+  return all > 0 ? reduced / all : 0;
+}
+
+void describe_nodes(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
+                    Report& report) {
+  double all = 0, reduced = 0;
+  const DType wanted = report.options.passes.dtype;
+  for (const Node* node : prepared.graph->all_nodes()) {
+    NodeReport& described = report.nodes.emplace_back(
+        NodeReport{.name = node->name, .op_type = node->op_type, .reason = "handles no floats"});
+    if (const auto entry = plan.nodes.find(node->name); entry != plan.nodes.end()) {
+      described.format = entry->second.format();
+      described.weights_dtype = entry->second.weights_dtype;
+      described.reason = entry->second.reason;
+    }
+    if (const auto outcome = rewritten.outcomes.find(node->name); outcome != rewritten.outcomes.end()) {
+      if (outcome->second.quantized) described.format = DType::int8;
+      if (!outcome->second.note.empty()) described.reason = outcome->second.note;
+      described.fuses_as = outcome->second.fuses_as;
+      described.saturation_loss_db = outcome->second.saturation_loss_db;
+    }
+    if (is_quantized_product(*node)) described.format = DType::int8;
+    if (const auto found = work.find(node->name); found != work.end()) described.multiply_adds = found->second;
+    all += static_cast<double>(described.multiply_adds);
+    if (wanted == DType::int8 ? described.format == wanted : is_narrow(described.format))
+      reduced += static_cast<double>(described.multiply_adds);
+  }
+  report.multiply_add_share = all > 0 ? reduced / all : 0;
+  report.weight_share = reduced_weight_share(prepared, rewritten.model);
+  const bool is_weight_only = wanted == DType::fp32 && report.options.passes.weights_dtype;
+  report.share = is_weight_only || all == 0 ? report.weight_share : report.multiply_add_share;
+}
+
+std::vector<uint64_t> even_histogram(const TensorStatistics& statistics) {
+  const double low = statistics.range().min, width = (statistics.range().max - low) / kHistogramBins;
+  if (width <= 0) return {statistics.count()};
+  const auto bin_of = [&](double number) {
+    return std::clamp(static_cast<int>((number - low) / width), 0, kHistogramBins - 1);
+  };
+  std::vector<uint64_t> counts(kHistogramBins);
+  counts[bin_of(0)] = statistics.zero_count();
+  for (const HistogramBin& bin : statistics.histogram()) counts[bin_of((double{bin.low} + bin.high) / 2)] += bin.count;
+  return counts;
+}
+
+void describe_values(const PrecisionPlan& plan, const Rewritten& rewritten, const ModelStatistics* statistics,
+                     Report& report) {
+  std::map<std::string, ValueReport> values;
+  for (const QuantizedValue& quantized : rewritten.quantized_values) {
+    ValueReport& value = values[quantized.name];
+    value.dtype = quantized.dtype;
+    value.scale = quantized.scale;
+    value.zero_point = quantized.zero_point;
+    value.method = CalibrationMethod::none;
+    if (quantized.scale == 0) continue;
+    value.range = quantized.range;
+    const auto chosen = plan.ranges.find(quantized.name);
+    value.method = chosen == plan.ranges.end() ? CalibrationMethod::naive : chosen->second.method;
+    if (chosen != plan.ranges.end()) value.note = chosen->second.note;
+  }
+  for (const Value* value : rewritten.model.graph->all_values()) {
+    if (value->scale != 1 && !value->constant) values[value->origin_name()].range_scale = value->scale;
+  }
+  std::vector<const LayerResult*> worst;
+  for (const LayerResult& layer : report.validation.layers) worst.push_back(&layer);
+  std::stable_sort(worst.begin(), worst.end(),
+                   [](const auto* a, const auto* b) { return a->error.sqnr_db < b->error.sqnr_db; });
+  worst.resize(std::min(worst.size(), kWorstLayers));
+  for (const LayerResult* layer : worst) {
+    const TensorStatistics* observed = statistics ? statistics->find(layer->value) : nullptr;
+    if (observed && observed->count() > 0) values[layer->value].histogram = even_histogram(*observed);
+  }
+  for (auto& [name, value] : values) {
+    value.name = name;
+    if (const TensorStatistics* observed = statistics ? statistics->find(name) : nullptr)
+      value.observed = observed->range();
+    report.values.push_back(std::move(value));
+  }
+}
+
+}  // namespace
+
+WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statistics) {
+  WorkTable work;
+  if (statistics && statistics->sample_count > 0) {
+    for (const auto& [name, total] : statistics->multiply_adds)
+      work[name] = total / static_cast<int64_t>(statistics->sample_count);
+    return work;
+  }
+  for (const Node* node : prepared.graph->all_nodes()) {
+    if (has_trait(*node, kProduct)) work[node->name] = static_multiply_adds(*node, 1).value_or(0);
+  }
+  return work;
+}
+
+void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
+                   const ModelStatistics* statistics, Report& report) {
+  describe_nodes(prepared, plan, rewritten, work, report);
+  describe_values(plan, rewritten, statistics, report);
+}
+
+void check_share(Report& report) {
+  constexpr double kAlmostNothing = 0.25;
+  const std::optional<double>& least = report.options.min_share;
+  Validation& validation = report.validation;
+  if (validation.verdict == Verdict::pass && report.search.nodes_raised > 0 && report.share < kAlmostNothing &&
+      !least) {
+    report.warnings.push_back(cat("the budget is met only by converting ALMOST NOTHING: the share is ",
+                                  fixed(report.share, 3), "; --min-share makes this a failure"));
+  }
+  if (!least) return;
+  const bool enough = report.share >= *least;
+  validation.checks.push_back({.metric = "min_share", .limit = *least, .measured = report.share, .passed = enough});
+  if (enough || validation.verdict == Verdict::fail) return;
+  validation.verdict = Verdict::fail;
+  validation.reason = cat("the share is ", fixed(report.share, 3), ", below --min-share ", *least);
+}
+
+}  // namespace mpconvert

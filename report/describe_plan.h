@@ -1,0 +1,19 @@
+// The parts of the report that come from the plan: nodes, values and shares.
+#pragma once
+
+#include "passes/apply_plan.h"
+#include "report/report.h"
+
+namespace mpconvert {
+
+// Multiply-adds for one sample: as measured, else from the shapes.
+WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statistics);
+
+// Call it once report.validation has its layers, as the worst ones get histograms.
+void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
+                   const ModelStatistics* statistics, Report& report);
+
+// Holds report.share against --min-share, or without one warns if the search has left almost none.
+void check_share(Report& report);
+
+}  // namespace mpconvert

@@ -1,0 +1,154 @@
+// docs/report.schema.json describes what this writes, and a test holds the two together.
+#include <cmath>
+
+#include "core/text.h"
+#include "core/version.h"
+#include "options/json.h"
+#include "report/writers.h"
+#include "report/wording.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr const char* kEvidenceNames[] = {"none", "synthetic", "calibration_samples", "held_out_samples", "eval_data"};
+
+// Built member by member: with nested initializer lists, this file takes several times as long to compile.
+class Object {
+ public:
+  // Growing the list would copy every member, as its keys are const.
+  explicit Object(size_t capacity = 8) { json_.get_ref<Json::object_t&>().reserve(capacity); }
+
+  Object& put(const char* key, Json value) {
+    append_member(json_, key, std::move(value));
+    return *this;
+  }
+  Object& number(const char* key, std::optional<double> value) { return put(key, value ? Json(*value) : Json()); }
+  Object& count(const char* key, uint64_t value) { return put(key, value); }
+  Object& text(const char* key, const std::string& value) { return put(key, value); }
+  Object& text_or_null(const char* key, const std::string& value) {
+    return put(key, value.empty() ? Json() : Json(value));
+  }
+  Object& type(const char* key, DType dtype) { return text_or_null(key, dtype == DType::undefined ? "" : cat(dtype)); }
+  Object& range(const char* key, const std::optional<Range>& range) {
+    return put(key, range ? Json(std::vector<double>{range->min, range->max}) : Json());
+  }
+  Object& interval(const char* key, const std::optional<Interval>& interval) {
+    return put(key, interval ? Json(std::vector<double>{interval->low, interval->high}) : Json());
+  }
+  Object& error(const ErrorFigures& error) {
+    number("sqnr_db", error.sqnr_db).number("max_abs_error", error.max_abs_error).number("cosine", error.cosine);
+    return count("non_finite", error.non_finite).count("original_non_finite", error.original_non_finite);
+  }
+  template <class T>
+  Object& list(const char* key, const std::vector<T>& items, void (*describe)(Object&, const T&)) {
+    Json array = Json::array();
+    for (const T& item : items) {
+      Object entry;
+      describe(entry, item);
+      array.push_back(entry.take());
+    }
+    return put(key, std::move(array));
+  }
+  Json take() { return std::move(json_); }
+
+ private:
+  Json json_ = Json::object();
+};
+
+void describe_part(Object& out, const PartResult& part) { out.text("name", part.name).error(part.error); }
+
+void describe_output(Object& out, const OutputResult& output) {
+  out.text("name", output.name).error(output.error).interval("sqnr_interval", output.sqnr_interval);
+  out.number("kl", output.kl).number("agreement", output.agreement);
+  out.number("original_accuracy", output.original_accuracy).number("accuracy", output.accuracy);
+  out.list("parts", output.parts, describe_part).text("note", output.note);
+}
+
+void describe_check(Object& out, const Check& check) {
+  out.text("output", check.output).text("metric", check.metric).number("limit", check.limit);
+  out.number("measured", check.measured).interval("interval", check.interval).put("passed", check.passed);
+}
+
+void describe_layer(Object& out, const LayerResult& layer) {
+  out.text("node", layer.node).text("op_type", layer.op_type).text("value", layer.value).error(layer.error);
+}
+
+void describe_node(Object& out, const NodeReport& node) {
+  out.text("name", node.name).text("op_type", node.op_type).type("format", node.format).text("reason", node.reason);
+  out.type("weights_dtype", node.weights_dtype).count("multiply_adds", node.multiply_adds);
+  out.text_or_null("fuses_as", node.fuses_as).number("saturation_loss_db", node.saturation_loss_db);
+}
+
+void describe_value(Object& out, const ValueReport& value) {
+  out.text("name", value.name).range("observed", value.observed).type("dtype", value.dtype);
+  if (is_integer(value.dtype)) {
+    out.range("range", value.range).text("method", method_name(value.method));
+    out.number("scale", value.scale).put("zero_point", value.zero_point);
+  }
+  out.number("range_scale", value.range_scale).text("note", value.note);
+  if (!value.histogram.empty()) out.put("histogram", value.histogram);
+}
+
+Json file_json(const FileReport& file) {
+  if (file.path.empty() && file.sha256.empty()) return {};
+  Object out;
+  out.text("path", file.path).text_or_null("sha256", file.sha256).count("bytes", file.bytes).count("opset", file.opset);
+  return out.take();
+}
+
+Json samples_json(const Report& report) {
+  Object out;
+  out.text("evidence", kEvidenceNames[static_cast<int>(report.evidence)]);
+  out.put("synthetic", report.evidence == Evidence::synthetic).count("calibration", report.calibration_samples);
+  return out.count("validation", report.validation.sample_count)
+      .count("layers", report.validation.layer_sample_count)
+      .take();
+}
+
+Json budget_json(const Report& report) {
+  Json outputs = Json::object();
+  for (const auto& [name, limits] : report.budget.outputs) append_member(outputs, name, limits_json(limits));
+  Object out;
+  out.put("stated", report.options.budget.stated()).put("all", limits_json(report.budget.all));
+  return out.put("outputs", std::move(outputs)).take();
+}
+
+Json search_json(const SearchReport& search) {
+  Object out;
+  out.put("ran", search.ran).put("timed_out", search.timed_out).count("plans_tried", search.plans_tried);
+  out.count("nodes_raised", search.nodes_raised).count("repairs", search.repairs).count("retries", search.retries);
+  return out.number("first_sqnr_db", search.first_sqnr_db).take();
+}
+
+Json timings_json(const Report& report) {
+  std::map<std::string, double> totals;
+  for (const auto& [stage, seconds] : report.timings) totals[stage] += seconds;
+  Json timings = Json::object();
+  for (const auto& [stage, seconds] : report.timings) timings[stage] = std::round(totals[stage] * 1e4) / 1e4;
+  return timings;
+}
+
+}  // namespace
+
+std::string json_report(const Report& report) {
+  const Validation& validation = report.validation;
+  Object out(32);
+  out.put("schema_version", kReportSchemaVersion).text("tool", cat("mpconvert ", version()));
+  out.text("command", is_comparison(report) ? "validate" : report.options.calibrate ? "calibrate" : "convert");
+  out.text("verdict", verdict_name(validation.verdict)).text("reason", validation.reason);
+  out.put("exit_code", report.exit_code()).number("min_sqnr_db", validation.min_sqnr_db());
+  out.number("share", report.share).number("multiply_add_share", report.multiply_add_share);
+  out.number("weight_share", report.weight_share);
+  out.text_or_null("original_sha256", report.original.sha256).text_or_null("converted_sha256", report.converted.sha256);
+  out.put("original", file_json(report.original)).put("converted", file_json(report.converted));
+  out.put("model_written", report.model_written).text_or_null("statistics", report.statistics_path);
+  out.put("warnings", report.warnings).put("notes", report.notes);
+  out.put("samples", samples_json(report)).put("budget", budget_json(report));
+  out.list("checks", validation.checks, describe_check).list("outputs", validation.outputs, describe_output);
+  out.put("search", search_json(report.search)).put("timings", timings_json(report));
+  out.put("options", options_json(report.options)).put("plan", report.plan ? plan_json(*report.plan) : Json());
+  out.list("nodes", report.nodes, describe_node).list("values", report.values, describe_value);
+  return json_text(out.list("layers", validation.layers, describe_layer).take());
+}
+
+}  // namespace mpconvert

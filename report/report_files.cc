@@ -1,0 +1,45 @@
+#include "report/report_files.h"
+
+#include <utility>
+
+#include "options/config_file.h"
+#include "options/paths.h"
+#include "report/writers.h"
+#include "options/text_io.h"
+
+namespace mpconvert {
+namespace {
+
+std::string recipe_text(const Report& report) {
+  Options recipe = without_default_paths(report.options);
+  if (report.plan) recipe.plan = report.plan;
+  return config_text(recipe);
+}
+
+}  // namespace
+
+StagedReports::StagedReports(const Report& report) {
+  const auto stage = [&](const std::string& path, std::string (*render)(const Report&)) {
+    if (path == "-") {
+      standard_output_ = render(report);
+    } else if (!path.empty()) {
+      AtomicFile& file = *files_.emplace_back(std::make_unique<AtomicFile>(path));
+      file.write(render(report));
+      file.flush();
+    }
+  };
+  stage(report.options.report, json_report);
+  stage(report.options.html, html_report);
+  stage(report.options.junit, junit_report);
+  // The recipe belongs to the model: if the last good one stays, so does its recipe.
+  if (report.model_written) stage(report.options.save_config, recipe_text);
+}
+
+void StagedReports::print() { print_to_standard_output(std::exchange(standard_output_, {})); }
+
+void StagedReports::commit() {
+  print();
+  for (const auto& file : files_) file->commit();
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/atomic_file.h"
+#include "report/report.h"
+
+namespace mpconvert {
+
+// The JSON report, page, JUnit file and recipe that report.options ask for, written to temporary files.
+// Nothing is replaced before commit().
+class StagedReports {
+ public:
+  explicit StagedReports(const Report& report);
+  void commit();
+  // The part of commit() that goes to standard output. It can block or fail, so it comes before any file is replaced.
+  void print();
+
+ private:
+  std::vector<std::unique_ptr<AtomicFile>> files_;
+  std::string standard_output_;
+};
+
+}  // namespace mpconvert

@@ -1,0 +1,200 @@
+#include "report/wording.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+
+#include "core/text.h"
+#include "options/option_table.h"
+
+namespace mpconvert {
+namespace {
+
+std::string plain(double value) { return cat(value); }
+std::string points(double value) { return cat(fixed(value, 2), " points"); }
+
+struct Metric {
+  const char *name, *label, *relation;
+  std::string (*text)(double);
+  std::optional<double> Limits::* limit;
+};
+
+constexpr Metric kMetrics[] = {
+    {"min_sqnr_db", "SQNR", ">=", decibels, &Limits::min_sqnr_db},
+    {"max_abs_error", "largest error", "<=", plain, &Limits::max_abs_error},
+    {"max_kl", "KL divergence", "<=", plain, &Limits::max_kl},
+    {"min_agreement", "agreement", ">=", percent, &Limits::min_agreement},
+    {"max_accuracy_drop", "accuracy drop", "<=", points, &Limits::max_accuracy_drop},
+    {"min_share", "share", ">=", percent, nullptr},
+    {"finite", "non-finite values", "<=", plain, nullptr},
+};
+
+Metric metric_of(const Check& check) {
+  for (const Metric& metric : kMetrics) {
+    if (check.metric == metric.name) return metric;
+  }
+  return {check.metric.c_str(), check.metric.c_str(), "at", plain, nullptr};
+}
+
+std::string limit_text(const Metric& metric, double limit) {
+  return cat(metric.label, ' ', metric.relation, ' ', metric.text(limit));
+}
+
+std::string budget_text(const Report& report) {
+  std::vector<std::string> limits;
+  for (const Metric& metric : kMetrics) {
+    if (!metric.limit || !(report.budget.all.*metric.limit)) continue;
+    limits.push_back(limit_text(metric, *(report.budget.all.*metric.limit)));
+  }
+  if (!report.budget.outputs.empty())
+    limits.push_back("limits of their own on " + counted(report.budget.outputs.size(), "output"));
+  if (limits.empty()) limits.emplace_back("finite outputs");
+  return cat(report.options.budget.stated() ? "the stated" : "the default", " budget (", join(limits), ')');
+}
+
+std::string option_text(const Options& options, const char* key) {
+  return join(find_option(key)->binding.get(options));
+}
+
+std::string type_text(const Report& report) {
+  const PassSettings& passes = report.options.passes;
+  std::string text = cat(passes.dtype);
+  if (passes.weights_dtype.value_or(passes.dtype) != passes.dtype)
+    text += cat(" with ", *passes.weights_dtype, " weights");
+  if (passes.float_dtype != DType::fp32) text += cat(" and ", passes.float_dtype);
+  text += cat(", target ", option_text(report.options, "target"));
+  if (report.converted.opset) text += cat(", opset ", report.converted.opset);
+  if (report.converted.opset > report.original.opset) text += cat(" (was ", report.original.opset, ')');
+  return text;
+}
+
+std::string node_counts(const Report& report) {
+  std::map<DType, uint64_t> counts;
+  for (const NodeReport& node : report.nodes) ++counts[node.format];
+  std::vector<std::string> parts;
+  for (const DType format : {DType::int8, DType::fp16, DType::bf16, DType::fp32}) {
+    if (counts[format]) parts.push_back(cat(counts[format], ' ', format));
+  }
+  return join(parts);
+}
+
+std::string samples_text(const Report& report) {
+  const uint64_t count = report.validation.sample_count;
+  switch (report.evidence) {
+    case Evidence::synthetic:
+      return cat(count, " synthetic, which is a smoke test and no proof; give --data for one");
+    case Evidence::held_out_samples:
+      return cat(count, " held out from calibration and search");
+    case Evidence::eval_data:
+      return cat(count, " from ", report.options.eval_data.empty() ? report.options.data : report.options.eval_data);
+    case Evidence::calibration_samples:
+      if (is_comparison(report)) return cat(count, " from ", report.options.data);
+      return cat(count, ", which the conversion saw too; --eval-data, or 32 or more, gives an independent verdict");
+    case Evidence::none:
+      break;
+  }
+  return "";
+}
+
+std::string search_text(const SearchReport& search) {
+  std::string text = cat(counted(search.plans_tried, "plan"), " tried");
+  if (search.first_sqnr_db) text += cat(", starting from ", decibels(*search.first_sqnr_db));
+  text += cat(": ", counted(search.nodes_raised, "node"), " raised, ", counted(search.repairs, "repair"));
+  if (search.retries) text += cat(", ", search.retries, search.retries == 1 ? " retry" : " retries");
+  return search.timed_out ? text + "; ended by --time-limit" : text;
+}
+
+}  // namespace
+
+std::string headline(const Report& report) {
+  const Options& options = report.options;
+  if (options.stats_only) return options.model;
+  if (is_comparison(report)) return cat(report.converted.path, " against ", options.model);
+  return cat(options.model, " -> ", options.output, report.model_written ? "" : " (not written: --on-miss keep)");
+}
+
+std::string verdict_name(Verdict verdict) {
+  return verdict == Verdict::pass ? "pass" : verdict == Verdict::fail ? "fail" : "not_validated";
+}
+
+std::string verdict_sentence(const Report& report) {
+  const Validation& validation = report.validation;
+  if (validation.verdict == Verdict::pass) {
+    return cat("pass", report.evidence == Evidence::synthetic ? " on synthetic inputs only" : "", ": within ",
+               budget_text(report));
+  }
+  if (validation.verdict == Verdict::fail) {
+    return "FAIL: " + (validation.reason.empty() ? "outside " + budget_text(report) : validation.reason);
+  }
+  return cat("not validated: ", validation.reason.empty() ? "the model was not run" : validation.reason,
+             report.options.budget.stated() ? "; so the stated budget could not be checked" : "");
+}
+
+std::string limit_text(const Check& check) { return limit_text(metric_of(check), check.limit); }
+
+std::string measured_text(const Check& check) {
+  const auto text = metric_of(check).text;
+  if (!check.interval) return text(check.measured);
+  return cat(text(check.measured), " (95% interval: ", text(check.interval->low), " to ", text(check.interval->high),
+             ')');
+}
+
+std::string method_name(CalibrationMethod method) {
+  return find_option("calib_mode")->binding.choices.at(static_cast<size_t>(method));
+}
+
+std::string brief(double value) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), std::abs(value) >= 999.5 && std::abs(value) < 1e6 ? "%.0f" : "%.3g", value);
+  return text.data();
+}
+
+std::string decibels(double value) { return cat(fixed(value, 1), " dB"); }
+
+std::string sqnr_text(double sqnr_db) { return sqnr_db >= kSqnrLimitDb ? "exact" : decibels(sqnr_db); }
+
+std::string percent(double fraction) {
+  if (fraction == 0 || fraction == 1) return fraction == 0 ? "0%" : "100%";
+  return cat(fixed(100 * (fraction > 0 && fraction < 1 ? std::clamp(fraction, 0.001, 0.999) : fraction), 1), '%');
+}
+
+bool is_comparison(const Report& report) { return report.options.output.empty() && !report.options.stats_only; }
+
+std::vector<Fact> conversion_facts(const Report& report) {
+  std::vector<Fact> facts;
+  if (report.options.stats_only) return facts;
+  if (!is_comparison(report)) facts.push_back({"type", type_text(report)});
+  if (report.original.bytes && report.converted.bytes) {
+    const double ratio = static_cast<double>(report.converted.bytes) / static_cast<double>(report.original.bytes);
+    facts.push_back({"size", cat(byte_count(report.original.bytes), " -> ", byte_count(report.converted.bytes), " (",
+                                 fixed(100 * ratio, 0), "%)")});
+  }
+  facts.push_back({"reduced", cat(percent(report.multiply_add_share), " of multiply-adds, ",
+                                  percent(report.weight_share), " of weight bytes")});
+  if (const std::string counts = node_counts(report); !counts.empty()) facts.push_back({"nodes", counts});
+  return facts;
+}
+
+std::vector<Fact> evidence_facts(const Report& report) {
+  std::vector<Fact> facts;
+  if (report.search.ran) facts.push_back({"search", search_text(report.search)});
+  if (report.validation.verdict != Verdict::not_validated && report.evidence != Evidence::none) {
+    facts.push_back({"samples", samples_text(report)});
+  }
+  if (!report.statistics_path.empty()) {
+    facts.push_back({"stats", cat(report.statistics_path, ", from ", counted(report.calibration_samples, "sample"))});
+  }
+  return facts;
+}
+
+std::string escape_markup(std::string_view text) {
+  std::string out;
+  for (const char character : printable(text)) {
+    const bool is_special = std::string_view("<>&\"'").find(character) != std::string_view::npos;
+    out += is_special ? cat("&#", static_cast<int>(character), ';') : std::string(1, character);
+  }
+  return out;
+}
+
+}  // namespace mpconvert

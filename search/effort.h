@@ -1,0 +1,33 @@
+#pragma once
+
+#include "search/search.h"
+
+namespace mpconvert {
+
+// How much running the search allows itself. It counts estimated seconds, so that it stops at the same point on every
+// run; only --time-limit looks at the clock.
+class Effort {
+ public:
+  explicit Effort(const SearchInput& input);
+
+  // How many samples take about this long to run, within these bounds.
+  size_t samples_for(double seconds, size_t least, size_t most) const;
+  // Counts one plan, run on this many samples.
+  void spend(size_t samples);
+  int64_t trials() const { return trials_; }
+  // Starts a stage that may take this long, and at most this part of what is left of the time limit.
+  void allow(double seconds, double part_of_limit);
+  bool exhausted() const;
+  bool timed_out() const;
+  // Whether the time limit has cut any stage short.
+  bool was_hurried() const { return hurried_; }
+
+ private:
+  double sample_seconds_ = 0, rewrite_seconds_ = 0;
+  double spent_ = 0, allowed_ = 0;
+  int64_t trials_ = 0;
+  double deadline_, stage_deadline_;
+  mutable bool hurried_ = false;
+};
+
+}  // namespace mpconvert

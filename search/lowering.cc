@@ -1,0 +1,174 @@
+#include "search/lowering.h"
+
+#include <algorithm>
+
+namespace mpconvert {
+namespace {
+
+// With more changed units than this, neighbours are tried together.
+constexpr size_t kMostScreened = 48;
+constexpr int kMostMisses = 5;
+constexpr double kNegligibleLoad = 1e-3;
+// After a miss, a smaller saving is not worth another evaluation.
+constexpr double kLeastSaving = 9e-4;
+
+// Takes some neighbouring units back by one kind of change.
+struct Retreat {
+  std::vector<std::pair<size_t, Choice>> choices;
+  double saving = 0;
+  PerChannel added;  // to the loads
+};
+
+std::vector<Choice> lowerings(const Choice& from) {
+  std::vector<Choice> choices{{}};
+  if (from.level > 1) choices.push_back({1});
+  if (from.float_output && from.method) choices.insert(choices.end(), {{0, true}, {0, false, from.method}});
+  return choices;
+}
+
+class Lowerer {
+ public:
+  Lowerer(const Units& units, const Raiser* raiser, Prober& prober, const Effort& effort, Choices choices,
+          PerChannel loads, FunctionRef<PerChannel(const Choices&)> evaluate)
+      : units_(units),
+        raiser_(raiser),
+        prober_(prober),
+        effort_(effort),
+        evaluate_(evaluate),
+        choices_(std::move(choices)),
+        loads_(std::move(loads)) {}
+
+  void run() {
+    std::vector<Retreat> open = screen(list_retreats());
+    for (int misses = 0; misses < kMostMisses && !effort_.timed_out();) {
+      std::stable_sort(open.begin(), open.end(), [](const Retreat& a, const Retreat& b) {
+        return a.saving / (highest(a.added) + kNegligibleLoad) > b.saving / (highest(b.added) + kNegligibleLoad);
+      });
+      const std::vector<size_t> batch = fitting(open);
+      Choices trial = choices_;
+      double saving = 0;
+      for (const size_t index : batch) saving += take(open[index], trial) ? open[index].saving : 0;
+      if (batch.empty() || (misses > 0 && saving < kLeastSaving)) break;
+      const PerChannel loads = evaluate_(trial);
+      if (highest(loads) <= 1) {
+        choices_ = trial;
+        loads_ = loads;
+      } else {
+        ++misses;
+        charge(open, batch, loads);
+      }
+    }
+  }
+
+ private:
+  // False if a cheaper choice has been made meanwhile.
+  bool take(const Retreat& retreat, Choices& choices) const {
+    bool taken = false;
+    for (const auto& [unit, choice] : retreat.choices) {
+      if (units_.cost(unit, choice) >= units_.cost(unit, choices[unit])) continue;
+      choices[unit] = choice;
+      taken = true;
+    }
+    return taken;
+  }
+
+  std::vector<Retreat> list_retreats() const {
+    const auto changed = static_cast<size_t>(
+        std::count_if(choices_.begin(), choices_.end(), [](const Choice& choice) { return choice != Choice{}; }));
+    std::vector<Retreat> retreats;
+    std::optional<size_t> cheap;  // the retreat that the next cheap unit may join
+    for (size_t unit = 0; unit < choices_.size(); ++unit) {
+      if (choices_[unit] == Choice{}) continue;
+      for (const Choice& choice : lowerings(choices_[unit])) {
+        const bool joins = !units_.all()[unit].has_product && choice == Choice{};
+        const bool has_room = cheap && retreats[*cheap].choices.size() * kMostScreened < changed;
+        Retreat& retreat = joins && has_room ? retreats[*cheap] : retreats.emplace_back();
+        if (joins && !has_room) cheap = retreats.size() - 1;
+        retreat.choices.emplace_back(unit, choice);
+        retreat.saving += units_.cost(unit, choices_[unit]) - units_.cost(unit, choice);
+      }
+    }
+    return retreats;
+  }
+
+  // Any change rounds all later values anew, which on a few samples can hide a small rise. What a quantized unit causes
+  // in isolation is a steadier figure. For 16-bit units that is too high, as their neighbours round the same values.
+  PerChannel least_added(const Retreat& retreat) const {
+    constexpr double kTrust = 0.6;
+    const auto& [unit, choice] = retreat.choices.front();
+    const auto growth = raiser_ && units_.all()[unit].quantized ? raiser_->growth(unit, choice) : std::nullopt;
+    PerChannel least(loads_.size());
+    for (size_t at = 0; growth && at < least.size(); ++at)
+      least[at] = kTrust * std::max((*growth)[at], 0.0) * loads_[at];
+    return least;
+  }
+
+  // Measures what each retreat adds, in the company of all other changes.
+  std::vector<Retreat> screen(std::vector<Retreat> retreats) {
+    const PrecisionPlan plan = units_.plan(choices_);
+    prober_.set_base(plan);
+    const PerChannel now = prober_.noise(plan);
+    std::vector<Retreat> screened;
+    for (Retreat& retreat : retreats) {
+      if (effort_.exhausted()) break;
+      const PerChannel least = least_added(retreat);
+      if (!std::equal(least.begin(), least.end(), loads_.begin(), [](double a, double b) { return a + b <= 1; }))
+        continue;
+      Choices trial = choices_;
+      take(retreat, trial);
+      retreat.added = prober_.noise(units_.plan(trial));
+      for (size_t at = 0; at < now.size(); ++at) {
+        double& added = retreat.added[at];
+        added = added >= kRuinedNoise ? added : now[at] > 0 ? std::max(added / now[at] - 1, 0.0) * loads_[at] : 0;
+        added = std::max(added, least[at]);
+      }
+      screened.push_back(std::move(retreat));
+    }
+    return screened;
+  }
+
+  // Shares out the load that the batch added beyond its prediction, so that the next batch is smaller or another.
+  void charge(std::vector<Retreat>& open, const std::vector<size_t>& batch, const PerChannel& loads) const {
+    constexpr double kOvercharge = 1.3;
+    for (size_t at = 0; at < loads.size(); ++at) {
+      const auto blame = [&](size_t index) { return open[index].added[at] + kNegligibleLoad + open[index].saving; };
+      double unforeseen = loads[at] - loads_[at], total = 0;
+      for (const size_t index : batch) unforeseen -= open[index].added[at], total += blame(index);
+      // A few retreats may be all to blame for a ruined output, so each gets only enough to halve the batch.
+      unforeseen = std::clamp(kOvercharge * unforeseen, 0.0, 2 * std::max(1 - loads_[at], kNegligibleLoad));
+      for (const size_t index : batch) open[index].added[at] += unforeseen * blame(index) / total;
+    }
+  }
+
+  // What is predicted to fit, and has not been taken yet.
+  std::vector<size_t> fitting(const std::vector<Retreat>& open) const {
+    std::vector<size_t> batch;
+    Choices trial = choices_;
+    PerChannel loads = loads_;
+    for (size_t index = 0; index < open.size(); ++index) {
+      PerChannel after = loads;
+      for (size_t at = 0; at < after.size(); ++at) after[at] += open[index].added[at];
+      if (highest(after) > 1 || !take(open[index], trial)) continue;
+      loads = after;
+      batch.push_back(index);
+    }
+    return batch;
+  }
+
+  const Units& units_;
+  const Raiser* raiser_;
+  Prober& prober_;
+  const Effort& effort_;
+  FunctionRef<PerChannel(const Choices&)> evaluate_;
+  Choices choices_;
+  PerChannel loads_;
+};
+
+}  // namespace
+
+void lower_needless(const Units& units, const Raiser* raiser, Prober& prober, const Effort& effort, Choices choices,
+                    PerChannel loads, FunctionRef<PerChannel(const Choices&)> evaluate) {
+  Lowerer(units, raiser, prober, effort, std::move(choices), std::move(loads), evaluate).run();
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,309 @@
+#include "search/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "passes/apply_plan.h"
+#include "passes/half/range_scaling.h"
+#include "search/lowering.h"
+#include "search/raiser.h"
+#include "search/room.h"
+
+namespace mpconvert {
+namespace {
+
+// In estimated seconds: one probe, one evaluation, and all probes of a stage.
+constexpr double kProbeSeconds = 0.02, kEvaluationSeconds = 2, kRankingSeconds = 20, kLoweringSeconds = 8;
+constexpr size_t kMostProbeSamples = 16, kLeastEvaluationSamples = 16, kMostEvaluationSamples = 256;
+// A first plan that takes at most this part of the allowed noise on a few samples goes straight to the verdict.
+constexpr size_t kGlanceSamples = 4;
+constexpr double kComfortableLoad = 0.4;
+constexpr int kMostRounds = 24, kMostRetries = 6, kMostBackOffs = 4;
+
+// A plan as measured on the search samples.
+struct Evaluation {
+  Choices choices;
+  std::vector<SampleErrors> errors;
+  Validation validation;
+};
+
+double worst_load(const Validation& validation) {
+  double load = 0;
+  for (size_t output = 0; output < validation.outputs.size(); ++output) {
+    load = std::max(load, output_load(validation, output));
+  }
+  return load;
+}
+
+// Unlike a failed verdict, this leaves out limits that could not be checked, which no plan would mend.
+bool misses(const Validation& validation) { return worst_load(validation) > 1; }
+
+class Search {
+ public:
+  Search(const SearchInput& input, PrecisionPlan first)
+      : input_(input),
+        first_(std::move(first)),
+        effort_(input),
+        samples_(cached(input.search_samples, cache_limit() / 8)),
+        reference_(input.original, samples_, input.context.run, input.budget),
+        trials_(input.prepared, input.context.settings, input.context.run, reference_, samples_) {
+    const size_t most = effort_.samples_for(kEvaluationSeconds, kLeastEvaluationSamples, kMostEvaluationSamples);
+    working_ = choose_indices(samples_->size(), input.verdict_samples ? most : samples_->size(), 0);
+    if (input.verdict_samples)
+      held_out_.emplace(input.original, input.verdict_samples, input.context.run, input.budget);
+  }
+
+  SearchResult run() {
+    if (!input_.options.search) return {first_, judge(first_)};
+    std::optional<Validation> verdict;
+    if (held_out_ && looks_comfortable()) verdict = judge(first_);
+    if (verdict && !misses(*verdict)) return {first_, *verdict};
+    current_ = measure(first_);
+    if (!misses(current_.validation)) {
+      if (!verdict) verdict = held_out_ ? judge(first_) : current_.validation;
+      if (!misses(*verdict)) return {first_, *verdict};
+    } else {
+      verdict.reset();
+    }
+    return repair(std::move(verdict));
+  }
+
+ private:
+  Validation judge(const PrecisionPlan& plan) const {
+    const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
+    return (held_out_ ? *held_out_ : reference_).judge(rewritten.model);
+  }
+
+  bool looks_comfortable() {
+    for (const size_t position : choose_indices(working_.size(), kGlanceSamples, 0)) {
+      glanced_samples_.push_back(working_[position]);
+    }
+    glanced_ = trials_.run(first_, glanced_samples_);
+    const Validation validation = reference_.conclude(glanced_);
+    return highest(Channels(validation).loads(validation, {})) <= kComfortableLoad;
+  }
+
+  // The first call, which is for the first plan, reuses the glance.
+  Evaluation measure(const PrecisionPlan& plan, Choices choices = {}) {
+    std::vector<size_t> rest;
+    std::set_difference(working_.begin(), working_.end(), glanced_samples_.begin(), glanced_samples_.end(),
+                        std::back_inserter(rest));
+    std::vector<SampleErrors> errors = rest.empty() ? std::vector<SampleErrors>{} : trials_.run(plan, rest);
+    for (size_t at = 0; at < glanced_samples_.size(); ++at) {
+      const auto position = std::find(working_.begin(), working_.end(), glanced_samples_[at]) - working_.begin();
+      errors.insert(errors.begin() + position, glanced_[at]);
+    }
+    glanced_samples_.clear();
+    effort_.spend(rest.size());
+    Validation validation = reference_.conclude(errors);
+    return {std::move(choices), std::move(errors), std::move(validation)};
+  }
+
+  PerChannel loads(const Evaluation& evaluation) const { return channels_->loads(evaluation.validation, floors_); }
+
+  double cost(const Choices& choices) const {
+    double sum = 0;
+    for (size_t unit = 0; unit < choices.size(); ++unit) sum += units_->cost(unit, choices[unit]);
+    return sum;
+  }
+
+  // Plans that meet the aim come first, then those that meet the budget; the cheapest of them, or else the closest.
+  std::pair<int, double> rank(const Evaluation& evaluation) const {
+    const double load = highest(loads(evaluation));
+    if (load <= 1) return {0, cost(evaluation.choices)};
+    if (misses(evaluation.validation)) return {2, load};
+    return {1, floors_.empty() ? cost(evaluation.choices) : load};
+  }
+
+  Evaluation evaluate(const Choices& choices) {
+    Evaluation evaluation = measure(units_->plan(choices), choices);
+    log_detail(cat("search: SQNR ", fixed(evaluation.validation.min_sqnr_db().value_or(0), 2), " dB, ",
+                   fixed(highest(loads(evaluation)), 2), " of the noise aimed at, cost ", fixed(cost(choices), 4), ", ",
+                   counted(effort_.trials(), "trial")));
+    if (rank(evaluation) < rank(best_)) best_ = evaluation;
+    return evaluation;
+  }
+
+  DatasetPtr probe_samples() const {
+    const size_t count = is_ruined(current_.validation) ? 1 : effort_.samples_for(kProbeSeconds, 2, kMostProbeSamples);
+    std::vector<size_t> samples = telling_samples(current_.errors, *channels_, loads(current_), count);
+    for (size_t& sample : samples) sample = working_[sample];
+    return subset(samples_, samples);
+  }
+
+  void raise_until_met() {
+    effort_.allow(kRankingSeconds, 0.6);
+    for (int round = 0; highest(loads(current_)) > 1 && !effort_.timed_out(); ++round) {
+      // Non-finite values hide all other errors, and may show on any one sample, so each round looks afresh.
+      const bool ruined = is_ruined(current_.validation);
+      if (!raiser_ || ruined) {
+        prober_.emplace(input_, *channels_, probe_samples(), effort_);
+        raiser_.emplace(*units_, *prober_, effort_);
+      }
+      Choices choices = current_.choices;
+      const bool raised = round < kMostRounds && raiser_->raise(loads(current_), choices, why_);
+      if (ruined) raiser_.reset();
+      if (!raised && effort_.timed_out()) return;
+      current_ = evaluate(raised ? choices : units_->all_raised());
+      if (!raised) return;
+    }
+  }
+
+  // Leaves the best plan that it finds as the current one.
+  void meet_aim() {
+    const Choices before = current_.choices;
+    raise_until_met();
+    current_ = best_;
+    if (current_.choices == before || highest(loads(current_)) > 1 || effort_.timed_out()) return;
+    effort_.allow(kLoweringSeconds, 0.7);
+    Prober prober(input_, *channels_, probe_samples(), effort_);
+    if (raiser_) raiser_->follow(current_.choices);
+    lower_needless(*units_, raiser_ ? &*raiser_ : nullptr, prober, effort_, current_.choices, loads(current_),
+                   [&](const Choices& choices) { return loads(evaluate(choices)); });
+    current_ = best_;
+  }
+
+  bool may_back_off() const { return input_.context.settings.half.scaling == HalfSettings::Scaling::dynamic; }
+
+  // Smaller range scales cost nothing, so they are tried first, and kept if they end the overflow.
+  PrecisionPlan backed_off() {
+    PrecisionPlan plan = first_;
+    for (int step = 0; step < kMostBackOffs && is_ruined(current_.validation) && may_back_off(); ++step) {
+      if (!back_off_scales(plan)) break;
+      Evaluation evaluation = measure(plan);
+      if (is_ruined(evaluation.validation)) continue;
+      current_ = std::move(evaluation);
+      ++report_.repairs;
+      return plan;
+    }
+    return first_;
+  }
+
+  void rebase(PrecisionPlan plan, Choices choices) {
+    raiser_.reset();
+    base_ = std::move(plan);
+    units_.emplace(input_.prepared, base_, input_.context, input_.multiply_adds);
+    choices.resize(units_->all().size());
+    why_.resize(choices.size());
+    current_.choices = std::move(choices);
+  }
+
+  // A miss that is far worse than anything on the search samples comes from values beyond those seen, and calls for
+  // room rather than precision. The room is kept if it helps.
+  bool make_room(Validation& verdict) {
+    constexpr double kSurprise = 2, kHelps = 0.8;
+    if (!room_helps_ || worst_load(verdict) < kSurprise * worst_load(current_.validation)) return false;
+    const PassSettings& settings = input_.context.settings;
+    std::optional<PrecisionPlan> plan;
+    bool is_freeing = false;
+    if (is_ruined(verdict)) {
+      if (plan = base_; !may_back_off() || !back_off_scales(*plan)) return false;
+    } else if (settings.int8.method == CalibrationMethod::automatic) {
+      if (!std::exchange(tried_freeing_, true)) plan = free_small_ranges(*units_);
+      is_freeing = plan.has_value();
+      if (!plan) plan = widen_ranges(input_.prepared, settings, base_);
+    }
+    if (!plan) return false;
+    const PrecisionPlan old_base = base_;
+    const Evaluation old = current_;
+    rebase(std::move(*plan), old.choices);
+    best_ = current_ = measure(units_->plan(old.choices), old.choices);
+    meet_aim();
+    Validation roomy = judge(units_->plan(current_.choices));
+    const bool helps = !misses(current_.validation) && worst_load(roomy) < std::max(kHelps * worst_load(verdict), 1.0);
+    room_helps_ = helps || is_freeing;
+    if (helps) {
+      verdict = std::move(roomy);
+      ++report_.repairs;
+    } else {
+      rebase(old_base, old.choices);
+      best_ = current_ = old;
+    }
+    return true;
+  }
+
+  // False if that changes nothing.
+  bool tighten(Validation& verdict) {
+    constexpr double kStepDb = 0.4, kMostDb = 4;
+    ++tightenings_;
+    for (size_t output = 0; output < verdict.outputs.size(); ++output) {
+      const double load = output_load(verdict, output);
+      if (load <= 1) continue;
+      floors_[output] = current_.validation.outputs[output].error.sqnr_db + std::min(10 * std::log10(load), kMostDb) +
+                        kStepDb * tightenings_ * tightenings_;
+    }
+    const Choices judged = current_.choices;
+    meet_aim();
+    if (current_.choices == judged) return false;
+    verdict = judge(units_->plan(current_.choices));
+    return true;
+  }
+
+  // `verdict` is the first plan's, if that missed on the held-out samples alone. Those never rank a node: they say only
+  // whether more room helps, and how much less noise is wanted on each output.
+  SearchResult repair(std::optional<Validation> verdict) {
+    report_.ran = true;
+    report_.first_sqnr_db = (verdict ? *verdict : current_.validation).min_sqnr_db();
+    rebase(backed_off(), {});
+    channels_.emplace(current_.validation);
+    best_ = current_;
+    if (!verdict) {
+      meet_aim();
+      if (misses(current_.validation) && !effort_.was_hurried()) {
+        input_.context.notes.emplace_back("No plan meets the budget, not even with every node raised that may be.");
+        return finish(Choices(why_.size()), judge(base_));
+      }
+      verdict = judge(units_->plan(current_.choices));
+    }
+    while (held_out_ && misses(*verdict) && report_.retries < kMostRetries && !effort_.timed_out()) {
+      ++report_.retries;
+      if (!make_room(*verdict) && !tighten(*verdict)) break;
+    }
+    return finish(current_.choices, std::move(*verdict));
+  }
+
+  SearchResult finish(const Choices& choices, Validation verdict) {
+    PrecisionPlan plan = units_->plan(choices, why_);
+    for (const auto& [name, node] : plan.nodes) {
+      const NodePlan& before = first_.nodes.at(name);
+      report_.nodes_raised += node.format() != before.format() || node.weights_dtype != before.weights_dtype;
+    }
+    for (const Choice& choice : choices) report_.repairs += choice.float_output + choice.method.has_value();
+    report_.plans_tried = effort_.trials();
+    report_.timed_out = effort_.was_hurried();
+    return {std::move(plan), std::move(verdict), report_};
+  }
+
+  const SearchInput& input_;
+  const PrecisionPlan first_;
+  Effort effort_;
+  DatasetPtr samples_;
+  Reference reference_;
+  std::optional<Reference> held_out_;
+  Trials trials_;
+  std::vector<size_t> working_, glanced_samples_;
+  std::vector<SampleErrors> glanced_;
+
+  PrecisionPlan base_;  // the first, with more room in its ranges and scales if it needs that
+  std::optional<Channels> channels_;
+  std::optional<Units> units_;
+  std::optional<Prober> prober_;
+  std::optional<Raiser> raiser_;
+  std::map<size_t, double> floors_;  // the least SQNR of outputs that missed on the held-out samples
+  std::vector<std::string> why_;
+  Evaluation current_, best_;
+  bool room_helps_ = true, tried_freeing_ = false;
+  int tightenings_ = 0;
+  SearchReport report_;
+};
+
+}  // namespace
+
+SearchResult meet_budget(const SearchInput& input, PrecisionPlan first) {
+  return Search(input, std::move(first)).run();
+}
+
+}  // namespace mpconvert

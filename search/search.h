@@ -1,0 +1,31 @@
+// Judges a precision plan, and repairs it until it meets the budget.
+#pragma once
+
+#include "options/options.h"
+#include "passes/plan.h"
+#include "search/search_report.h"
+#include "validation/results.h"
+
+namespace mpconvert {
+
+struct SearchInput {
+  const Model& original;
+  const Model& prepared;  // the fp32 graph that plans are keyed on
+  const Options& options;
+  const PlanContext& context;
+  Budget budget;
+  DatasetPtr search_samples;
+  DatasetPtr verdict_samples;  // null: judge on search_samples
+  WorkTable multiply_adds;     // of `prepared` for one sample, by node name
+};
+
+struct SearchResult {
+  PrecisionPlan plan;
+  Validation validation;  // of apply_plan(prepared, plan) against `original`, without layers
+  SearchReport report;
+};
+
+// With options.search off, this only judges `first`. Pinned nodes are never changed.
+SearchResult meet_budget(const SearchInput& input, PrecisionPlan first);
+
+}  // namespace mpconvert
