@@ -31,6 +31,7 @@ include(cmake/libraries.cmake)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
+include(cmake/precompiled.cmake)
 include(cmake/layers.cmake)
 if(MPCONVERT_TESTS)
   enable_testing()

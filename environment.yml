@@ -1,4 +1,4 @@
-# What ./dev builds and tests with. Python and ONNX Runtime serve the tests and benchmarks only.
+# What ./dev builds and tests with.
 name: mpconvert
 channels:
   - conda-forge
@@ -15,18 +15,28 @@ dependencies:
   - libjemalloc
   - cli11
   - nlohmann_json
+  - fmt
+  - simdutf
   - openssl
   - zlib
   - libzip
   - libpng
   - libjpeg-turbo
+  - libwebp-base
+  - libsndfile
+  - soxr
   - gtest
   - rapidcheck
   - python=3.11
   - onnx=1.22
   - onnxruntime=*=*cpu*
+  - onnxruntime-cpp=*=*cpu*
   - numpy
   - pillow
+  - transformers=5.17
+  - tokenizers=0.23
+  - jinja2
+  - pip
   - jsonschema
   - distributed
   - pytest

@@ -1,6 +1,7 @@
 # One library per folder. USES names the layers below it, LIBRARIES the packages that only it may include.
+# COLD layers run once on little data: optimizing them for size halves their build time.
 function(add_layer name)
-  cmake_parse_arguments(ARG "" "" "USES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "COLD" "" "USES;LIBRARIES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc ${name}/*.h)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   list(TRANSFORM ARG_USES PREPEND mpconvert_)
@@ -8,6 +9,14 @@ function(add_layer name)
   set_target_properties(mpconvert_${name} PROPERTIES LINKER_LANGUAGE CXX)
   target_include_directories(mpconvert_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
   target_link_libraries(mpconvert_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+  if(ARG_COLD)
+    target_compile_options(mpconvert_${name} PRIVATE -Os)
+    use_precompiled_headers(mpconvert_${name} cold filesystem)
+  elseif(OpenMP::OpenMP_CXX IN_LIST ARG_LIBRARIES)
+    use_precompiled_headers(mpconvert_${name} threaded)
+  else()
+    use_precompiled_headers(mpconvert_${name} plain)
+  endif()
 endfunction()
 
 add_layer(core LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto)
@@ -19,11 +28,11 @@ add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy)
 add_layer(validation USES calibration LIBRARIES hwy::hwy)
 add_layer(targets USES validation)
 add_layer(passes USES targets LIBRARIES hwy::hwy)
-add_layer(options USES passes LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(options COLD USES passes LIBRARIES nlohmann_json::nlohmann_json)
 add_layer(search USES options)
-add_layer(report USES search LIBRARIES nlohmann_json::nlohmann_json)
-add_layer(pipeline USES report LIBRARIES nlohmann_json::nlohmann_json)
-add_layer(cli USES pipeline LIBRARIES CLI11::CLI11)
+add_layer(report COLD USES search LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(pipeline COLD USES report LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(cli COLD USES pipeline LIBRARIES CLI11::CLI11)
 
 string(JOIN ", " libraries "ONNX ${ONNX_VERSION}" "Protobuf ${Protobuf_VERSION}" "oneDNN ${dnnl_VERSION}"
        "Highway ${hwy_VERSION}" "OpenSSL ${OPENSSL_VERSION}" "zlib ${ZLIB_VERSION}" "libzip ${libzip_VERSION}"
@@ -31,9 +40,6 @@ string(JOIN ", " libraries "ONNX ${ONNX_VERSION}" "Protobuf ${Protobuf_VERSION}"
        "nlohmann/json ${nlohmann_json_VERSION}")
 set_property(SOURCE core/version.cc PROPERTY COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}"
                                                                  MPCONVERT_LIBRARIES="${libraries}")
-# Optimizing these doubles their build time, and they run once on a few hundred bytes.
-set_source_files_properties(cli/arguments.cc options/option_table.cc options/binding.cc
-                            options/config_file.cc report/inspection.cc PROPERTIES COMPILE_OPTIONS -Og)
 
 add_executable(mpconvert cli/main.cc)
 target_link_libraries(mpconvert PRIVATE mpconvert_cli)

@@ -8,6 +8,7 @@ foreach(layer core graph kernels runtime data calibration validation targets pas
   if(sources)
     add_executable(${layer}_test ${sources})
     target_compile_options(${layer}_test PRIVATE -O0)
+    use_precompiled_headers(${layer}_test tests gmock/gmock.h gtest/gtest.h)
     target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
     target_link_libraries(${layer}_test PRIVATE mpconvert_${layer} GTest::gtest_main GTest::gmock rapidcheck hwy::hwy)
     add_dependencies(unit_tests ${layer}_test)
