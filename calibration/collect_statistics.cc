@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/log.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "runtime/layout_observer.h"
 
 namespace mpconvert {
@@ -15,7 +15,7 @@ namespace {
 
 // The axis of a product's first input or, with `of_output`, of its result, that has a weight for each index.
 std::optional<int64_t> product_axis(const Node& node, bool of_output) {
-  if (node.is_any({"Conv", "ConvTranspose"})) return 1;
+  if (has_trait(node, kConvolution)) return 1;
   if (node.is("Gemm")) return !of_output && node.integer("transA", 0) != 0 ? 0 : -1;
   if (node.is("MatMul") && node.constant_input(1)) return -1;
   return std::nullopt;
@@ -29,10 +29,6 @@ std::optional<int64_t> choose_channel_axis(const Value& value) {
   return value.producer() ? product_axis(*value.producer(), true) : std::nullopt;
 }
 
-bool only_rearranges(const Node& node) {
-  return node.is_any({"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"});
-}
-
 // The values that reach a softmax through nothing but element-wise operators and moves.
 std::unordered_set<const Value*> find_mask_carriers(const Graph& graph) {
   constexpr size_t kAttentionMask = 3;
@@ -42,7 +38,7 @@ std::unordered_set<const Value*> find_mask_carriers(const Graph& graph) {
     if (value && carriers.insert(value).second) pending.push_back(value);
   };
   for (const Node* node : graph.all_nodes()) {
-    if (node->is_any({"Softmax", "LogSoftmax"})) reach(node->input(0));
+    if (has_trait(*node, kSoftmax)) reach(node->input(0));
     if (node->is("Attention")) reach(node->input(kAttentionMask));
   }
   while (!pending.empty()) {
@@ -69,7 +65,7 @@ class Collector : public LayoutObserver {
       const Value* source = node ? node->input(0) : nullptr;
       const bool has_source = known.contains(source) && &source->graph() == &value->graph() &&
                               carriers.contains(source) == settings.may_hold_masks;
-      const bool copies = has_source && !settings.axis && only_rearranges(*node);
+      const bool copies = has_source && !settings.axis && has_trait(*node, kRearranges);
       settings.with_histogram = !(has_source && node->is("Relu"));
       if (copies || !settings.with_histogram) derived_.push_back(value);
       if (!copies) watches_[value].settings = settings;

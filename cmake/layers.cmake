@@ -1,3 +1,7 @@
+add_precompiled(plain)
+add_precompiled(threaded LIBRARIES OpenMP::OpenMP_CXX)
+add_precompiled(cold OPTIONS -Os HEADERS filesystem)
+
 # One library per folder. USES names the layers below it, LIBRARIES the packages that only it may include.
 # COLD layers run once on little data: optimizing them for size halves their build time.
 function(add_layer name)
@@ -11,11 +15,11 @@ function(add_layer name)
   target_link_libraries(mpconvert_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
   if(ARG_COLD)
     target_compile_options(mpconvert_${name} PRIVATE -Os)
-    use_precompiled_headers(mpconvert_${name} cold filesystem)
+    target_precompile_headers(mpconvert_${name} REUSE_FROM precompiled_cold)
   elseif(OpenMP::OpenMP_CXX IN_LIST ARG_LIBRARIES)
-    use_precompiled_headers(mpconvert_${name} threaded)
+    target_precompile_headers(mpconvert_${name} REUSE_FROM precompiled_threaded)
   else()
-    use_precompiled_headers(mpconvert_${name} plain)
+    target_precompile_headers(mpconvert_${name} REUSE_FROM precompiled_plain)
   endif()
 endfunction()
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/cast.h"
+#include "graph/traits.h"
 
 namespace mpconvert {
 namespace {
@@ -30,8 +31,7 @@ std::optional<Reading> pass_through(Reading reading) {
   }
   if (node.is("Concat") && node.inputs().size() == 1) return reading;
   if (node.is("Concat") || (node.is("Where") && !is_data) ||
-      (is_data && node.is_any({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice",
-                               "Split", "Pad", "Gather", "GatherND", "GatherElements", "ScatterND", "Resize"}))) {
+      (is_data && has_trait(node, kMovesData | kResizes) && !has_trait(node, kRanks | kMaxPool | kElementwise))) {
     reading.same_axes = false;
     return reading;
   }
@@ -103,7 +103,7 @@ PixelMoments estimate_moments(const Node& convolution) {
 
 std::vector<double> small_constant(const Value* value) {
   while (value && value->producer() &&
-         value->producer()->is_any({"Identity", "Cast", "CastLike", "Unsqueeze", "Squeeze", "Reshape", "Expand"})) {
+         (has_trait(*value->producer(), kReshapes | kCasts) || value->producer()->is("Expand"))) {
     value = value->producer()->input(0);
   }
   if (!value || !value->constant || value->constant->size() > 1 << 16 || !is_castable(value->constant->dtype())) {

@@ -194,7 +194,7 @@ Kernel make_arithmetic(Setup& setup) {
 constexpr auto kRows = [] {
   std::array<Operator, std::size(kDefinitions)> rows{};
   for (size_t index = 0; index < rows.size(); ++index) {
-    rows[index] = {kDefinitions[index].name, make_arithmetic, kElementwise | kBroadcasts};
+    rows[index] = {kDefinitions[index].name, make_arithmetic};
   }
   return rows;
 }();

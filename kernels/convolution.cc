@@ -200,8 +200,8 @@ Kernel make_conv_transpose(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"Conv", make_conv, kProduct | kAnyLayout | kLoadsWeights},
-    {"ConvTranspose", make_conv_transpose, kProduct | kAnyLayout | kLoadsWeights},
+    {"Conv", make_conv, kAnyLayout | kLoadsWeights},
+    {"ConvTranspose", make_conv_transpose, kAnyLayout | kLoadsWeights},
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/tensor.h"
+#include "graph/traits.h"
 #include "kernels/datum.h"
 
 namespace mpconvert {
@@ -73,24 +74,18 @@ class Call {
 // Called from several threads at once when samples run in parallel.
 using Kernel = std::function<void(Call&)>;
 
-enum Trait : uint32_t {
-  kAnyType = 1 << 0,        // takes 16-bit floats as they are, and gives its outputs their final type itself
-  kMovesData = 1 << 1,      // its float outputs are copies of input elements
-  kElementwise = 1 << 2,    // each output element depends on the matching input elements alone
-  kProduct = 1 << 3,        // does the multiply-adds that count toward the share
-  kSums = 1 << 4,           // adds up many elements, other than in a product
-  kNormalization = 1 << 5,  // divides by a statistic of its first input
-  kRandom = 1 << 6,         // can't be folded
-  kReadsShape = 1 << 7,     // ignores its inputs' elements
-  kAnyLayout = 1 << 8,      // its first input (with kMovesData, any) may be channels-last, and so may outputs
-  kLoadsWeights = 1 << 9,   // large constant inputs arrive unloaded: see kernels/operand.h
-  kBroadcasts = 1 << 10,    // all its inputs are broadcast against each other, as in NumPy
-};
+// How a kernel wants its inputs. What an operator means is in graph/traits.h.
+// Takes 16-bit floats as they are, and gives its outputs their final type itself.
+inline constexpr Traits kAnyType = Traits{1} << kFirstKernelTrait;
+// Its first input (with kMovesData, any) may be channels-last, and so may its outputs.
+inline constexpr Traits kAnyLayout = kAnyType << 1;
+// Large constant inputs arrive unloaded: see kernels/operand.h.
+inline constexpr Traits kLoadsWeights = kAnyType << 2;
 
 struct Operator {
   std::string_view name;
   Kernel (*make)(Setup&);
-  uint32_t traits = 0;
+  Traits traits = 0;
   std::string_view domain = {};
 };
 

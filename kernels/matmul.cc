@@ -99,8 +99,8 @@ Kernel make_gemm(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"MatMul", [](Setup&) { return Kernel(run_matmul); }, kProduct | kLoadsWeights},
-    {"Gemm", make_gemm, kProduct | kLoadsWeights},
+    {"MatMul", [](Setup&) { return Kernel(run_matmul); }, kLoadsWeights},
+    {"Gemm", make_gemm, kLoadsWeights},
 };
 
 }  // namespace

@@ -218,17 +218,16 @@ Kernel make_mean_variance_normalization(Setup& setup) {
   };
 }
 
-constexpr uint32_t kNormalizes = kNormalization | kSums;
 constexpr Operator kRows[] = {
-    {"Softmax", [](Setup& setup) { return softmax(setup, false); }, kSums},
-    {"LogSoftmax", [](Setup& setup) { return softmax(setup, true); }, kSums},
-    {"LayerNormalization", [](Setup& setup) { return layer_normalization(setup, true); }, kNormalizes},
-    {"RMSNormalization", [](Setup& setup) { return layer_normalization(setup, false); }, kNormalizes},
-    {"InstanceNormalization", make_instance_normalization, kNormalizes},
-    {"GroupNormalization", make_group_normalization, kNormalizes},
-    {"MeanVarianceNormalization", make_mean_variance_normalization, kNormalizes},
-    {"LpNormalization", make_lp_normalization, kNormalizes},
-    {"LRN", make_lrn, kNormalizes | kAnyLayout},
+    {"Softmax", [](Setup& setup) { return softmax(setup, false); }},
+    {"LogSoftmax", [](Setup& setup) { return softmax(setup, true); }},
+    {"LayerNormalization", [](Setup& setup) { return layer_normalization(setup, true); }},
+    {"RMSNormalization", [](Setup& setup) { return layer_normalization(setup, false); }},
+    {"InstanceNormalization", make_instance_normalization},
+    {"GroupNormalization", make_group_normalization},
+    {"MeanVarianceNormalization", make_mean_variance_normalization},
+    {"LpNormalization", make_lp_normalization},
+    {"LRN", make_lrn, kAnyLayout},
     // Its statistics are constants, so it is only a scale and a shift.
     {"BatchNormalization", make_batch_normalization, kAnyLayout},
 };

@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "graph/graph.h"
-
 namespace mpconvert {
 
 #define FAMILY(name) OperatorRows name##_operators();
@@ -43,11 +41,6 @@ std::vector<const Operator*> all_operators() {
   std::vector<const Operator*> rows;
   for (const auto& [key, row] : table()) rows.push_back(row);
   return rows;
-}
-
-bool has_trait(const Node& node, uint32_t traits) {
-  const Operator* row = find_operator(node.domain, node.op_type);
-  return row && (row->traits & traits) != 0;
 }
 
 }  // namespace mpconvert

@@ -125,12 +125,12 @@ Kernel make(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"MaxPool", make<Statistic::maximum, false>, kMovesData | kAnyLayout},
-    {"AveragePool", make<Statistic::mean, false>, kSums | kAnyLayout},
-    {"LpPool", make<Statistic::norm, false>, kSums | kAnyLayout},
-    {"GlobalMaxPool", make<Statistic::maximum, true>, kMovesData | kAnyLayout},
-    {"GlobalAveragePool", make<Statistic::mean, true>, kSums | kAnyLayout},
-    {"GlobalLpPool", make<Statistic::norm, true>, kSums | kAnyLayout},
+    {"MaxPool", make<Statistic::maximum, false>, kAnyLayout},
+    {"AveragePool", make<Statistic::mean, false>, kAnyLayout},
+    {"LpPool", make<Statistic::norm, false>, kAnyLayout},
+    {"GlobalMaxPool", make<Statistic::maximum, true>, kAnyLayout},
+    {"GlobalAveragePool", make<Statistic::mean, true>, kAnyLayout},
+    {"GlobalLpPool", make<Statistic::norm, true>, kAnyLayout},
 };
 
 }  // namespace

@@ -62,9 +62,9 @@ Kernel multinomial(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"Bernoulli", bernoulli, kRandom},          {"Multinomial", multinomial, kRandom},
-    {"RandomNormal", random_normal, kRandom},   {"RandomNormalLike", random_normal, kRandom | kReadsShape},
-    {"RandomUniform", random_uniform, kRandom}, {"RandomUniformLike", random_uniform, kRandom | kReadsShape},
+    {"Bernoulli", bernoulli},          {"Multinomial", multinomial},
+    {"RandomNormal", random_normal},   {"RandomNormalLike", random_normal},
+    {"RandomUniform", random_uniform}, {"RandomUniformLike", random_uniform},
 };
 
 }  // namespace

@@ -112,17 +112,16 @@ Kernel make_cast(Setup& setup) {
 
 Kernel make_cast_like(Setup& setup) { return cast_kernel(setup, DType::undefined); }
 
-constexpr uint32_t kCompares = kElementwise | kBroadcasts;
 constexpr Operator kRows[] = {
-    {"Less", comparison<std::less<>, false>, kCompares},
-    {"LessOrEqual", comparison<std::less_equal<>, false>, kCompares},
-    {"Equal", comparison<std::equal_to<>, false>, kCompares},
-    {"GreaterOrEqual", comparison<std::less_equal<>, true>, kCompares},
-    {"Greater", comparison<std::less<>, true>, kCompares},
-    {"IsNaN", [](Setup&) { return special_value_test(std::not_equal_to<>()); }, kElementwise},
-    {"IsInf", make_is_inf, kElementwise},
-    {"Where", [](Setup&) { return Kernel(where); }, kAnyType | kMovesData | kElementwise | kBroadcasts},
-    {"Cast", make_cast, kAnyType | kElementwise},
+    {"Less", comparison<std::less<>, false>},
+    {"LessOrEqual", comparison<std::less_equal<>, false>},
+    {"Equal", comparison<std::equal_to<>, false>},
+    {"GreaterOrEqual", comparison<std::less_equal<>, true>},
+    {"Greater", comparison<std::less<>, true>},
+    {"IsNaN", [](Setup&) { return special_value_test(std::not_equal_to<>()); }},
+    {"IsInf", make_is_inf},
+    {"Where", [](Setup&) { return Kernel(where); }, kAnyType},
+    {"Cast", make_cast, kAnyType},
     {"CastLike", make_cast_like, kAnyType},
 };
 

@@ -123,7 +123,7 @@ Kernel make_transpose(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"Transpose", make_transpose, kAnyType | kMovesData | kAnyLayout}};
+constexpr Operator kRows[] = {{"Transpose", make_transpose, kAnyType | kAnyLayout}};
 
 }  // namespace
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/slots.h"
 
 namespace mpconvert {

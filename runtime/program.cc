@@ -39,7 +39,7 @@ bool lacks_doubles(const Operator& row, const Setup& setup) {
   }
 }
 
-KernelContext context_for(const Node& node, uint32_t traits, const RunSettings& settings) {
+KernelContext context_for(const Node& node, Traits traits, const RunSettings& settings) {
   KernelContext context = {.reference = settings.kernels == KernelChoice::reference};
   const DType dtype = node.input(0) ? node.input(0)->dtype() : DType::undefined;
   // A product of dequantized values stands for an integer one, which neither setting touches.
@@ -222,8 +222,9 @@ class Planner {
     check_types(node.inputs());
     check_types(node.outputs());
     if (row && !lacks_doubles(*row, setup)) {
-      step.traits = function_depth_ == 0 ? row->traits : row->traits & ~kProduct;
-      step.context = context_for(node, row->traits, settings_);
+      const Traits traits = row->traits | traits_of(node);
+      step.traits = function_depth_ == 0 ? traits : traits & ~kProduct;
+      step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
       return;
     }

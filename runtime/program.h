@@ -38,7 +38,7 @@ struct Slot {
 
 struct Step {
   const Node* node = nullptr;
-  uint32_t traits = 0;
+  Traits traits = 0;
   Kernel kernel;  // empty for the nodes that run `bodies`
   KernelContext context;
   uint64_t seed = 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/operators.h"
+#include "graph/traits.h"
 
 namespace mpconvert {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "calibration/methods.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/int8/grid.h"
 #include "targets/profile.h"
 

@@ -6,6 +6,7 @@
 #include "core/function_ref.h"
 #include "core/text.h"
 #include "graph/edit.h"
+#include "graph/traits.h"
 
 namespace mpconvert {
 namespace {
@@ -102,8 +103,8 @@ bool holds_scores(const OutputRole& role) {
 }  // namespace
 
 std::vector<size_t> carried_inputs(const Node& node) {
-  if (node.is_any({"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Split", "Gather",
-                   "GatherElements", "GatherND", "Compress", "Expand", "Tile", "Relu", "Clip"})) {
+  if (has_trait(node, kClamps) || (has_trait(node, kSelects) && !has_trait(node, kMaxPool | kResizes)) ||
+      node.is_any({"GatherElements", "GatherND", "Compress"})) {
     return {0};
   }
   if (node.is("Cast") && node.output() && is_float(node.input(0)->dtype()) == is_float(node.output()->dtype())) {

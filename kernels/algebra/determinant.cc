@@ -40,7 +40,7 @@ Kernel determinant(Setup&) {
   };
 }
 
-constexpr Operator kRows[] = {{"Det", determinant, kSums}};
+constexpr Operator kRows[] = {{"Det", determinant}};
 
 }  // namespace
 

@@ -166,7 +166,7 @@ Kernel einsum(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"Einsum", einsum, kProduct}};
+constexpr Operator kRows[] = {{"Einsum", einsum}};
 
 }  // namespace
 

@@ -142,7 +142,7 @@ Kernel mel_weight_matrix(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"DFT", dft, kSums}, {"MelWeightMatrix", mel_weight_matrix}, {"STFT", stft, kSums}};
+constexpr Operator kRows[] = {{"DFT", dft}, {"MelWeightMatrix", mel_weight_matrix}, {"STFT", stft}};
 
 }  // namespace
 

@@ -116,10 +116,10 @@ Kernel matmul_n_bits(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"FusedConv", fused_conv, kProduct, kMicrosoft},
-    {"FusedGemm", fused_gemm, kProduct, kMicrosoft},
-    {"FusedMatMul", fused_matmul, kProduct, kMicrosoft},
-    {"MatMulNBits", matmul_n_bits, kProduct, kMicrosoft},
+    {"FusedConv", fused_conv, 0, kMicrosoft},
+    {"FusedGemm", fused_gemm, 0, kMicrosoft},
+    {"FusedMatMul", fused_matmul, 0, kMicrosoft},
+    {"MatMulNBits", matmul_n_bits, 0, kMicrosoft},
 };
 
 }  // namespace

@@ -171,15 +171,15 @@ Kernel multi_head_attention(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"Attention", packed_attention, kProduct, kMicrosoft},
-    {"BiasGelu", biased_activation<VectorOp::gelu>, kElementwise, kMicrosoft},
-    {"EmbedLayerNormalization", embed_layer_normalization, kSums, kMicrosoft},
-    {"FastGelu", biased_activation<VectorOp::gelu_tanh>, kElementwise, kMicrosoft},
-    {"Gelu", biased_activation<VectorOp::gelu>, kElementwise, kMicrosoft},
-    {"MultiHeadAttention", multi_head_attention, kProduct, kMicrosoft},
-    {"QuickGelu", quick_gelu, kElementwise, kMicrosoft},
-    {"SkipLayerNormalization", skip_normalization<true>, kSums, kMicrosoft},
-    {"SkipSimplifiedLayerNormalization", skip_normalization<false>, kSums, kMicrosoft},
+    {"Attention", packed_attention, 0, kMicrosoft},
+    {"BiasGelu", biased_activation<VectorOp::gelu>, 0, kMicrosoft},
+    {"EmbedLayerNormalization", embed_layer_normalization, 0, kMicrosoft},
+    {"FastGelu", biased_activation<VectorOp::gelu_tanh>, 0, kMicrosoft},
+    {"Gelu", biased_activation<VectorOp::gelu>, 0, kMicrosoft},
+    {"MultiHeadAttention", multi_head_attention, 0, kMicrosoft},
+    {"QuickGelu", quick_gelu, 0, kMicrosoft},
+    {"SkipLayerNormalization", skip_normalization<true>, 0, kMicrosoft},
+    {"SkipSimplifiedLayerNormalization", skip_normalization<false>, 0, kMicrosoft},
 };
 
 }  // namespace

@@ -94,7 +94,7 @@ Kernel one_hot(Setup& setup) {
 constexpr Operator kRows[] = {
     {"Constant", constant, kAnyType},
     {"ConstantOfShape", constant_of_shape, kAnyType},
-    {"EyeLike", eye_like, kAnyType | kReadsShape},
+    {"EyeLike", eye_like, kAnyType},
     {"OneHot", one_hot, kAnyType},
     {"Range", range},
 };

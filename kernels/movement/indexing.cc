@@ -210,16 +210,15 @@ Kernel tensor_scatter(Setup& setup) {
   };
 }
 
-constexpr uint32_t kCopies = kAnyType | kMovesData;
 constexpr Operator kRows[] = {
-    {"Compress", compress, kCopies},
-    {"Gather", gather, kCopies | kLoadsWeights},
-    {"GatherElements", gather_elements, kCopies},
-    {"GatherND", gather_nd, kCopies},
-    {"Scatter", scatter_elements, kCopies},
-    {"ScatterElements", scatter_elements, kCopies},
-    {"ScatterND", scatter_nd, kCopies},
-    {"TensorScatter", tensor_scatter, kCopies},
+    {"Compress", compress, kAnyType},
+    {"Gather", gather, kAnyType | kLoadsWeights},
+    {"GatherElements", gather_elements, kAnyType},
+    {"GatherND", gather_nd, kAnyType},
+    {"Scatter", scatter_elements, kAnyType},
+    {"ScatterElements", scatter_elements, kAnyType},
+    {"ScatterND", scatter_nd, kAnyType},
+    {"TensorScatter", tensor_scatter, kAnyType},
 };
 
 }  // namespace

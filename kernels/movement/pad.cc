@@ -100,8 +100,8 @@ Kernel center_crop_pad(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"CenterCropPad", center_crop_pad, kAnyType | kMovesData},
-    {"Pad", pad, kAnyType | kMovesData | kAnyLayout},
+    {"CenterCropPad", center_crop_pad, kAnyType},
+    {"Pad", pad, kAnyType | kAnyLayout},
 };
 
 }  // namespace

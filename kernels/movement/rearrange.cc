@@ -186,17 +186,16 @@ Kernel trilu(Setup& setup) {
   };
 }
 
-constexpr uint32_t kCopies = kAnyType | kMovesData;
 constexpr Operator kRows[] = {
-    {"Concat", concat, kCopies | kAnyLayout},
-    {"DepthToSpace", depth_to_space, kCopies},
-    {"Expand", expand, kCopies},
-    {"ReverseSequence", reverse_sequence, kCopies},
-    {"Slice", slice, kCopies | kAnyLayout},
-    {"SpaceToDepth", space_to_depth, kCopies},
-    {"Split", split, kCopies | kAnyLayout},
-    {"Tile", tile, kCopies},
-    {"Trilu", trilu, kCopies},
+    {"Concat", concat, kAnyType | kAnyLayout},
+    {"DepthToSpace", depth_to_space, kAnyType},
+    {"Expand", expand, kAnyType},
+    {"ReverseSequence", reverse_sequence, kAnyType},
+    {"Slice", slice, kAnyType | kAnyLayout},
+    {"SpaceToDepth", space_to_depth, kAnyType},
+    {"Split", split, kAnyType | kAnyLayout},
+    {"Tile", tile, kAnyType},
+    {"Trilu", trilu, kAnyType},
 };
 
 }  // namespace

@@ -116,17 +116,10 @@ Kernel bit_cast(Setup& setup) {
   };
 }
 
-constexpr uint32_t kView = kAnyType | kMovesData;
 constexpr Operator kRows[] = {
-    {"BitCast", bit_cast, kAnyType},
-    {"Dropout", dropout, kView},
-    {"Flatten", flatten, kView},
-    {"Identity", identity, kView},
-    {"Reshape", reshape, kView},
-    {"Shape", shape_vector, kAnyType | kReadsShape},
-    {"Size", element_total, kAnyType | kReadsShape},
-    {"Squeeze", squeeze, kView},
-    {"Unsqueeze", unsqueeze, kView},
+    {"BitCast", bit_cast, kAnyType},   {"Dropout", dropout, kAnyType}, {"Flatten", flatten, kAnyType},
+    {"Identity", identity, kAnyType},  {"Reshape", reshape, kAnyType}, {"Shape", shape_vector, kAnyType},
+    {"Size", element_total, kAnyType}, {"Squeeze", squeeze, kAnyType}, {"Unsqueeze", unsqueeze, kAnyType},
 };
 
 }  // namespace

@@ -120,19 +120,18 @@ Kernel optional_get_element(Setup&) {
   };
 }
 
-constexpr uint32_t kCopies = kAnyType | kMovesData;
 constexpr Operator kRows[] = {
-    {"ConcatFromSequence", concat_from_sequence, kCopies},
-    {"Optional", optional, kCopies},
-    {"OptionalGetElement", optional_get_element, kCopies},
-    {"OptionalHasElement", optional_has_element, kAnyType | kReadsShape},
-    {"SequenceAt", sequence_at, kCopies},
-    {"SequenceConstruct", sequence_construct, kCopies},
+    {"ConcatFromSequence", concat_from_sequence, kAnyType},
+    {"Optional", optional, kAnyType},
+    {"OptionalGetElement", optional_get_element, kAnyType},
+    {"OptionalHasElement", optional_has_element, kAnyType},
+    {"SequenceAt", sequence_at, kAnyType},
+    {"SequenceConstruct", sequence_construct, kAnyType},
     {"SequenceEmpty", sequence_construct, kAnyType},
-    {"SequenceErase", sequence_erase, kCopies},
-    {"SequenceInsert", sequence_insert, kCopies},
-    {"SequenceLength", sequence_length, kAnyType | kReadsShape},
-    {"SplitToSequence", split_to_sequence, kCopies},
+    {"SequenceErase", sequence_erase, kAnyType},
+    {"SequenceInsert", sequence_insert, kAnyType},
+    {"SequenceLength", sequence_length, kAnyType},
+    {"SplitToSequence", split_to_sequence, kAnyType},
 };
 
 }  // namespace

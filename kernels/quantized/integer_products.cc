@@ -151,10 +151,10 @@ Kernel qlinear_conv(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"ConvInteger", conv_integer, kProduct},
-    {"MatMulInteger", matmul_integer, kProduct},
-    {"QLinearConv", qlinear_conv, kProduct},
-    {"QLinearMatMul", qlinear_matmul, kProduct},
+    {"ConvInteger", conv_integer},
+    {"MatMulInteger", matmul_integer},
+    {"QLinearConv", qlinear_conv},
+    {"QLinearMatMul", qlinear_matmul},
 };
 
 }  // namespace

@@ -151,11 +151,11 @@ Kernel dynamic_quantize_linear(Setup&) {
 }
 
 constexpr Operator kRows[] = {
-    {"DequantizeLinear", dequantize_linear, kElementwise},
-    {"DequantizeLinear", dequantize_linear, kElementwise, "com.microsoft"},
+    {"DequantizeLinear", dequantize_linear},
+    {"DequantizeLinear", dequantize_linear, 0, "com.microsoft"},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
-    {"QuantizeLinear", quantize_linear, kElementwise},
-    {"QuantizeLinear", quantize_linear, kElementwise, "com.microsoft"},
+    {"QuantizeLinear", quantize_linear},
+    {"QuantizeLinear", quantize_linear, 0, "com.microsoft"},
 };
 
 }  // namespace

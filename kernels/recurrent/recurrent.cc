@@ -252,7 +252,7 @@ Kernel rnn(Setup& setup) { return make_recurrent(setup, Cell::rnn, {"Tanh"}); }
 Kernel gru(Setup& setup) { return make_recurrent(setup, Cell::gru, {"Sigmoid", "Tanh"}); }
 Kernel lstm(Setup& setup) { return make_recurrent(setup, Cell::lstm, {"Sigmoid", "Tanh", "Tanh"}); }
 
-constexpr Operator kRows[] = {{"GRU", gru, kProduct}, {"LSTM", lstm, kProduct}, {"RNN", rnn, kProduct}};
+constexpr Operator kRows[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
 
 }  // namespace
 

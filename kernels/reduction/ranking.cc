@@ -166,8 +166,8 @@ Kernel unique(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"ArgMax", arg_extreme<true>}, {"ArgMin", arg_extreme<false>},         {"Hardmax", hardmax},
-    {"NonZero", non_zero},         {"TopK", top_k, kAnyType | kMovesData}, {"Unique", unique, kAnyType | kMovesData},
+    {"ArgMax", arg_extreme<true>}, {"ArgMin", arg_extreme<false>}, {"Hardmax", hardmax},
+    {"NonZero", non_zero},         {"TopK", top_k, kAnyType},      {"Unique", unique, kAnyType},
 };
 
 }  // namespace

@@ -250,18 +250,18 @@ Kernel cumulative(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"CumProd", cumulative<Multiply>, kSums},
-    {"CumSum", cumulative<Add>, kSums},
-    {"ReduceL1", reduction<Reduction::l1>, kSums | kAnyLayout},
-    {"ReduceL2", reduction<Reduction::l2>, kSums | kAnyLayout},
-    {"ReduceLogSum", reduction<Reduction::log_sum>, kSums | kAnyLayout},
-    {"ReduceLogSumExp", reduction<Reduction::log_sum_exp>, kSums | kAnyLayout},
-    {"ReduceMax", reduction<Reduction::maximum>, kMovesData | kAnyLayout},
-    {"ReduceMean", reduction<Reduction::mean>, kSums | kAnyLayout},
-    {"ReduceMin", reduction<Reduction::minimum>, kMovesData | kAnyLayout},
-    {"ReduceProd", reduction<Reduction::product>, kSums | kAnyLayout},
-    {"ReduceSum", reduction<Reduction::sum>, kSums | kAnyLayout},
-    {"ReduceSumSquare", reduction<Reduction::sum_square>, kSums | kAnyLayout},
+    {"CumProd", cumulative<Multiply>},
+    {"CumSum", cumulative<Add>},
+    {"ReduceL1", reduction<Reduction::l1>, kAnyLayout},
+    {"ReduceL2", reduction<Reduction::l2>, kAnyLayout},
+    {"ReduceLogSum", reduction<Reduction::log_sum>, kAnyLayout},
+    {"ReduceLogSumExp", reduction<Reduction::log_sum_exp>, kAnyLayout},
+    {"ReduceMax", reduction<Reduction::maximum>, kAnyLayout},
+    {"ReduceMean", reduction<Reduction::mean>, kAnyLayout},
+    {"ReduceMin", reduction<Reduction::minimum>, kAnyLayout},
+    {"ReduceProd", reduction<Reduction::product>, kAnyLayout},
+    {"ReduceSum", reduction<Reduction::sum>, kAnyLayout},
+    {"ReduceSumSquare", reduction<Reduction::sum_square>, kAnyLayout},
 };
 
 }  // namespace

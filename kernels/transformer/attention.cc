@@ -89,7 +89,7 @@ Kernel rotary_embedding(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"Attention", attention, kProduct}, {"RotaryEmbedding", rotary_embedding}};
+constexpr Operator kRows[] = {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}};
 
 }  // namespace
 

@@ -109,9 +109,9 @@ Kernel deform_conv(Setup& setup) {
 }
 
 constexpr Operator kRows[] = {
-    {"Col2Im", col2im, kSums},
-    {"DeformConv", deform_conv, kProduct},
-    {"MaxUnpool", max_unpool, kAnyType | kMovesData},
+    {"Col2Im", col2im},
+    {"DeformConv", deform_conv},
+    {"MaxUnpool", max_unpool, kAnyType},
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "graph/edit.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/magnitudes.h"
 #include "passes/half/masks.h"
 #include "passes/half/scale_algebra.h"

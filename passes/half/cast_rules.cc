@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/groups.h"
 #include "passes/half/planner.h"
 #include "passes/half/slots.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/planner.h"
 
 namespace mpconvert {

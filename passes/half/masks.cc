@@ -7,7 +7,7 @@
 #include "core/cast.h"
 #include "core/hash.h"
 #include "core/text.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/magnitudes.h"
 
 namespace mpconvert {

@@ -5,7 +5,7 @@
 
 #include "core/text.h"
 #include "graph/schema.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/slots.h"
 
 namespace mpconvert {

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "core/error.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/groups.h"
 #include "passes/half/scale_algebra.h"
 

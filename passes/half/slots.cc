@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/schema.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 
 namespace mpconvert {
 namespace {

@@ -7,7 +7,7 @@
 #include "core/cast.h"
 #include "core/text.h"
 #include "graph/edit.h"
-#include "kernels/operators.h"
+#include "graph/traits.h"
 #include "passes/half/planner.h"
 
 namespace mpconvert {
