@@ -19,7 +19,7 @@ constexpr std::array<DTypeInfo, kDTypeCount> kTable = {{
     {"int16", "int16", 16, signed_integer, -32768, 32767},
     {"int32", "int32", 32, signed_integer, -0x1p31, 0x1p31 - 1},
     {"int64", "int64", 64, signed_integer, -0x1p63, 0x1p63 - 1024},
-    {"string", "string", 0, other},
+    {"string", "string", 64, other},  // keys: see core/string_tensor.h
     {"bool", "bool", 8, other, 0, 1},
     {"fp16", "float16", 16, floating, -65504, 65504, 0x1p-14, 11},
     {"fp64", "double", 64, floating, -DBL_MAX, DBL_MAX, DBL_MIN, 53},

@@ -193,7 +193,7 @@ ModelInput describe(const Value& value) {
   ModelInput input{value.name, value.type};
   const bool holds_tensor =
       input.type.kind == ValueType::Kind::tensor || input.type.kind == ValueType::Kind::optional_tensor;
-  if (!holds_tensor || info(input.dtype()).bits == 0) {
+  if (!holds_tensor || input.dtype() == DType::undefined || input.dtype() == DType::string) {
     throw UnsupportedError("input ", quote(input.name), " is not a tensor of numbers, so it can't be fed");
   }
   const std::vector<Reading> readings = trace_input(value);

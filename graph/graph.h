@@ -49,6 +49,8 @@ class Value {
   ValueType type;
   // Set for initializers. The loader turns Constant nodes into these too.
   std::optional<Weight> constant;
+  // Set for an input of the main graph that a caller may omit. It is no constant: any value may be fed instead.
+  std::optional<Weight> default_value;
   // In a rewritten graph, this value stands for `origin` (empty: its own name) times `scale`. Neither is saved.
   std::string origin;
   float scale = 1;
@@ -82,7 +84,7 @@ class Value {
   std::vector<Graph*> output_of_;
 };
 
-// A serialized AttributeProto of a kind that no pass edits: sparse or string tensors, lists of tensors or graphs.
+// A serialized AttributeProto of a kind that no pass edits: sparse tensors, lists of tensors or graphs.
 struct OpaqueAttribute {
   std::string bytes;
 };
@@ -159,7 +161,7 @@ class Graph {
   // The If, Loop or Scan node that holds it; null for the main graph.
   Node* parent() const { return parent_; }
   const std::vector<Value*>& inputs() const { return inputs_; }
-  // The inputs that have no initializer, and so must be fed.
+  // The inputs that are not constants. Each must be fed, unless it has a default_value.
   std::vector<Value*> required_inputs() const;
   const std::vector<Value*>& outputs() const { return outputs_; }
   // This graph's constants that something reads, outputs or lists as an input.
@@ -219,6 +221,8 @@ struct Model {
   std::string extras;
   // The files that weights are mapped from: the model's own first, then its external data.
   std::vector<std::shared_ptr<const MappedFile>> files;
+  int64_t file_opset = 0;           // the standard opset that the file states, whatever it was raised to since
+  bool has_sparse_weights = false;  // if so, saving stores each weight sparse where that is smaller
 
   // 0 if the domain is not imported.
   int64_t opset(const std::string& domain = "") const;

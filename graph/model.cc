@@ -54,6 +54,7 @@ class Cloner {
     if (to) return to;
     to = graph.add_value(from.name, from.type);
     to->constant = from.constant;
+    to->default_value = from.default_value;
     to->origin = from.origin;
     to->scale = from.scale;
     to->extras = from.extras;
@@ -79,7 +80,8 @@ void Model::set_metadata(const std::string& key, std::string value) {
 }
 
 Model Model::clone() const {
-  Model copy{std::make_unique<Graph>(), ir_version, opsets, metadata, functions, extras, files};
+  Model copy{std::make_unique<Graph>(), ir_version, opsets, metadata, functions, extras, files, file_opset,
+             has_sparse_weights};
   Cloner().copy(*graph, *copy.graph);
   return copy;
 }

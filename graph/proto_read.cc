@@ -316,6 +316,7 @@ Model read_model(onnx::ModelProto& proto, const ExternalReader& external) {
   GraphReader(*model.graph, nullptr, external).read(*proto.mutable_graph());
   model.ir_version = proto.ir_version();
   for (const auto& opset : proto.opset_import()) model.opsets[canonical_domain(opset.domain())] = opset.version();
+  model.file_opset = model.opset();
   for (const auto& entry : proto.metadata_props()) model.metadata.emplace_back(entry.key(), entry.value());
   for (auto& function : *proto.mutable_functions()) {
     for (auto& node : *function.mutable_node()) {
