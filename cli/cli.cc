@@ -13,8 +13,8 @@
 #include "core/log.h"
 #include "options/check_options.h"
 #include "options/config_file.h"
-#include "pipeline/process_settings.h"
 #include "options/text_io.h"
+#include "pipeline/process_settings.h"
 
 namespace mpconvert {
 namespace {

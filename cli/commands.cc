@@ -13,15 +13,15 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "options/check_options.h"
+#include "options/paths.h"
+#include "options/text_io.h"
 #include "pipeline/convert.h"
 #include "pipeline/inspect.h"
-#include "options/paths.h"
-#include "report/report_files.h"
-#include "report/writers.h"
-#include "report/wording.h"
 #include "pipeline/run_model.h"
-#include "options/text_io.h"
 #include "pipeline/validate_models.h"
+#include "report/report_files.h"
+#include "report/wording.h"
+#include "report/writers.h"
 
 namespace mpconvert {
 namespace {

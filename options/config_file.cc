@@ -8,8 +8,8 @@
 
 #include "core/error.h"
 #include "options/foreign_keys.h"
-#include "options/option_table.h"
 #include "options/json.h"
+#include "options/option_table.h"
 #include "options/paths.h"
 #include "options/text_io.h"
 

@@ -12,7 +12,6 @@
 
 namespace mpconvert {
 
-
 // The user's word on single nodes.
 struct Overrides {
   std::vector<std::string> keep_fp32, keep_fp32_ops, force;

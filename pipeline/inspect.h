@@ -1,12 +1,10 @@
 #pragma once
 
-#include "report/inspection.h"
 #include "options/options.h"
+#include "report/inspection.h"
 
 namespace mpconvert {
 
-
 Inspection inspect_model(const Options& options);
-
 
 }  // namespace mpconvert

@@ -6,5 +6,5 @@
 #include "options/config_file.h"
 #include "pipeline/convert.h"
 #include "pipeline/process_settings.h"
-#include "report/writers.h"
 #include "pipeline/validate_models.h"
+#include "report/writers.h"

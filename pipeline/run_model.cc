@@ -6,8 +6,8 @@
 #include "core/interrupts.h"
 #include "core/log.h"
 #include "data/npz_writer.h"
-#include "pipeline/open_model.h"
 #include "options/paths.h"
+#include "pipeline/open_model.h"
 #include "pipeline/samples.h"
 #include "runtime/interpreter.h"
 

@@ -8,14 +8,14 @@
 #include "core/mapped_file.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
-#include "passes/half/slots.h"
 #include "options/check_against_model.h"
 #include "options/check_options.h"
-#include "report/describe_plan.h"
+#include "passes/half/slots.h"
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
 #include "pipeline/saturation/saturation.h"
+#include "report/describe_plan.h"
 #include "validation/first_fault.h"
 
 namespace mpconvert {

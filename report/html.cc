@@ -4,9 +4,9 @@
 #include "core/text.h"
 #include "core/version.h"
 #include "report/charts.h"
-#include "report/writers.h"
 #include "report/page_assets.h"
 #include "report/wording.h"
+#include "report/writers.h"
 
 namespace mpconvert {
 namespace {

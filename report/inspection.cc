@@ -1,5 +1,5 @@
-#include "core/text.h"
 #include "report/inspection.h"
+#include "core/text.h"
 #include "options/json.h"
 
 namespace mpconvert {

@@ -4,8 +4,8 @@
 #include "core/text.h"
 #include "core/version.h"
 #include "options/json.h"
-#include "report/writers.h"
 #include "report/wording.h"
+#include "report/writers.h"
 
 namespace mpconvert {
 namespace {

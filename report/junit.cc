@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "core/text.h"
-#include "report/writers.h"
 #include "report/wording.h"
+#include "report/writers.h"
 
 namespace mpconvert {
 namespace {

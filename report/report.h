@@ -43,7 +43,6 @@ struct ValueReport {
   std::string note;
 };
 
-
 // The samples that the verdict rests on.
 enum class Evidence : uint8_t { none, synthetic, calibration_samples, held_out_samples, eval_data };
 

@@ -4,8 +4,8 @@
 
 #include "options/config_file.h"
 #include "options/paths.h"
-#include "report/writers.h"
 #include "options/text_io.h"
+#include "report/writers.h"
 
 namespace mpconvert {
 namespace {
