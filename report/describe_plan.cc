@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "core/text.h"
 #include "graph/traits.h"
 #include "passes/half/slots.h"
 

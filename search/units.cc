@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "calibration/methods.h"
+#include "core/text.h"
 #include "graph/traits.h"
 #include "passes/int8/grid.h"
 #include "targets/profile.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/int8/weight_codes.h"
+#include "passes/pass_settings.h"
 
 namespace mpconvert {
 
