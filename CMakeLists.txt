@@ -33,6 +33,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 
 include(cmake/precompiled.cmake)
 include(cmake/layers.cmake)
+include(cmake/onnxruntime.cmake)
 if(MPCONVERT_TESTS)
   enable_testing()
   add_subdirectory(tests)

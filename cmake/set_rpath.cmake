@@ -1,2 +1,2 @@
-# Makes the installed program FILE look for libraries only in its own tree.
-file(RPATH_SET FILE "${FILE}" NEW_RPATH "$ORIGIN/../lib/mpconvert")
+# Makes the installed FILE look for libraries only along RPATH.
+file(RPATH_SET FILE "${FILE}" NEW_RPATH "${RPATH}")

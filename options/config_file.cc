@@ -12,19 +12,12 @@
 #include "options/option_table.h"
 #include "options/paths.h"
 #include "options/text_io.h"
+#include "validation/metrics.h"
 
 namespace mpconvert {
 namespace {
 
 constexpr int kMaxNesting = 16;
-
-constexpr std::pair<const char*, std::optional<double> Limits::*> kLimitKeys[] = {
-    {"min_sqnr", &Limits::min_sqnr_db},
-    {"max_abs_error", &Limits::max_abs_error},
-    {"max_kl", &Limits::max_kl},
-    {"min_agreement", &Limits::min_agreement},
-    {"max_accuracy_drop", &Limits::max_accuracy_drop},
-};
 
 // Runs `body`, and starts the message of its InputError with `place`.
 void within(const std::string& place, const std::function<void()>& body) {
@@ -127,7 +120,7 @@ Json json_of(const Values& values, ValueKind kind) {
 
 Limits read_limits(const Json& json) {
   std::vector<std::string> keys;
-  for (const auto& [key, member] : kLimitKeys) keys.emplace_back(key);
+  for (const Metric* metric : limitable_metrics()) keys.emplace_back(metric->key);
   check_keys(json, keys);
   Options scratch;
   for_each_member(json, [&](const std::string& key, const Json& value) {
@@ -162,11 +155,15 @@ Range read_range(const Json& json) {
 }
 
 PinnedPlan read_plan(const Json& json) {
-  check_keys(json, {"model_sha256", "nodes", "ranges", "scale_exponents"});
+  check_keys(json, {"model_sha256", "nodes", "ranges", "scale_exponents", "fenced"});
   PinnedPlan plan;
   for_each_member(json, [&](const std::string& part, const Json& contents) {
     if (part == "model_sha256") {
       plan.model_sha256 = scalar_text(contents);
+      return;
+    }
+    if (part == "fenced") {
+      for (const std::string& name : list_values(contents)) plan.fenced.insert(name);
       return;
     }
     for_each_member(contents, [&](const std::string& name, const Json& value) {
@@ -266,14 +263,15 @@ void apply_config_file(Options& options, const std::string& path) {
     const Json json = parse_json(text);
     const bool is_report = json.contains("schema_version") && json.contains("options");
     (is_report ? apply_report : apply_config)(options, json);
+    (is_report ? options.reports_read : options.configs_read).push_back(path);
   });
   find_inputs_beside(path, options);
 }
 
 Json limits_json(const Limits& limits) {
   Json json = Json::object();
-  for (const auto& [key, member] : kLimitKeys) {
-    if (limits.*member) json[key] = *(limits.*member);
+  for (const Metric* metric : limitable_metrics()) {
+    if (const auto& limit = limits.*metric->limit) json[std::string(metric->key)] = *limit;
   }
   return json;
 }
@@ -288,7 +286,10 @@ Json plan_json(const PinnedPlan& plan) {
   }
   for (const auto& [name, range] : plan.ranges) append_member(ranges, name, {range.min, range.max});
   for (const auto& [name, exponent] : plan.scale_exponents) append_member(exponents, name, exponent);
-  return {{"model_sha256", plan.model_sha256}, {"nodes", nodes}, {"ranges", ranges}, {"scale_exponents", exponents}};
+  Json json = {
+      {"model_sha256", plan.model_sha256}, {"nodes", nodes}, {"ranges", ranges}, {"scale_exponents", exponents}};
+  if (!plan.fenced.empty()) json["fenced"] = plan.fenced;
+  return json;
 }
 
 Json options_json(const Options& options) {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "validation/metrics.h"
 
 namespace mpconvert {
 namespace {
@@ -128,19 +129,50 @@ OptionGroup calibration_options() {
           }};
 }
 
+Binding limit_binding(const Metric& metric) {
+  return {ValueKind::scalar,
+          [&metric](Options& options, const Values& values) {
+            options.budget.all.*metric.limit = parse_number(values.back(), {metric.lowest, metric.highest});
+          },
+          [&metric](const Options& options) {
+            const std::optional<double>& limit = options.budget.all.*metric.limit;
+            return limit ? Values{exact_text(*limit)} : Values{};
+          }};
+}
+
+// Puts an option for each metric first.
+OptionGroup with_limits(OptionGroup group) {
+  auto position = group.options.begin();
+  for (const Metric* metric : limitable_metrics()) {
+    position = 1 + group.options.insert(position, {std::string(metric->key), std::string(metric->value_name),
+                                                   limit_binding(*metric), std::string(metric->help)});
+  }
+  return group;
+}
+
+OptionGroup proof_options() {
+  return {
+      "The proof",
+      kJudges,
+      {
+          {"runtime", "auto|none|bundled|FILE", text(FIELD(runtime.library)),
+           "The ONNX Runtime library that checks and times the written model", kRunners, "", true},
+          {"provider", "NAME[=LIBRARY]", text(FIELD(runtime.provider)),
+           "Its execution provider, built in or a plug-in: CUDA, TensorRT, OpenVINO, QNN, WebGPU; default: CPU"},
+          {"provider_option", "KEY=VALUE", text_list(FIELD(runtime.provider_options)), "An option of that provider"},
+          {"runtime_timeout", "SECONDS", number(FIELD(runtime.timeout), kPositive),
+           "A load or run that takes longer counts as a hang; default: by the original's time"},
+          {"min_speedup", "F", number(FIELD(min_speedup), kPositive),
+           "Fail unless it runs at least this many times as fast as the original there"},
+          {"require_proof", "", toggle(FIELD(require_proof)), "Exit 1 on a pass whose evidence is weak"},
+      }};
+}
+
 OptionGroup budget_options() {
   return {"The budget",
           kJudges,
           {
-              {"min_sqnr", "DB", number(FIELD(budget.all.min_sqnr_db)),
-               "The least signal-to-noise ratio of any output; default: 35 for fp16, 25 for bf16, 20 for int8"},
-              {"max_abs_error", "E", number(FIELD(budget.all.max_abs_error), kNotNegative),
-               "The largest error of any element"},
-              {"max_kl", "K", number(FIELD(budget.all.max_kl), kNotNegative), "The largest KL divergence, for logits"},
-              {"min_agreement", "F", number(FIELD(budget.all.min_agreement), kFraction),
-               "The least fraction of top-1 answers that equal the original's"},
-              {"max_accuracy_drop", "POINTS", number(FIELD(budget.all.max_accuracy_drop), {0, 100}),
-               "The largest loss of accuracy, in percentage points"},
+              {"ignore_output", "GLOB", text_list(FIELD(budget.ignored)), "Leave the outputs of this name unjudged"},
               {"labels", "FILE", text(FIELD(labels)), "True classes: CSV or TSV of file and class, or .npy"},
               {"eval_data", "DIR", text(FIELD(eval_data)), "Judge on these samples, which nothing else sees"},
               {"min_share", "F", number(FIELD(min_share), kFraction), "Fail if less than this fraction is reduced"},
@@ -248,8 +280,9 @@ void OptionSpec::apply(Options& options, const Values& values, std::string_view 
 
 const std::vector<OptionGroup>& option_groups() {
   static const std::vector<OptionGroup> groups = [] {
-    std::vector<OptionGroup> list = {file_options(),        precision_options(), budget_options(),  range_options(),
-                                     calibration_options(), synthetic_options(), picture_options(), running_options()};
+    std::vector<OptionGroup> list = {file_options(),      precision_options(), with_limits(budget_options()),
+                                     proof_options(),     range_options(),     calibration_options(),
+                                     synthetic_options(), picture_options(),   running_options()};
     for (OptionGroup& group : list) {
       for (OptionSpec& option : group.options) option.commands = option.commands ? option.commands : group.commands;
     }

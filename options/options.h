@@ -3,11 +3,13 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "data/data_settings.h"
 #include "passes/pass_settings.h"
+#include "runtime/ort/ort_settings.h"
 #include "runtime/run_settings.h"
 #include "validation/budget.h"
 
@@ -24,6 +26,7 @@ struct PinnedPlan {
   std::map<std::string, Node> nodes;
   std::map<std::string, Range> ranges;
   std::map<std::string, int> scale_exponents;
+  std::set<std::string> fenced;  // nodes that the runtime must not fuse with those before them
 };
 
 struct Options {
@@ -55,6 +58,11 @@ struct Options {
   bool quiet = false, verbose = false, trace = false;
 
   std::vector<std::string> warnings;  // about these options; already logged, and kept for the report
+
+  OrtSettings runtime;
+  bool require_proof = false;
+  std::optional<double> min_speedup;
+  std::vector<std::string> configs_read, reports_read;  // the files that these options came from
 };
 
 }  // namespace mpconvert

@@ -23,6 +23,7 @@
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
+#include "pipeline/prove.h"
 #include "report/describe_plan.h"
 #include "report/report_files.h"
 #include "search/pinned_plan.h"
@@ -52,11 +53,12 @@ class Conversion {
     report_.warnings = options_.warnings;
     apply_process_settings(options_);
     adapt_to_target();
-    report_.budget = options_.budget.stated() ? options_.budget : default_budget(narrowest_type(settings_));
+    report_.budget = complete_budget(options_.budget, default_budget(narrowest_type(settings_)));
   }
 
   Report run() {
     stage("load", [&] { load(); });
+    prover_.emplace(original_, report_);
     stage("simplify", [&] { prepare(); });
     stage("observe", [&] { observed_ = observe(original_, prepared_, original_hash_, report_); });
     if (options_.stats_only) {
@@ -164,13 +166,15 @@ class Conversion {
     }
     if (observed_.why_not_run.empty()) {
       const SampleSplit& samples = observed_.samples;
-      SearchResult found = meet_budget(
-          {original_, prepared_, search_options, context, report_.budget, samples.working, samples.verdict, work_},
-          plan_);
+      const Dataset& judged = *(samples.verdict ? samples.verdict : samples.working);
+      report_.evidence = samples.evidence;
+      SearchResult found = meet_budget({original_, prepared_, search_options, context, report_.budget, samples.working,
+                                        samples.verdict, work_, prover_->runtime(), prover_->samples_to_run(judged)},
+                                       plan_);
       plan_ = std::move(found.plan);
       report_.validation = std::move(found.validation);
       report_.search = found.report;
-      report_.evidence = samples.evidence;
+      prover_->record(found.in_runtime, judged);
     } else {
       report_.validation.reason = observed_.why_not_run;
     }
@@ -195,13 +199,22 @@ class Conversion {
       const DatasetPtr few = samples_for_layers(observed_.samples, work_);
       validation.layers = compare_layers(prepared_, rewritten_.model, *few, options_.run);
       validation.layer_sample_count = few->size();
-      const LayerResult* fault =
-          validation.verdict == Verdict::fail ? find_first_fault(prepared_, validation) : nullptr;
+      const bool is_ours = validation.verdict == Verdict::fail &&
+                           !(report_.runtime && report_.runtime->validation.reason == validation.reason);
+      const LayerResult* fault = is_ours ? find_first_fault(prepared_, validation) : nullptr;
       if (fault)
         validation.reason += cat("; the error starts at ", printable(fault->op_type), " node ", quote(fault->node));
     }
     describe_plan(prepared_, plan_, rewritten_, work_, statistics(), report_);
+    if (report_.multiply_add_share + report_.weight_share == 0 && narrowest_type(settings_) != DType::fp32 &&
+        !is_converted_ && std::ranges::none_of(report_.nodes, [](const NodeReport& node) {
+          return node.format != DType::undefined && node.format != DType::fp32;
+        })) {
+      warn("NOTHING was reduced; each node's reason is in the report");
+    }
     check_share(report_);
+    prover_->conclude(rewritten_.model);
+    prover_.reset();
   }
 
   // Everything is staged before anything is replaced.
@@ -241,6 +254,7 @@ class Conversion {
   Model original_, prepared_;
   std::shared_future<std::string> original_hash_;  // after original_, which it reads until it is done
   bool is_converted_ = false;
+  std::optional<Prover> prover_;
   Observations observed_;
   WorkTable work_;
   PrecisionPlan plan_;

@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "core/parallel.h"
+#include "runtime/ort/ort_process.h"
 
 namespace mpconvert {
 
@@ -9,6 +10,7 @@ void apply_process_settings(const Options& options) {
   set_verbosity(options.quiet ? Verbosity::quiet : options.verbose ? Verbosity::verbose : Verbosity::normal);
   set_thread_count(options.threads);
   set_cache_limit(options.max_memory);
+  set_shared_ort_library(options.runtime.library);
   set_tracing(options.trace);
   if (!options.profile.empty()) start_profile();
 }

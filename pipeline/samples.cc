@@ -7,7 +7,8 @@
 namespace mpconvert {
 namespace {
 
-constexpr size_t kLeastToHoldOut = 32;
+// A quarter of these is three, the fewest whose 95% interval says anything.
+constexpr size_t kLeastToHoldOut = 12;
 
 DatasetPtr open_labelled(const std::string& path, const Options& options, const Model& model) {
   DatasetPtr samples = open_dataset(path, model, options.images);

@@ -20,7 +20,7 @@ struct SampleSplit {
   DatasetPtr before_holding_out;  // null unless samples were held out
 };
 
-// The verdict rests on --eval-data; else on a quarter of --data, held out if there are 32 samples or more.
+// The verdict rests on --eval-data; else on a quarter of --data, held out if there are 12 samples or more.
 SampleSplit split_samples(const Options& options, const Model& model);
 
 }  // namespace mpconvert

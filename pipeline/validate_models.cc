@@ -14,6 +14,7 @@
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
+#include "pipeline/prove.h"
 #include "pipeline/saturation/saturation.h"
 #include "report/describe_plan.h"
 #include "validation/first_fault.h"
@@ -88,7 +89,8 @@ class Comparison {
     check_against_model(options_, converted_);
     check_interfaces(converted_path);
     report_.converted.path = converted_path;
-    report_.budget = options_.budget.stated() ? options_.budget : default_budget(narrowest_type(original_, converted_));
+    report_.budget = complete_budget(options_.budget, default_budget(narrowest_type(original_, converted_)));
+    prover_.emplace(original_, report_);
   }
 
   Report run() {
@@ -106,19 +108,15 @@ class Comparison {
     report_.timings.emplace_back("validate", now_seconds() - start);
     describe_nodes();
     if (const std::string fault = find_onnx_fault(converted_); !fault.empty() && find_onnx_fault(original_).empty()) {
-      fail(cat("the converted model fails ONNX's full check: ", fault));
+      validation_.fail(cat("the converted model fails ONNX's full check: ", fault));
     }
     check_share(report_);
+    prover_->conclude(converted_);
     std::tie(report_.original, report_.converted) = files.get();
     return std::move(report_);
   }
 
  private:
-  void fail(const std::string& reason) {
-    if (validation_.verdict != Verdict::fail) validation_.reason = reason;
-    validation_.verdict = Verdict::fail;
-  }
-
   void check_interfaces(const std::string& converted_path) {
     const auto refuse = [&](std::string_view what, const auto& own, const auto& wanted) {
       throw InputError(quote(converted_path), " is no conversion of ", quote(options_.model), ": its ", what, " are ",
@@ -158,7 +156,8 @@ class Comparison {
     count_work(*few);
     // An overflow may show on any one sample.
     if (validation_.verdict == Verdict::fail) few = subset(samples, validation_.worst_samples);
-    validation_.layers = compare_layers(original_, converted_, *few, options_.run);
+    validation_.layers =
+        compare_layers(original_, converted_, *few, options_.run, /*loaded=*/validation_.verdict == Verdict::fail);
     validation_.layer_sample_count = few->size();
     if (validation_.verdict == Verdict::fail) {
       if (const LayerResult* layer = find_first_fault(original_, validation_)) {
@@ -166,6 +165,12 @@ class Comparison {
       }
     }
     if (validation_.min_sqnr_db() > -kSqnrLimitDb) check_saturation(reference, *samples);
+    if (RuntimeJudge* runtime = prover_->runtime()) {
+      const Validation there =
+          runtime->judge(reference, converted_, prover_->samples_to_run(*samples), validation_, {.from_file = true});
+      validation_ = worse_of(std::move(validation_), there);
+      prover_->record(there, *samples);
+    }
   }
 
   void count_work(const Dataset& samples) {
@@ -201,7 +206,7 @@ class Comparison {
     if (validation_.verdict == Verdict::fail || found.validation->verdict == Verdict::pass) return;
     validation_.outputs = std::move(found.validation->outputs);
     validation_.checks = std::move(found.validation->checks);
-    fail(cat("without VNNI, ", worst, " saturates, and ", found.validation->reason));
+    validation_.fail(cat("without VNNI, ", worst, " saturates, and ", found.validation->reason));
   }
 
   void describe_nodes() {
@@ -226,6 +231,7 @@ class Comparison {
   const Options& options_ = report_.options;
   Validation& validation_ = report_.validation;
   Model original_, converted_;
+  std::optional<Prover> prover_;
   WorkTable work_;                            // of the converted model, for one sample
   std::map<std::string, double> saturating_;  // the SQNR that saturation leaves each node with
 };

@@ -50,7 +50,7 @@ std::string table(std::string_view id, std::initializer_list<std::string_view> c
 }
 
 std::string overview(const Report& report) {
-  const bool is_proven = report.validation.verdict == Verdict::pass && report.evidence != Evidence::synthetic;
+  const bool is_proven = report.validation.verdict == Verdict::pass && report.proof.is_strong();
   const char* style = report.exit_code() ? "fail" : is_proven ? "pass" : "doubt";
   std::string html = element("p", cat("id=\"verdict\" class=\"", style, '"'), verdict_sentence(report));
   for (const std::string& warning : report.warnings) html += element("p", "class=\"warning\"", warning);

@@ -11,6 +11,7 @@ namespace mpconvert {
 namespace {
 
 constexpr const char* kEvidenceNames[] = {"none", "synthetic", "calibration_samples", "held_out_samples", "eval_data"};
+constexpr const char* kStandingNames[] = {"judged", "by_default", "feeds_others", "ignored"};
 
 // Built member by member: with nested initializer lists, this file takes several times as long to compile.
 class Object {
@@ -57,11 +58,18 @@ class Object {
 
 void describe_part(Object& out, const PartResult& part) { out.text("name", part.name).error(part.error); }
 
+void describe_measurement(Object& out, const Measurement& measurement) {
+  out.text("metric", measurement.metric).number("value", measurement.value).interval("interval", measurement.interval);
+}
+
 void describe_output(Object& out, const OutputResult& output) {
   out.text("name", output.name).error(output.error).interval("sqnr_interval", output.sqnr_interval);
   out.number("kl", output.kl).number("agreement", output.agreement);
   out.number("original_accuracy", output.original_accuracy).number("accuracy", output.accuracy);
   out.list("parts", output.parts, describe_part).text("note", output.note);
+  out.number("median_sqnr_db", output.median_sqnr_db).number("lowest_tenth_sqnr_db", output.lowest_tenth_sqnr_db);
+  out.list("measurements", output.measurements, describe_measurement);
+  out.text("standing", kStandingNames[static_cast<int>(output.standing)]);
 }
 
 void describe_check(Object& out, const Check& check) {
@@ -71,6 +79,7 @@ void describe_check(Object& out, const Check& check) {
 
 void describe_layer(Object& out, const LayerResult& layer) {
   out.text("node", layer.node).text("op_type", layer.op_type).text("value", layer.value).error(layer.error);
+  if (layer.is_rescaled) out.put("rescaled", true);
 }
 
 void describe_node(Object& out, const NodeReport& node) {
@@ -110,14 +119,33 @@ Json budget_json(const Report& report) {
   for (const auto& [name, limits] : report.budget.outputs) append_member(outputs, name, limits_json(limits));
   Object out;
   out.put("stated", report.options.budget.stated()).put("all", limits_json(report.budget.all));
-  return out.put("outputs", std::move(outputs)).take();
+  return out.put("outputs", std::move(outputs)).put("fallback", limits_json(report.budget.fallback)).take();
 }
 
 Json search_json(const SearchReport& search) {
   Object out;
   out.put("ran", search.ran).put("timed_out", search.timed_out).count("plans_tried", search.plans_tried);
   out.count("nodes_raised", search.nodes_raised).count("repairs", search.repairs).count("retries", search.retries);
+  out.count("runtime_trials", search.runtime_trials).count("nodes_mended", search.nodes_mended);
   return out.number("first_sqnr_db", search.first_sqnr_db).take();
+}
+
+Json runtime_json(const RuntimeResult& runtime) {
+  const Validation& validation = runtime.validation;
+  const auto timed = [&](double Speed::* figure) {
+    return runtime.speed ? std::optional(*runtime.speed.*figure) : std::nullopt;
+  };
+  Object out(16);
+  out.text("library", runtime.library).text("version", runtime.version).text("provider", runtime.provider);
+  out.count("threads", runtime.threads).count("samples", validation.sample_count);
+  out.text("verdict", verdict_name(validation.verdict)).text("reason", validation.reason);
+  out.number("min_sqnr_db", validation.min_sqnr_db()).number("speedup", timed(&Speed::speedup));
+  out.interval("speedup_interval", runtime.speed ? std::optional(runtime.speed->interval) : std::nullopt);
+  out.number("original_seconds", timed(&Speed::original_seconds))
+      .number("converted_seconds", timed(&Speed::converted_seconds));
+  return out.list("checks", validation.checks, describe_check)
+      .list("outputs", validation.outputs, describe_output)
+      .take();
 }
 
 Json timings_json(const Report& report) {
@@ -132,11 +160,12 @@ Json timings_json(const Report& report) {
 
 std::string json_report(const Report& report) {
   const Validation& validation = report.validation;
-  Object out(32);
+  Object out(40);
   out.put("schema_version", kReportSchemaVersion).text("tool", cat("mpconvert ", version()));
   out.text("command", is_comparison(report) ? "validate" : report.options.calibrate ? "calibrate" : "convert");
   out.text("verdict", verdict_name(validation.verdict)).text("reason", validation.reason);
   out.put("exit_code", report.exit_code()).number("min_sqnr_db", validation.min_sqnr_db());
+  out.text("proof", report.proof.is_strong() ? "strong" : "weak").put("proof_reasons", report.proof.reasons);
   out.number("share", report.share).number("multiply_add_share", report.multiply_add_share);
   out.number("weight_share", report.weight_share);
   out.text_or_null("original_sha256", report.original.sha256).text_or_null("converted_sha256", report.converted.sha256);
@@ -145,6 +174,7 @@ std::string json_report(const Report& report) {
   out.put("warnings", report.warnings).put("notes", report.notes);
   out.put("samples", samples_json(report)).put("budget", budget_json(report));
   out.list("checks", validation.checks, describe_check).list("outputs", validation.outputs, describe_output);
+  out.put("runtime", report.runtime ? runtime_json(*report.runtime) : Json());
   out.put("search", search_json(report.search)).put("timings", timings_json(report));
   out.put("options", options_json(report.options)).put("plan", report.plan ? plan_json(*report.plan) : Json());
   out.list("nodes", report.nodes, describe_node).list("values", report.values, describe_value);

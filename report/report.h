@@ -43,9 +43,6 @@ struct ValueReport {
   std::string note;
 };
 
-// The samples that the verdict rests on.
-enum class Evidence : uint8_t { none, synthetic, calibration_samples, held_out_samples, eval_data };
-
 struct Report {
   Options options;  // with default paths filled in
   FileReport original, converted;
@@ -67,6 +64,9 @@ struct Report {
   std::vector<std::string> warnings;  // the summary shows these
   std::vector<std::string> notes;
   std::vector<std::pair<std::string, double>> timings;  // seconds for each stage
+
+  std::optional<RuntimeResult> runtime;  // absent if none ran
+  Proof proof{{"the converted model was not run"}};
 
   // 0 or 1, as the command line defines them.
   int exit_code() const;

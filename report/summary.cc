@@ -10,26 +10,33 @@ namespace {
 constexpr size_t kOutputsShown = 3;
 
 std::string output_text(const OutputResult& output) {
-  std::string text = cat(output.name, ": ", sqnr_text(output.error.sqnr_db));
+  std::string text = output.name + ": ";
+  for (const Measurement& measurement : output.measurements) text += measurement_text(measurement) + ", ";
+  text += sqnr_text(output.error.sqnr_db);
   if (output.error.max_abs_error != 0) text += cat(", largest error ", brief(output.error.max_abs_error));
   if (output.error.non_finite) text += cat(", ", output.error.non_finite, " non-finite");
   if (output.agreement) text += cat(", agreement ", percent(*output.agreement));
   if (output.accuracy && output.original_accuracy) {
     text += cat(", accuracy ", percent(*output.original_accuracy), " -> ", percent(*output.accuracy));
   }
-  return text;
+  return output.standing == Standing::ignored ? text + " (ignored)" : text;
 }
 
-void add_worst_outputs(std::vector<Fact>& facts, std::vector<OutputResult> outputs) {
-  std::stable_sort(outputs.begin(), outputs.end(), [](const OutputResult& left, const OutputResult& right) {
-    return left.error.sqnr_db < right.error.sqnr_db;
+// The main outputs, then caches, then ignored ones. Within each, those that miss and the worst come first.
+void add_outputs(std::vector<Fact>& facts, const Validation& validation) {
+  std::vector<OutputResult> outputs = validation.outputs;
+  std::ranges::stable_sort(outputs, {}, [&](const OutputResult& output) {
+    return std::tuple(output.standing == Standing::ignored, output.is_state, !validation.misses(output.name),
+                      output.error.sqnr_db);
   });
-  for (size_t i = 0; i < std::min(outputs.size(), kOutputsShown); ++i)
-    facts.push_back({"output", output_text(outputs[i])});
-  if (outputs.size() > kOutputsShown) {
-    facts.push_back({"", cat("and ", outputs.size() - kOutputsShown, " more, none below ",
-                             decibels(outputs[kOutputsShown].error.sqnr_db))});
+  const size_t shown = std::min(outputs.size(), kOutputsShown);
+  double least_db = kSqnrLimitDb;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (i < shown) facts.push_back({"output", output_text(outputs[i])});
+    if (i >= shown) least_db = std::min(least_db, outputs[i].error.sqnr_db);
   }
+  if (outputs.size() > shown)
+    facts.push_back({"", cat("and ", outputs.size() - shown, " more, none below ", decibels(least_db))});
 }
 
 }  // namespace
@@ -37,7 +44,7 @@ void add_worst_outputs(std::vector<Fact>& facts, std::vector<OutputResult> outpu
 std::string summary_report(const Report& report) {
   const Options& options = report.options;
   std::vector<Fact> facts = conversion_facts(report);
-  add_worst_outputs(facts, report.validation.outputs);
+  add_outputs(facts, report.validation);
   for (Fact& fact : evidence_facts(report)) facts.push_back(std::move(fact));
   std::vector<std::string> files;
   for (const std::string& path : {options.report, options.html, options.junit}) {

@@ -7,45 +7,25 @@
 
 #include "core/text.h"
 #include "options/option_table.h"
+#include "validation/metrics.h"
 
 namespace mpconvert {
 namespace {
 
-std::string plain(double value) { return cat(value); }
-std::string points(double value) { return cat(fixed(value, 2), " points"); }
-
-struct Metric {
-  const char *name, *label, *relation;
-  std::string (*text)(double);
-  std::optional<double> Limits::* limit;
-};
-
-constexpr Metric kMetrics[] = {
-    {"min_sqnr_db", "SQNR", ">=", decibels, &Limits::min_sqnr_db},
-    {"max_abs_error", "largest error", "<=", plain, &Limits::max_abs_error},
-    {"max_kl", "KL divergence", "<=", plain, &Limits::max_kl},
-    {"min_agreement", "agreement", ">=", percent, &Limits::min_agreement},
-    {"max_accuracy_drop", "accuracy drop", "<=", points, &Limits::max_accuracy_drop},
-    {"min_share", "share", ">=", percent, nullptr},
-    {"finite", "non-finite values", "<=", plain, nullptr},
-};
-
-Metric metric_of(const Check& check) {
-  for (const Metric& metric : kMetrics) {
-    if (check.metric == metric.name) return metric;
-  }
-  return {check.metric.c_str(), check.metric.c_str(), "at", plain, nullptr};
+std::string figure_text(const Metric& metric, double value) {
+  if (metric.unit == Metric::Unit::decibels) return decibels(value);
+  if (metric.unit == Metric::Unit::fraction) return percent(value);
+  return metric.unit == Metric::Unit::number ? cat(value) : cat(fixed(value, 2), unit_suffix(metric.unit));
 }
 
 std::string limit_text(const Metric& metric, double limit) {
-  return cat(metric.label, ' ', metric.relation, ' ', metric.text(limit));
+  return cat(metric.label, metric.is_minimum ? " >= " : " <= ", figure_text(metric, limit));
 }
 
 std::string budget_text(const Report& report) {
   std::vector<std::string> limits;
-  for (const Metric& metric : kMetrics) {
-    if (!metric.limit || !(report.budget.all.*metric.limit)) continue;
-    limits.push_back(limit_text(metric, *(report.budget.all.*metric.limit)));
+  for (const Metric* metric : limitable_metrics()) {
+    if (const auto& limit = report.budget.all.*metric->limit) limits.push_back(limit_text(*metric, *limit));
   }
   if (!report.budget.outputs.empty())
     limits.push_back("limits of their own on " + counted(report.budget.outputs.size(), "output"));
@@ -90,7 +70,7 @@ std::string samples_text(const Report& report) {
       return cat(count, " from ", report.options.eval_data.empty() ? report.options.data : report.options.eval_data);
     case Evidence::calibration_samples:
       if (is_comparison(report)) return cat(count, " from ", report.options.data);
-      return cat(count, ", which the conversion saw too; --eval-data, or 32 or more, gives an independent verdict");
+      return cat(count, ", which the conversion saw too; --eval-data, or 12 or more, gives an independent verdict");
     case Evidence::none:
       break;
   }
@@ -102,7 +82,19 @@ std::string search_text(const SearchReport& search) {
   if (search.first_sqnr_db) text += cat(", starting from ", decibels(*search.first_sqnr_db));
   text += cat(": ", counted(search.nodes_raised, "node"), " raised, ", counted(search.repairs, "repair"));
   if (search.retries) text += cat(", ", search.retries, search.retries == 1 ? " retry" : " retries");
+  if (search.nodes_mended) text += cat(", ", counted(search.nodes_mended, "node"), " mended for the runtime");
   return search.timed_out ? text + "; ended by --time-limit" : text;
+}
+
+void add_runtime_facts(const RuntimeResult& runtime, std::vector<Fact>& facts) {
+  const std::optional<double> sqnr_db = runtime.validation.min_sqnr_db();
+  facts.push_back({"runtime", cat("ONNX Runtime ", runtime.version, ", ", runtime.provider,
+                                  " provider: ", sqnr_db ? sqnr_text(*sqnr_db) : "nothing was compared")});
+  if (const std::optional<Speed>& speed = runtime.speed) {
+    facts.push_back(
+        {"speed", cat(speed_text(speed->speedup), " (", latency_text(speed->original_seconds), " -> ",
+                      latency_text(speed->converted_seconds), " on ", counted(runtime.threads, "thread"), ')')});
+  }
 }
 
 }  // namespace
@@ -131,14 +123,23 @@ std::string verdict_sentence(const Report& report) {
              report.options.budget.stated() ? "; so the stated budget could not be checked" : "");
 }
 
-std::string limit_text(const Check& check) { return limit_text(metric_of(check), check.limit); }
+std::string limit_text(const Check& check) { return limit_text(find_metric(check.metric), check.limit); }
 
 std::string measured_text(const Check& check) {
-  const auto text = metric_of(check).text;
+  const auto text = [&](double value) { return figure_text(find_metric(check.metric), value); };
   if (!check.interval) return text(check.measured);
   return cat(text(check.measured), " (95% interval: ", text(check.interval->low), " to ", text(check.interval->high),
              ')');
 }
+
+std::string measurement_text(const Measurement& measurement) {
+  const Metric& metric = find_metric(measurement.metric);
+  return cat(metric.label, ' ', figure_text(metric, measurement.value));
+}
+
+std::string speed_text(double speedup) { return fixed(speedup, 2) + "x"; }
+
+std::string latency_text(double seconds) { return brief(1000 * seconds) + " ms"; }
 
 std::string method_name(CalibrationMethod method) {
   return find_option("calib_mode")->binding.choices.at(static_cast<size_t>(method));
@@ -178,12 +179,16 @@ std::vector<Fact> conversion_facts(const Report& report) {
 
 std::vector<Fact> evidence_facts(const Report& report) {
   std::vector<Fact> facts;
+  if (report.runtime) add_runtime_facts(*report.runtime, facts);
   if (report.search.ran) facts.push_back({"search", search_text(report.search)});
   if (report.validation.verdict != Verdict::not_validated && report.evidence != Evidence::none) {
     facts.push_back({"samples", samples_text(report)});
   }
   if (!report.statistics_path.empty()) {
     facts.push_back({"stats", cat(report.statistics_path, ", from ", counted(report.calibration_samples, "sample"))});
+  }
+  if (report.validation.verdict != Verdict::not_validated) {
+    facts.push_back({"proof", report.proof.is_strong() ? "strong" : "weak: " + join(report.proof.reasons, "; ")});
   }
   return facts;
 }

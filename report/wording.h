@@ -15,7 +15,11 @@ std::string verdict_sentence(const Report& report);
 std::string limit_text(const Check& check);
 // "31.2 dB", with its confidence interval if it has one.
 std::string measured_text(const Check& check);
+// "cosine 0.998"
+std::string measurement_text(const Measurement& measurement);
 
+std::string speed_text(double speedup);
+std::string latency_text(double seconds);
 std::string method_name(CalibrationMethod method);
 // Three significant digits, or all before the point.
 std::string brief(double value);

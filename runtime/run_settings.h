@@ -14,6 +14,8 @@ struct RunSettings {
   MathMode math_mode = MathMode::fp32;  // how fp32 products round their inputs
   bool native_accumulation = false;     // 16-bit products and sums round their partial sums too
   uint64_t seed = 0;                    // for random operators
+  // A MatMul on blocked integer weights rounds its activations to 8 bits, as the MatMulNBits that it is fused into.
+  bool fuses_block_weights = false;
 };
 
 // Settings of the whole process.

@@ -3,38 +3,33 @@
 #include <algorithm>
 #include <cmath>
 
+#include "validation/metrics.h"
+
 namespace mpconvert {
 namespace {
 
-// The aim's height above the budget. Without a confidence interval, it is the usual one.
-constexpr double kLeastMarginDb = 0.1, kUsualMarginDb = 1, kMostMarginDb = 2;
-// A count of flipped decisions says little about how much less noise would mend it, so it asks for this at most.
-constexpr double kMostFlipLoad = 3;
+// Safety margin in dB: the half-width of the 95% interval, clamped to the first and the last of these; the middle one
+// if there is no interval. One int8 plan has differed by 0.24 dB between two CPUs, so the least is twice that.
+constexpr double kLeastMarginDb = 0.5, kUsualMarginDb = 1, kMostMarginDb = 2;
 
 double power_of(double db) { return std::pow(10, db / 10); }
 
-double ratio(double measured, double allowed) { return measured <= 0 ? 0 : measured / std::max(allowed, 1e-30); }
-
 double load_of(const Check& check) {
-  if (check.metric == "min_sqnr_db") return power_of(check.limit - check.measured);
-  if (check.metric == "max_kl") return ratio(check.measured, check.limit);
-  if (check.metric == "max_abs_error") return std::pow(ratio(check.measured, check.limit), 2);
-  const double flips =
-      check.metric == "min_agreement" ? ratio(1 - check.measured, 1 - check.limit) : ratio(check.measured, check.limit);
-  return std::clamp(flips * flips, check.passed ? 0 : 1.1, kMostFlipLoad);
+  const Metric& metric = find_metric(check.metric);
+  return metric.load ? metric.load(check) : 0;
 }
 
 double margin_db(const Check& check) {
-  double db = kUsualMarginDb;
-  if (check.interval && check.metric == "min_sqnr_db") db = check.measured - check.interval->low;
-  if (check.interval && check.metric == "max_kl" && check.measured > 0) {
-    db = 10 * std::log10(check.interval->high / check.measured);
-  }
-  return std::clamp(db, kLeastMarginDb, kMostMarginDb);
+  const Metric& metric = find_metric(check.metric);
+  if (!check.interval || metric.counts_flips || load_of(check) <= 0) return kUsualMarginDb;
+  Check worst = check;
+  worst.measured = metric.is_minimum ? check.interval->low : check.interval->high;
+  return std::clamp(10 * std::log10(load_of(worst) / load_of(check)), kLeastMarginDb, kMostMarginDb);
 }
 
 bool is_ruined(const Validation& validation, const OutputResult& output) {
-  return validation.verdict == Verdict::fail && output.error.sqnr_db <= -kSqnrLimitDb;
+  return validation.verdict == Verdict::fail && output.standing != Standing::ignored &&
+         output.error.sqnr_db <= -kSqnrLimitDb;
 }
 
 double load_of(const Validation& validation, const OutputResult& output, bool with_margin) {

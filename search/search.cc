@@ -71,6 +71,14 @@ class Search {
     return repair(std::move(verdict));
   }
 
+  void check_in_runtime(SearchResult& result) const {
+    if (!input_.runtime) return;
+    const Rewritten rewritten = apply_plan(input_.prepared, result.plan, input_.context.settings);
+    result.in_runtime = input_.runtime->judge(held_out_ ? *held_out_ : reference_, rewritten.model,
+                                              input_.runtime_samples, result.validation);
+    result.validation = worse_of(std::move(result.validation), result.in_runtime);
+  }
+
  private:
   Validation judge(const PrecisionPlan& plan) const {
     const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
@@ -274,7 +282,7 @@ class Search {
     for (const Choice& choice : choices) report_.repairs += choice.float_output + choice.method.has_value();
     report_.plans_tried = effort_.trials();
     report_.timed_out = effort_.was_hurried();
-    return {std::move(plan), std::move(verdict), report_};
+    return {std::move(plan), std::move(verdict), {}, report_};
   }
 
   const SearchInput& input_;
@@ -303,7 +311,10 @@ class Search {
 }  // namespace
 
 SearchResult meet_budget(const SearchInput& input, PrecisionPlan first) {
-  return Search(input, std::move(first)).run();
+  Search search(input, std::move(first));
+  SearchResult result = search.run();
+  search.check_in_runtime(result);
+  return result;
 }
 
 }  // namespace mpconvert

@@ -4,7 +4,7 @@
 #include "options/options.h"
 #include "passes/plan.h"
 #include "search/search_report.h"
-#include "validation/results.h"
+#include "validation/runtime_judge.h"
 
 namespace mpconvert {
 
@@ -15,13 +15,16 @@ struct SearchInput {
   const PlanContext& context;
   Budget budget;
   DatasetPtr search_samples;
-  DatasetPtr verdict_samples;  // null: judge on search_samples
-  WorkTable multiply_adds;     // of `prepared` for one sample, by node name
+  DatasetPtr verdict_samples;           // null: judge on search_samples
+  WorkTable multiply_adds;              // of `prepared` for one sample, by node name
+  RuntimeJudge* runtime = nullptr;      // which has the last word
+  std::vector<size_t> runtime_samples;  // among those of the verdict
 };
 
 struct SearchResult {
   PrecisionPlan plan;
-  Validation validation;  // of apply_plan(prepared, plan) against `original`, without layers
+  Validation validation;  // of apply_plan(prepared, plan) against `original`, without layers: the worse runner's
+  Validation in_runtime;  // that plan is the last that the runtime judged
   SearchReport report;
 };
 

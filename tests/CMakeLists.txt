@@ -3,6 +3,7 @@ find_package(rapidcheck CONFIG REQUIRED)
 
 # tests/LAYER/*.cc becomes LAYER_test. The tests' own code is not optimized, which halves its build time.
 add_custom_target(unit_tests)
+add_dependencies(unit_tests mpconvert-ort)
 add_precompiled(tests OPTIONS -O0 LIBRARIES GTest::gmock HEADERS gmock/gmock.h gtest/gtest.h)
 foreach(layer core graph kernels runtime data calibration validation targets passes options search report pipeline)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)

@@ -87,9 +87,14 @@ def install(prefix: Path) -> None:
     for name, path in libraries.items():
         shutil.copyfile(path, private / name)
     # Each library already looks beside itself. The program must forget the environment that it was built in.
-    output_of("cmake", f"-DFILE={program}", "-P", ROOT / "cmake" / "set_rpath.cmake")
+    for file, path in ((program, "$ORIGIN/../lib/mpconvert"), (private / "ort" / "mpconvert-ort", "$ORIGIN/..")):
+        output_of("cmake", f"-DFILE={file}", f"-DRPATH={path}", "-P", ROOT / "cmake" / "set_rpath.cmake")
+    # ONNX Runtime's own path leads from a Python package, and here would lead out of the tree.
+    runtime = private / "ort" / "libonnxruntime.so"
+    output_of("cmake", f"-DFILE={runtime}", "-DRPATH=$ORIGIN/..", "-P", ROOT / "cmake" / "set_rpath.cmake")
     output_of(binutil("strip"), "--strip-debug", *(private / name for name in libraries if "stdc++" in name))
-    copy_licences(list(libraries.values()), prefix / "share" / "doc" / "mpconvert" / "licenses")
+    bundled = (BUILD / "ort" / "libonnxruntime.so").resolve()
+    copy_licences([*libraries.values(), bundled], prefix / "share" / "doc" / "mpconvert" / "licenses")
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -97,7 +102,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def mode_of(file: Path) -> int:
-    return 0o755 if file.parent.name == "bin" else 0o644
+    return 0o755 if file.parent.name == "bin" or file.name == "mpconvert-ort" else 0o644
 
 
 def write_archive(tree: Path, name: str, path: Path, timestamp: int) -> None:
@@ -114,7 +119,7 @@ def write_archive(tree: Path, name: str, path: Path, timestamp: int) -> None:
 
 def wheel_tag(tree: Path) -> str:
     """Names the oldest glibc that has every symbol that the files need."""
-    needs = output_of(binutil("objdump"), "-p", tree / "bin" / "mpconvert", *tree.glob("lib/mpconvert/*.so*"))
+    needs = output_of(binutil("objdump"), "-p", tree / "bin" / "mpconvert", *tree.glob("lib/mpconvert/**/*.so*"))
     minor = max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs)))
     return f"py3-none-manylinux_2_{minor}_{platform.machine()}"
 

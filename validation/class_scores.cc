@@ -68,7 +68,10 @@ HWY_EXPORT(softmax_divergence);
 
 // Probabilities that were rounded to zero count as this, so that the divergence stays finite.
 constexpr double kLeastProbability = 1e-12;
-constexpr int64_t kRowsAtOnce = 1 << 12;
+// Bounds the memory of the rows' results, and gives each thread enough elements to be worth waking it.
+constexpr int64_t kRowsAtOnce = 1 << 12, kElementsPerTask = 1 << 15;
+// A row of probabilities that sums to 1 within fp16's rounding is a softmax, not independent sigmoids.
+constexpr double kSoftmaxTolerance = 1e-3;
 
 struct RowResult {
   Power centred;
@@ -82,7 +85,7 @@ double probability_divergence(const float* expected, const float* actual, int64_
   double expected_sum = 0, actual_sum = 0, divergence = 0;
   for (int64_t i = 0; i < count; ++i) expected_sum += expected[i], actual_sum += std::max(actual[i], 0.0F);
   actual_sum = std::max(actual_sum, kLeastProbability);
-  const bool exclusive = count > 1 && std::abs(expected_sum - 1) < 1e-3;
+  const bool exclusive = count > 1 && std::abs(expected_sum - 1) < kSoftmaxTolerance;
   for (int64_t i = 0; i < count; ++i) {
     divergence += exclusive ? divergence_term(expected[i] / expected_sum, actual[i] / actual_sum)
                             : divergence_term(expected[i], actual[i]) + divergence_term(1 - expected[i], 1 - actual[i]);
@@ -129,10 +132,11 @@ void compare_class_scores(const OutputRole& role, const Tensor& expected, const 
   const AxisView view(expected.shape(), role.class_axis);
   const int64_t row_count = view.outer * view.inner;
   const bool labelled = static_cast<int64_t>(labels.size()) == row_count;
+  errors.labels.classes = std::max<int64_t>(view.length, 2);
   std::vector<RowResult> rows;
   for (int64_t first = 0; first < row_count; first += kRowsAtOnce) {
     rows.resize(std::min(kRowsAtOnce, row_count - first));
-    parallel_for(static_cast<int64_t>(rows.size()), (1 << 15) / view.length, [&](int64_t begin, int64_t end) {
+    parallel_for(static_cast<int64_t>(rows.size()), kElementsPerTask / view.length, [&](int64_t begin, int64_t end) {
       std::vector<float> wanted, found;
       for (int64_t row = begin; row < end; ++row) {
         rows[row] = compare_row(role.kind, row_of(expected, view, first + row, wanted),
@@ -144,9 +148,7 @@ void compare_class_scores(const OutputRole& role, const Tensor& expected, const 
       errors.centred.add(row.centred);
       errors.kl.add(row.kl);
       errors.agreement.add(row.expected_class == row.actual_class);
-      if (!labelled) continue;
-      errors.original_correct.add(row.expected_class == labels[first + index]);
-      errors.correct.add(row.actual_class == labels[first + index]);
+      if (labelled) errors.add_label(labels[first + index], row.expected_class, row.actual_class);
     }
   }
 }

@@ -9,6 +9,8 @@
 #include "core/cast.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "runtime/ort/ort_process.h"
+#include "validation/lineage.h"
 #include "validation/verdict.h"
 
 namespace mpconvert {
@@ -17,7 +19,19 @@ namespace {
 // The part of the cache limit that one reference may fill with outputs. Those beyond it are computed again.
 constexpr size_t kCacheDivisor = 4;
 
-using Expected = std::shared_ptr<const std::vector<ExpectedOutput>>;
+struct ExpectedSample {
+  std::vector<ExpectedOutput> outputs;
+  SampleFacts facts;
+};
+using Expected = std::shared_ptr<const ExpectedSample>;
+
+// A value that the branch computes each time it runs. Null if there is none.
+const Value* witness_of(const Graph& branch) {
+  const auto found = std::ranges::find_if(branch.outputs(), [&](const Value* value) {
+    return value->producer() && &value->graph() == &branch && is_float(value->dtype());
+  });
+  return found != branch.outputs().end() ? *found : branch.first_node()->output();
+}
 
 size_t bytes_held(const std::vector<ExpectedOutput>& outputs) {
   size_t bytes = 0;
@@ -51,8 +65,11 @@ struct Reference::State {
   std::vector<OutputDescription> outputs;
   std::vector<std::unique_ptr<PartTracer>> tracers;
   std::unique_ptr<Interpreter> interpreter;
+  const Runner* runner = nullptr;      // in its place
+  std::shared_ptr<State> interpreted;  // with a runner: where the parts of joined outputs are found
 
   std::mutex mutex;
+  std::map<std::string, const Graph*> untaken;  // by the name of the witness
   std::vector<Expected> kept;
   size_t kept_bytes = 0;
   std::atomic<bool> full = false;
@@ -66,27 +83,37 @@ Expected Reference::State::expected(size_t sample) {
   ValueRecorder recorder;
   std::vector<Datum> results;
   try {
-    results = interpreter->run(feed, &recorder, sample);
+    results = runner ? runner->run(feed, sample) : interpreter->run(feed, &recorder, sample);
   } catch (const UnsupportedError&) {
     throw;
   } catch (const InputError& error) {
     throw InputError("the original model fails on ", samples->name(sample), ": ", error.what());
   }
-  auto all = std::make_shared<std::vector<ExpectedOutput>>();
+  auto all = std::make_shared<ExpectedSample>();
+  all->facts = sample_facts(feed, samples->labels(sample));
+  results.resize(outputs.size());
   for (size_t index = 0; index < results.size(); ++index) {
-    all->push_back({results[index], tracers[index] ? tracers[index]->layout(recorder.values) : nullptr});
+    PartLayout layout;
+    if (!outputs[index].part_names.empty() && !runner) layout = tracers[index]->layout(recorder.values);
+    if (!outputs[index].part_names.empty() && runner) {
+      // Another runner may keep another number of items.
+      const ExpectedOutput like = interpreted->expected(sample)->outputs[index];
+      if (like.datum.tensor.size() == results[index].tensor.size()) layout = like.layout;
+    }
+    all->outputs.push_back({results[index], std::move(layout)});
   }
   const std::lock_guard lock(mutex);
+  for (const auto& [name, tensor] : recorder.values) untaken.erase(name);
   if (!full) {
     kept[sample] = all;
-    kept_bytes += bytes_held(*all);
+    kept_bytes += bytes_held(all->outputs);
     full = kept_bytes > cache_limit() / kCacheDivisor;
   }
   return all;
 }
 
 Reference::Reference(const Model& original, DatasetPtr samples, const RunSettings& settings, Budget budget)
-    : state_(std::make_unique<State>()) {
+    : state_(std::make_shared<State>()) {
   state_->kept.resize(samples->size());
   state_->samples = std::move(samples);
   state_->settings = settings;
@@ -100,11 +127,28 @@ Reference::Reference(const Model& original, DatasetPtr samples, const RunSetting
     output.part_names = tracer->part_names();
     for (const std::string& name : tracer->needed_values()) watched.insert(name);
   }
+  for (const Graph* branch : computing_branches(original)) {
+    if (const Value* witness = witness_of(*branch)) state_->untaken[*watched.insert(witness->name).first] = branch;
+  }
   state_->interpreter = std::make_unique<Interpreter>(
       original, strict(settings), [watched](const Value& value) { return watched.contains(value.name); });
 }
 
+Reference::Reference(const Reference& interpreted, const Runner& runner,
+                     const std::vector<std::string>& ignored_outputs)
+    : state_(std::make_shared<State>()) {
+  state_->interpreted = interpreted.state_;
+  state_->runner = &runner;
+  state_->samples = interpreted.samples();
+  state_->kept.resize(state_->samples->size());
+  state_->outputs = interpreted.state_->outputs;
+  state_->budget = interpreted.state_->budget;
+  state_->budget.ignored.insert(state_->budget.ignored.end(), ignored_outputs.begin(), ignored_outputs.end());
+}
+
 Reference::~Reference() = default;
+
+const DatasetPtr& Reference::samples() const { return state_->samples; }
 
 void Reference::prepare(const std::vector<size_t>& samples) const {
   std::vector<size_t> unseen;
@@ -112,50 +156,62 @@ void Reference::prepare(const std::vector<size_t>& samples) const {
                [&](size_t sample) { return !state_->kept[sample]; });
   if (unseen.empty() || state_->full) return;
   Progress progress("running the original", static_cast<int64_t>(unseen.size()));
-  state_->interpreter->for_each_sample(unseen.size(), [&](size_t index) {
+  const auto run = [&](size_t index) {
     if (!state_->full) state_->expected(unseen[index]);
     progress.advance();
-  });
+  };
+  if (state_->runner) return state_->runner->for_each_sample(unseen.size(), run);
+  state_->interpreter->for_each_sample(unseen.size(), run);
 }
 
 SampleErrors Reference::compare(size_t sample, const Model& candidate, const std::vector<Datum>& outputs) const {
   const Expected expected = state_->expected(sample);
-  const std::vector<int64_t> labels = state_->samples->labels(sample);
   SampleErrors errors;
   for (const OutputDescription& output : state_->outputs) {
     const size_t index = errors.size(), found = find_output(candidate, output.role.name, index);
-    errors.push_back(compare_output(output.role, std::max<size_t>(output.part_names.size(), 1), (*expected)[index],
-                                    found < outputs.size() ? outputs[found] : Datum{}, labels));
+    errors.push_back(compare_output(output.role, std::max<size_t>(output.part_names.size(), 1),
+                                    expected->outputs[index], found < outputs.size() ? outputs[found] : Datum{},
+                                    expected->facts));
   }
   return errors;
 }
 
 Validation Reference::conclude(const std::vector<SampleErrors>& samples) const {
-  return reach_verdict(state_->outputs, samples, state_->budget);
+  Validation validation = reach_verdict(state_->outputs, samples, state_->budget);
+  const std::lock_guard lock(state_->mutex);
+  for (const auto& [witness, branch] : state_->untaken) validation.untaken_branches.push_back(describe_branch(*branch));
+  return validation;
 }
 
 Validation Reference::judge(const Model& candidate) const {
-  const Dataset& samples = *state_->samples;
-  prepare(all_indices(samples.size()));
-  std::optional<Interpreter> runnable;
+  const std::vector<size_t> samples = all_indices(state_->samples->size());
+  prepare(samples);
+  std::optional<InterpreterRunner> runner;
   try {
-    runnable.emplace(candidate, state_->settings);
+    runner.emplace(candidate, state_->settings);
   } catch (const InputError& error) {
     return {Verdict::fail, cat("the converted model can't be run: ", error.what())};
   }
-  const Interpreter& interpreter = *runnable;
+  return judge(candidate, *runner, samples);
+}
+
+Validation Reference::judge(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples) const {
+  prepare(samples);
   std::vector<SampleErrors> errors(samples.size());
   std::vector<std::string> failures(samples.size());
+  std::atomic<bool> has_crashed = false;  // or hung, which every further sample would wait for again
   Progress progress("validating", static_cast<int64_t>(samples.size()));
-  interpreter.for_each_sample(samples.size(), [&](size_t sample) {
-    const Feed feed = feed_for(candidate, samples.load(sample));
+  runner.for_each_sample(samples.size(), [&](size_t index) {
+    const size_t sample = samples[index];
+    const Feed feed = feed_for(candidate, state_->samples->load(sample));
     std::vector<Datum> outputs;
     try {
-      outputs = interpreter.run(feed, nullptr, sample);
+      if (!has_crashed) outputs = runner.run(feed, sample);
     } catch (const InputError& error) {
-      failures[sample] = cat("the converted model fails on ", samples.name(sample), ": ", error.what());
+      if (dynamic_cast<const OrtCrash*>(&error)) has_crashed = true;
+      failures[index] = cat("the converted model fails on ", state_->samples->name(sample), ": ", error.what());
     }
-    errors[sample] = compare(sample, candidate, outputs);
+    errors[index] = compare(sample, candidate, outputs);
     progress.advance();
   });
   Validation validation = conclude(errors);

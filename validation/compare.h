@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "calibration/statistics.h"
+#include "runtime/runner.h"
 #include "validation/budget.h"
 #include "validation/output_errors.h"
 #include "validation/results.h"
@@ -15,10 +16,16 @@ namespace mpconvert {
 class Reference {
  public:
   Reference(const Model& original, DatasetPtr samples, const RunSettings& settings, Budget budget = {});
+  // The same original, samples and budget as `interpreted`, with the outputs of another runner. That must outlive this.
+  Reference(const Reference& interpreted, const Runner& runner, const std::vector<std::string>& ignored_outputs);
   ~Reference();
+
+  const DatasetPtr& samples() const;
 
   // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
   Validation judge(const Model& candidate) const;
+  // The same with the candidate in `runner`, on these samples. Its worst_samples are positions among them.
+  Validation judge(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples) const;
 
   // The same in steps, for callers that run candidates themselves or on some samples only. prepare() runs the original
   // on those that it has not seen, which is quicker than leaving it to compare(). compare() works from any thread.
@@ -28,7 +35,7 @@ class Reference {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 // Keeps the watched values of one run.
@@ -44,8 +51,9 @@ RunSettings strict(RunSettings settings);
 Feed feed_for(const Model& model, Feed feed);
 
 // The error after each node of `original` that has a counterpart, found by node name and else by value name, with
-// Value::scale undone. The two models run in step, so memory follows the live values.
+// Value::scale undone. The two models run in step, so memory follows the live values. If `converted` was
+// `loaded` from a file, its scales are not known, and gains are fitted instead.
 std::vector<LayerResult> compare_layers(const Model& original, const Model& converted, const Dataset& samples,
-                                        const RunSettings& settings);
+                                        const RunSettings& settings, bool loaded = false);
 
 }  // namespace mpconvert

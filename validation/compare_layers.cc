@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "validation/compare.h"
+#include "validation/gain_fit.h"
 
 namespace mpconvert {
 namespace {
@@ -78,8 +79,12 @@ using LayerIndex = std::unordered_multimap<const Value*, size_t>;
 // Holds each tensor of one sample until its counterpart has arrived.
 class Meeting : public Observer {
  public:
-  Meeting(const std::vector<Layer>& layers, const LayerIndex& index)
-      : layers_(layers), index_(index), sides_(layers.size()), sums_(layers.size()) {}
+  Meeting(const std::vector<Layer>& layers, const LayerIndex& index, bool fits_gains)
+      : layers_(layers),
+        index_(index),
+        sides_(layers.size()),
+        sums_(layers.size()),
+        fits_(fits_gains ? layers.size() : 0) {}
 
   // Whose values are coming. The two models may be one and the same.
   bool from_original = true;
@@ -96,6 +101,7 @@ class Meeting : public Observer {
       if (wanted.size() == found.size()) {
         sums_[entry->second].add(
             sum_errors(wanted.data<float>(), found.data<float>(), wanted.size(), 1.0 / layer.converted->scale));
+        if (!fits_.empty() && !layer.original->is_output()) fits_[entry->second].add(wanted, found);
       }
       expected.waiting.pop_front();
       actual.waiting.pop_front();
@@ -103,6 +109,7 @@ class Meeting : public Observer {
   }
 
   const std::vector<ErrorSums>& sums() const { return sums_; }
+  const std::vector<GainFit>& fits() const { return fits_; }
 
  private:
   struct Side {
@@ -113,12 +120,25 @@ class Meeting : public Observer {
   const LayerIndex& index_;
   std::vector<std::pair<Side, Side>> sides_;
   std::vector<ErrorSums> sums_;
+  std::vector<GainFit> fits_;
 };
+
+// One gain for a whole value is a range scale in our own models, and more likely a fault in others.
+void undo_gains(const GainFit& fit, const Model& converted, LayerResult& layer) {
+  // A fit that takes nine tenths of the noise away has found gains that are really there.
+  constexpr double kLeastGainDb = 10;
+  const bool is_ours =
+      std::ranges::any_of(converted.metadata, [](const auto& entry) { return entry.first == "mpconvert.version"; });
+  const GainFit::Result best = fit.best();
+  layer.is_rescaled = layer.error.sqnr_db > -kSqnrLimitDb && (is_ours || !best.is_uniform) &&
+                      best.sqnr_db > std::max(layer.error.sqnr_db, 0.0) + kLeastGainDb;
+  if (layer.is_rescaled) layer.error.sqnr_db = best.sqnr_db;
+}
 
 }  // namespace
 
 std::vector<LayerResult> compare_layers(const Model& original, const Model& converted, const Dataset& samples,
-                                        const RunSettings& settings) {
+                                        const RunSettings& settings, bool loaded) {
   const std::vector<Layer> layers = pair_layers(original, converted);
   LayerIndex index;
   for (size_t at = 0; at < layers.size(); ++at) {
@@ -129,10 +149,11 @@ std::vector<LayerResult> compare_layers(const Model& original, const Model& conv
   const Interpreter first(original, strict(settings), watched), second(converted, settings, watched);
 
   std::vector<std::vector<ErrorSums>> sums(samples.size());
+  std::vector<std::vector<GainFit>> fits(samples.size());
   Progress progress("comparing layers", static_cast<int64_t>(samples.size()));
   first.for_each_sample(samples.size(), [&](size_t sample) {
     const Feed feed = samples.load(sample);
-    Meeting meeting(layers, index);
+    Meeting meeting(layers, index, loaded);
     Frame expected = first.start(feed, nullptr, sample),
           actual = second.start(feed_for(converted, feed), nullptr, sample);
     for (const Layer& layer : layers) {
@@ -146,6 +167,7 @@ std::vector<LayerResult> compare_layers(const Model& original, const Model& conv
       }
     }
     sums[sample] = meeting.sums();
+    fits[sample] = meeting.fits();
     progress.advance();
   });
 
@@ -156,6 +178,10 @@ std::vector<LayerResult> compare_layers(const Model& original, const Model& conv
     if (all.count + all.non_finite + all.lost_masks == 0) continue;
     const Node& node = *layers[at].original->producer();
     results.push_back({node.name, node.op_type, layers[at].original->name, all.figures()});
+    if (!loaded || layers[at].original->is_output()) continue;
+    GainFit fit;
+    for (const std::vector<GainFit>& sample : fits) fit.add(sample[at]);
+    undo_gains(fit, converted, results.back());
   }
   return results;
 }

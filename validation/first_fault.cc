@@ -13,9 +13,7 @@ constexpr double kWrongWithinDb = 10;
 
 size_t worst_output(const Validation& validation) {
   const auto key = [&](const OutputResult& output) {
-    const bool passed = std::all_of(validation.checks.begin(), validation.checks.end(),
-                                    [&](const Check& check) { return check.passed || check.output != output.name; });
-    return std::pair(passed, output.error.sqnr_db);
+    return std::tuple(output.standing == Standing::ignored, !validation.misses(output.name), output.error.sqnr_db);
   };
   const auto& outputs = validation.outputs;
   return std::min_element(outputs.begin(), outputs.end(), [&](auto& a, auto& b) { return key(a) < key(b); }) -

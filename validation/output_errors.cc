@@ -1,12 +1,14 @@
 #include "validation/output_errors.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/cast.h"
 #include "core/text.h"
 #include "validation/class_scores.h"
 #include "validation/match_items.h"
+#include "validation/metrics.h"
 
 namespace mpconvert {
 namespace {
@@ -16,22 +18,36 @@ std::vector<Tensor> tensors_of(const Datum& datum) {
   return datum.empty() ? std::vector<Tensor>{} : std::vector{datum.tensor};
 }
 
+// A lone infinity is a threshold or a bound.
+bool holds_nothing_finite(const Tensor& floats) {
+  const std::span<const float> elements = floats.values<float>();
+  if (elements.size() <= 1) return !elements.empty() && std::isnan(elements[0]);
+  return std::ranges::none_of(elements, [](float element) { return std::isfinite(element); });
+}
+
 void compare_identifiers(const Tensor& expected, const Tensor& actual, const std::vector<int64_t>& labels,
                          OutputErrors& errors) {
   const auto wanted = expected.values<int64_t>(), found = actual.values<int64_t>();
   for (size_t i = 0; i < wanted.size(); ++i) {
     errors.matched.add(wanted[i] == found[i]);
-    if (labels.size() != wanted.size()) continue;
-    errors.original_correct.add(wanted[i] == labels[i]);
-    errors.correct.add(found[i] == labels[i]);
+    if (labels.size() == wanted.size()) errors.add_label(labels[i], wanted[i], found[i]);
   }
 }
 
 void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor expected, Tensor actual,
-                     const std::vector<int64_t>& labels, OutputErrors& errors) {
+                     const SampleFacts& sample, OutputErrors& errors) {
+  const std::vector<int64_t>& labels = sample.labels;
   const bool identifiers = role.kind == OutputRole::Kind::identifiers;
   expected = cast(expected, identifiers ? DType::int64 : DType::fp32);
   actual = cast(actual, expected.dtype());
+  const auto is_zero = [](auto element) { return element == 0; };
+  errors.is_blank &= identifiers ? std::ranges::all_of(expected.values<int64_t>(), is_zero)
+                                 : std::ranges::all_of(expected.values<float>(), is_zero);
+  errors.is_void |= !identifiers && holds_nothing_finite(expected);
+  for (size_t index = 0; index < role.tallied.size(); ++index) {
+    const Tally tally = role.tallied[index]->tally({role, expected, actual, sample.integer_inputs});
+    errors.tallies[index].add(tally.total, tally.count);
+  }
   if (role.selection || expected.shape() != actual.shape()) {
     const std::optional<MatchedItems> items = match_items(role, expected, actual);
     if (!items) {
@@ -55,7 +71,7 @@ void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor ex
 }
 
 double noise_of(const OutputErrors& errors) {
-  constexpr double kRuin = 1e100;
+  constexpr double kRuin = 1e100;  // above any sum of squared floats
   double noise = errors.fault.empty() ? errors.matched.count - errors.matched.total : kRuin;
   for (const ErrorSums& part : errors.parts) noise += part.non_finite || part.lost_masks ? kRuin : part.power.noise;
   return noise;
@@ -78,6 +94,22 @@ std::vector<size_t> order_by_noise(const std::vector<SampleErrors>& samples, con
   return order;
 }
 
+void OutputErrors::add_label(int64_t label, int64_t expected_class, int64_t actual_class) {
+  if (label < 0) return;
+  original_correct.add(expected_class == label);
+  correct.add(actual_class == label);
+  ++labels.pairs[{label, expected_class}];
+}
+
+SampleFacts sample_facts(const Feed& feed, std::vector<int64_t> labels) {
+  SampleFacts facts{.labels = std::move(labels)};
+  for (const auto& [name, tensor] : feed) {
+    if (is_integer(tensor.dtype()) && info(tensor.dtype()).bits >= 32) facts.integer_inputs[name] = tensor;
+    facts.is_void |= is_float(tensor.dtype()) && holds_nothing_finite(cast(tensor, DType::fp32));
+  }
+  return facts;
+}
+
 size_t byte_size(const Datum& datum) {
   size_t bytes = 0;
   for (const Tensor& tensor : tensors_of(datum)) bytes += tensor.byte_size();
@@ -85,15 +117,17 @@ size_t byte_size(const Datum& datum) {
 }
 
 OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
-                            const Datum& actual, const std::vector<int64_t>& labels) {
-  OutputErrors errors{.parts = std::vector<ErrorSums>(part_count)};
+                            const Datum& actual, const SampleFacts& sample) {
+  OutputErrors errors{.parts = std::vector<ErrorSums>(part_count),
+                      .tallies = std::vector<Tally>(role.tallied.size()),
+                      .is_void = sample.is_void};
   const std::vector<Tensor> wanted = tensors_of(expected.datum), found = tensors_of(actual);
   const size_t common = std::min(wanted.size(), found.size());
   if (wanted.size() != found.size()) {
     if (!role.variable_length) errors.fault = cat("has ", counted(found.size(), "tensor"), ", not ", wanted.size());
     errors.matched.add(static_cast<double>(common), static_cast<double>(std::max(wanted.size(), found.size())));
   }
-  for (size_t i = 0; i < common; ++i) compare_tensors(role, expected.layout, wanted[i], found[i], labels, errors);
+  for (size_t i = 0; i < common; ++i) compare_tensors(role, expected.layout, wanted[i], found[i], sample, errors);
   // A length that may vary and did not is a match, so that one odd sample is weighed against all the others.
   if (role.variable_length && errors.matched.count == 0 && !role.selection) errors.matched.add(1);
   return errors;

@@ -8,13 +8,26 @@
 
 namespace mpconvert {
 
+// How often each label met each of the original's answers.
+struct LabelCounts {
+  std::map<std::pair<int64_t, int64_t>, double> pairs;
+  int64_t classes = 0;  // 0 if the output does not show it
+};
+
 struct OutputErrors {
   std::vector<ErrorSums> parts;  // one, unless the output is joined from several
   Power centred;                 // for logits: with each row's mean taken out of both
   Tally matched;                 // for identifiers and selections: the items that both models gave
   Tally kl, agreement;           // over rows of class scores
   Tally original_correct, correct;
-  std::string fault;  // if the two could not be compared at all
+  LabelCounts labels;
+  std::vector<Tally> tallies;  // for each of the role's `tallied`
+  bool is_blank = true;        // the original's is empty or zero
+  bool is_void = false;        // an input, or the original's output, holds nothing finite
+  std::string fault;           // if the two could not be compared at all
+
+  // A negative label, such as the -100 of padding, stands for none.
+  void add_label(int64_t label, int64_t expected_class, int64_t actual_class);
 };
 
 // All outputs of one sample, in the original's order.
@@ -30,8 +43,15 @@ std::vector<size_t> order_by_noise(const std::vector<SampleErrors>& samples, con
 
 size_t byte_size(const Datum& datum);
 
-// `labels` has the true class of each row, or is empty.
+// What a comparison needs of the sample itself.
+struct SampleFacts {
+  std::vector<int64_t> labels;  // the true class of each row, or empty
+  Feed integer_inputs;
+  bool is_void = false;  // a float input holds nothing finite
+};
+SampleFacts sample_facts(const Feed& feed, std::vector<int64_t> labels);
+
 OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
-                            const Datum& actual, const std::vector<int64_t>& labels);
+                            const Datum& actual, const SampleFacts& sample);
 
 }  // namespace mpconvert

@@ -7,6 +7,8 @@
 #include "core/text.h"
 #include "graph/edit.h"
 #include "graph/traits.h"
+#include "validation/lineage.h"
+#include "validation/metrics.h"
 
 namespace mpconvert {
 namespace {
@@ -66,9 +68,49 @@ bool is_linear_head(const Value& value) {
            (node.is("Conv") && is_one_row_each(value));
   };
   return comes_from(value, product, [](const Node& node) {
-    return node.is_any({"Add", "Sub", "Mul", "Div", "Where", "GlobalAveragePool", "ReduceMean"}) ||
+    if (node.is("Div")) return node.constant_input(1) != nullptr;  // a temperature, not a normalization
+    return node.is_any({"Add", "Sub", "Mul", "Where", "GlobalAveragePool", "ReduceMean"}) ||
            (carried_inputs(node).size() == 1 && !node.is_any({"Relu", "Clip"}));
   });
+}
+
+bool is_named(const Value& value, std::initializer_list<std::string_view> words) {
+  const std::string name = lower_case(value.name);
+  return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
+}
+
+bool is_norm(const Value& value) {
+  return comes_from(
+      value, [](const Node& node) { return node.is_any({"ReduceL2", "Sqrt"}); },
+      [](const Node& node) { return node.is_any({"Add", "Max"}) || carried_inputs(node).size() == 1; });
+}
+
+bool is_cache(const Value& value) {
+  return is_named(value, {"present", "past", "cache"}) && !is_named(value, {"represent"});
+}
+
+bool is_embedding(const Value& value) {
+  if (is_named(value, {"embed", "hidden_state", "pooler", "feature", "represent", "latent"})) return true;
+  const auto normalizes = [](const Node& node) {
+    return (has_trait(node, kNormalization) && !node.is_any({"Softmax", "LogSoftmax", "BatchNormalization"})) ||
+           (node.is("Div") && !node.constant_input(1) && is_norm(*node.input(1)));
+  };
+  return comes_from(value, normalizes, [](const Node& node) {
+    const bool affine = node.is_any({"Add", "Mul"}) && (node.constant_input(0) || node.constant_input(1));
+    return affine || carried_inputs(node).size() == 1;
+  });
+}
+
+bool is_waveform(const Value& value) {
+  // Shorter than 16 ms at 16 kHz, it is hardly a frame of sound.
+  constexpr int64_t kShortestFrame = 256;
+  if (is_named(value, {"wav", "audio", "pcm"})) return true;
+  const auto& shape = value.type.shape;
+  const auto convolves = [](const Node& node) { return node.is_any({"Conv", "ConvTranspose"}); };
+  return shape && shape->size() >= 3 && (shape->back().size < 0 || shape->back().size >= kShortestFrame) &&
+         std::all_of(shape->begin() + 1, shape->end() - 1, [](const Dim& dim) { return dim.size == 1; }) &&
+         comes_from(value, convolves,
+                    [](const Node& node) { return node.is("Tanh") || carried_inputs(node).size() == 1; });
 }
 
 Kind kind_of(const Value& value) {
@@ -83,8 +125,7 @@ Kind kind_of(const Value& value) {
   if (source && source->is("Div") && comes_from(*source->input(0), is_exp, [](const Node&) { return false; })) {
     return Kind::probabilities;
   }
-  const bool named = lower_case(value.name).find("logit") != std::string::npos;
-  return named || is_linear_head(value) ? Kind::logits : Kind::quantity;
+  return is_named(value, {"logit"}) || is_linear_head(value) ? Kind::logits : Kind::quantity;
 }
 
 int64_t class_axis_of(const Value& value) {
@@ -98,6 +139,35 @@ int64_t class_axis_of(const Value& value) {
 
 bool holds_scores(const OutputRole& role) {
   return (role.kind == Kind::logits || role.kind == Kind::probabilities) && !role.selection;
+}
+
+void find_states(const Model& model, const Budget& budget, std::vector<OutputRole>& roles) {
+  std::vector<const Value*> main_outputs;
+  for (const Value* output : model.graph->outputs()) {
+    if (!budget.ignores(output->name) && !is_cache(*output)) main_outputs.push_back(output);
+  }
+  if (main_outputs.empty() || roles.size() == 1) return;
+  const std::unordered_set<const Node*> live = ancestors_of(main_outputs);
+  for (size_t index = 0; index < roles.size(); ++index) {
+    const Value& output = *model.graph->outputs()[index];
+    roles[index].feeds_others = is_cache(output) || feeds_nodes(output, live);
+  }
+}
+
+// A general limit whose metric suits no output can only mean the main outputs.
+void choose_tallied_metrics(const Budget& budget, std::vector<OutputRole>& roles) {
+  for (const Metric& metric : all_metrics()) {
+    if (!metric.tally) continue;
+    const auto suits = [&](const OutputRole& role) { return metric.suits && metric.suits(role); };
+    const bool suits_none = std::ranges::none_of(roles, suits);
+    for (OutputRole& role : roles) {
+      const bool limited = metric.limit && budget.limits_of(role.name).*metric.limit;
+      const bool meant = budget.outputs.contains(role.name) || (suits_none && !role.feeds_others);
+      if (!suits(role) && !(limited && meant)) continue;
+      role.tallied.push_back(&metric);
+      role.variable_length |= limited && metric.takes_any_length;
+    }
+  }
 }
 
 }  // namespace
@@ -129,15 +199,20 @@ std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budg
     }
     // Caches and states have heads as a fourth axis, and come from products as logits do.
     const bool cache = value->type.shape && value->type.shape->size() > 3 && role.class_axis == 1 &&
-                       !is_one_row_each(*value) && lower_case(value->name).find("logit") == std::string::npos;
-    if (role.kind == Kind::logits && (role.selection || cache)) role.kind = Kind::quantity;
+                       !is_one_row_each(*value) && !is_named(*value, {"logit"});
+    if ((role.kind == Kind::logits || role.kind == Kind::quantity) && !is_named(*value, {"logit"})) {
+      role.is_waveform = is_waveform(*value);
+      role.is_embedding = !role.is_waveform && !is_cache(*value) && is_embedding(*value);
+    }
+    const bool no_classes = role.selection || cache || is_cache(*value) || role.is_embedding || role.is_waveform;
+    if (role.kind == Kind::logits && no_classes) role.kind = Kind::quantity;
   }
+  find_states(model, budget, roles);
   const bool shows_scores = std::any_of(roles.begin(), roles.end(), holds_scores);
   for (size_t index = 0; index < roles.size(); ++index) {
     OutputRole& role = roles[index];
-    const auto own = budget.outputs.find(role.name);
-    const bool named = own != budget.outputs.end();
-    const Limits& limits = named ? own->second : budget.all;
+    const bool named = budget.outputs.contains(role.name);
+    const Limits& limits = budget.limits_of(role.name);
     const Node* source = source_of(*model.graph->outputs()[index]);
     if (!(limits.max_kl || limits.min_agreement || limits.max_accuracy_drop)) {
       role.ranks_classes = holds_scores(role) && !(source && source->is("Sigmoid"));
@@ -146,6 +221,7 @@ std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budg
       role.ranks_classes = holds_scores(role) || named || !shows_scores;
     }
   }
+  choose_tallied_metrics(budget, roles);
   return roles;
 }
 

@@ -6,6 +6,8 @@
 
 namespace mpconvert {
 
+struct Metric;
+
 struct OutputRole {
   enum class Kind : uint8_t {
     quantity,       // compared as numbers
@@ -23,6 +25,11 @@ struct OutputRole {
   std::optional<int64_t> item_axis;  // along which it does, if the operator says
   // Its length depends on the data, so rounding may change it.
   bool variable_length = false;
+  bool is_embedding = false, is_waveform = false;
+  // A cache, or states that go on into outputs that are judged.
+  bool feeds_others = false;
+  // The metrics that tally each of its samples themselves.
+  std::vector<const Metric*> tallied;
 };
 
 // Outputs that are not plainly scores of exclusive classes rank classes only if the budget asks for that.

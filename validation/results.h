@@ -26,6 +26,21 @@ struct PartResult {
   ErrorFigures error;
 };
 
+// A metric of the task that suits an output, whether or not it is limited.
+struct Measurement {
+  std::string metric;
+  double value = 0;
+  std::optional<Interval> interval;
+};
+
+// What an output is held to.
+enum class Standing : uint8_t {
+  judged,        // the budget's limits
+  by_default,    // the default ones, as no stated limit fits it
+  feeds_others,  // it must be finite; the outputs that it feeds are judged
+  ignored,
+};
+
 struct OutputResult {
   std::string name;
   ErrorFigures error;                                                // sqnr_db is the worst part's
@@ -33,17 +48,25 @@ struct OutputResult {
   std::optional<Interval> sqnr_interval;                             // 95% confidence, over samples
   std::optional<double> kl, agreement, original_accuracy, accuracy;  // fractions, but for kl
   std::string note;                                                  // how it was compared, if not element by element
+  std::vector<Measurement> measurements;
+  std::optional<double> median_sqnr_db, lowest_tenth_sqnr_db;  // over samples
+  Standing standing = Standing::judged;
+  bool is_state = false;     // a cache, or states that feed other outputs
+  bool is_blank = false;     // the original's is empty or zero on every sample
+  size_t void_samples = 0;   // those with an input, or this output of the original, that holds nothing finite
+  std::string label_misfit;  // why the labels are not this output's
 };
 
 struct LayerResult {
   std::string node, op_type, value;
   ErrorFigures error;
+  bool is_rescaled = false;  // the converted model holds the value times gains, which the SQNR does not count
 };
 
 // One limit on one output.
 struct Check {
   std::string output;
-  std::string metric;  // finite, or a member of Limits
+  std::string metric;  // the name of a row in validation/metrics.cc
   double limit = 0, measured = 0;
   std::optional<Interval> interval;
   bool passed = false;
@@ -59,9 +82,38 @@ struct Validation {
   std::vector<LayerResult> layers;    // in running order
   std::vector<size_t> worst_samples;  // a few, in rising order
   size_t sample_count = 0, layer_sample_count = 0;
+  std::vector<std::string> untaken_branches;  // the subgraphs of the original that no sample ran
 
-  // The worst output's; absent if nothing was compared.
+  // Makes it a failure, and keeps the reason of an earlier one.
+  void fail(const std::string& why);
+  bool misses(const std::string& output) const;
+  // Whether the output is held to more than being finite. An SQNR of 0 dB or less is no limit: zeros meet it.
+  bool limits(const std::string& output) const;
+  // That of the worst output that is not ignored; absent if nothing was compared.
   std::optional<double> min_sqnr_db() const;
+};
+
+// The samples that the verdict rests on.
+enum class Evidence : uint8_t { none, synthetic, calibration_samples, held_out_samples, eval_data };
+
+struct Proof {
+  std::vector<std::string> reasons;  // why it is weak
+
+  bool is_strong() const { return reasons.empty(); }
+};
+
+// Medians over alternating runs.
+struct Speed {
+  double original_seconds = 0, converted_seconds = 0, speedup = 0;
+  Interval interval{};  // of the speed-up
+};
+
+// What the converted model did in ONNX Runtime.
+struct RuntimeResult {
+  std::string library, version, provider;
+  int threads = 0;
+  Validation validation;  // against the original in that runtime
+  std::optional<Speed> speed;
 };
 
 }  // namespace mpconvert

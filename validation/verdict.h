@@ -6,6 +6,9 @@
 
 namespace mpconvert {
 
+// How far below --min-sqnr the median sample may be. The limit is on a sum, in which loud samples outweigh quiet ones.
+inline constexpr double kQuietSampleSlackDb = 10;
+
 struct OutputDescription {
   OutputRole role;
   std::vector<std::string> part_names;  // empty for one part

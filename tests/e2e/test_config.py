@@ -19,7 +19,8 @@ EVERY_FLAG = """m.onnx -o o.onnx --data d --report - --html h --junit j --save-c
     --shape x=1x3x8x8 --shape v=5 --shape s= --dim N=4 --seed 18446744073709551615 --preprocess imagenet --resize 256
     --crop 224x200 --interpolation bicubic --pixel-scale 0.00392156862745098 --mean 0.485,0.456,0.406 --std 1
     --colour-order bgr --layout nhwc --kernels reference --fp32-math-mode tf32 --max-memory 1GiB --threads 3
-    --trace --profile p --verbose"""
+    --ignore-output a* --runtime bundled --provider CUDA --provider-option a=1 --runtime-timeout 5 --min-speedup 1.5
+    --require-proof --trace --profile p --verbose"""
 
 PLAN = {
     "model_sha256": "0" * 64,

@@ -35,8 +35,10 @@ def unpacked(dist):
 
 def check_stands_alone(program, prefix, folder):
     save_perceptron(folder)
-    assert "pass" in run(program, "calibrate", "--data", "data", "--threads", "1", cwd=folder, env={})
-    for name, path in re.findall(r"(\S+) => (.+) \(0x", run("ldd", program)):
+    summary = run(program, "calibrate", "--data", "data", "--threads", "1", cwd=folder, env={})
+    assert "pass" in summary
+    assert "CPU provider:" in summary
+    for name, path in re.findall(r"(\S+) => (.+) \(0x", run("ldd", program, *prefix.glob("lib/mpconvert/ort/*"))):
         is_glibc = re.match(r"lib(c|m|dl|rt|pthread|mvec)\.so", name)
         assert is_glibc or os.path.realpath(path).startswith(str(prefix)), f"{name} comes from {path}"
 
@@ -46,7 +48,7 @@ def test_the_archive(unpacked, tmp_path):
     assert "mpconvert" in run(tmp_path / "link", "--version", env={})
     check_stands_alone(unpacked / "bin" / "mpconvert", unpacked, tmp_path)
     licences = unpacked / "share" / "doc" / "mpconvert" / "licenses"
-    assert {"libonnx", "onednn", "libprotobuf", "libstdcxx", "cli11"} <= {
+    assert {"libonnx", "onednn", "libprotobuf", "libstdcxx", "cli11", "onnxruntime"} <= {
         file.parent.name for file in licences.glob("*/*")
     }
     assert "_mpconvert" in (unpacked / "share" / "bash-completion" / "completions" / "mpconvert").read_text()

@@ -27,6 +27,7 @@ def test_int8_is_symmetric(tmp_path):
 @pytest.mark.parametrize("out_type", ["uint8", "auto"])
 def test_uint8_is_affine(tmp_path, out_type):
     model, samples = one_matmul()
+    samples = samples[:11]  # so that none is held out
     _, scale, zero, _ = Written(quantize(tmp_path, model, samples, *NAIVE, "--out-type", out_type).model).dequantized(
         "y", 0
     )

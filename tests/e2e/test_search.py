@@ -31,9 +31,9 @@ def products_in(result, dtype):
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16", "int8"])
 def test_only_the_node_that_causes_the_error_is_raised(tmp_path, dtype):
-    missed = convert(tmp_path, chain(), draw(12), "--dtype", dtype, "--no-search", expect=1)
+    missed = convert(tmp_path, chain(), draw(11), "--dtype", dtype, "--no-search", expect=1)
     assert not missed.report["search"]["ran"]
-    result = convert(tmp_path, chain(), draw(12), "--dtype", dtype)
+    result = convert(tmp_path, chain(), draw(11), "--dtype", dtype)
     assert products_in(result, "fp32") == ["m3"]
     assert "the search raised it" in result.node("m3")["reason"]
     assert result.report["share"] == pytest.approx(7 / 9)
@@ -41,7 +41,7 @@ def test_only_the_node_that_causes_the_error_is_raised(tmp_path, dtype):
 
 
 def test_the_verdict_is_that_of_the_written_model(tmp_path):
-    samples = draw(12)
+    samples = draw(11)
     result = convert(tmp_path, chain(), samples, "--dtype", "int8")
     (expected,), (actual,) = ort_outputs(chain(), samples), ort_outputs(result.model, samples)
     assert result.report["min_sqnr_db"] == pytest.approx(sqnr_db(expected, actual), abs=0.3)

@@ -52,7 +52,8 @@ def save_case(folder, model, samples=()):
 def mpconvert(*arguments, expect=0, cwd=None, env=None):
     """Runs the tool and checks its exit code, unless `expect` is None."""
     command = [TOOL, *map(str, arguments)]
-    environment = os.environ | {"OMP_WAIT_POLICY": "passive"} | (env or {})
+    # Timings differ from run to run, so the tests of the runtime's check ask for it with --runtime.
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive", "MPCONVERT_RUNTIME": "none"} | (env or {})
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300, check=False)
     assert expect is None or done.returncode == expect, f"exit {done.returncode}\n{done.stdout}{done.stderr}"
     return done

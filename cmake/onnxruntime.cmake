@@ -1,0 +1,25 @@
+# ort/ holds the child process that loads ONNX Runtime, and the library that it loads by default.
+find_path(ORT_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+# conda-forge's Python package has a newer library than its C++ package.
+file(GLOB packaged ${ONNX_DIR}/../../python3.*/site-packages/onnxruntime/capi/libonnxruntime.so.*)
+if(packaged)
+  list(GET packaged 0 packaged)
+  set(ORT_LIBRARY ${packaged} CACHE FILEPATH "The ONNX Runtime library to bundle")
+endif()
+find_library(ORT_LIBRARY onnxruntime REQUIRED)
+file(REAL_PATH ${ORT_LIBRARY} bundled)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/ort)
+file(CREATE_LINK ${bundled} ${PROJECT_BINARY_DIR}/ort/libonnxruntime.so SYMBOLIC)
+install(FILES ${bundled} DESTINATION lib/mpconvert/ort RENAME libonnxruntime.so)
+
+file(GLOB sources CONFIGURE_DEPENDS runtime/ort/child/*.cc)
+add_executable(mpconvert-ort ${sources} runtime/ort/channel.cc)
+target_include_directories(mpconvert-ort SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
+target_link_libraries(mpconvert-ort PRIVATE mpconvert_core ${CMAKE_DL_LIBS})
+target_link_options(mpconvert-ort PRIVATE LINKER:--disable-new-dtags)
+target_compile_options(mpconvert-ort PRIVATE -Os)
+target_precompile_headers(mpconvert-ort REUSE_FROM precompiled_cold)
+set_target_properties(mpconvert-ort PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ort
+                      INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS mpconvert-ort DESTINATION lib/mpconvert/ort)
+add_dependencies(mpconvert mpconvert-ort)

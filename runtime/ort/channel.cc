@@ -1,0 +1,78 @@
+#include "runtime/ort/channel.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "core/log.h"
+#include "core/string_tensor.h"
+
+namespace mpconvert {
+
+void Channel::transfer(void* data, size_t size, bool sends) {
+  constexpr double kLongestPoll = 3600;  // seconds; poll() counts milliseconds in an int
+  for (auto* at = static_cast<char*>(data); size > 0;) {
+    const ssize_t moved =
+        sends ? ::send(socket_, at, size, MSG_NOSIGNAL | MSG_DONTWAIT) : recv(socket_, at, size, MSG_DONTWAIT);
+    if (moved > 0) {
+      at += moved;
+      size -= moved;
+      continue;
+    }
+    if (moved == 0 || (errno != EAGAIN && errno != EINTR)) throw ChannelBroken{.timed_out = false};
+    const double left = std::min(deadline - now_seconds(), kLongestPoll);
+    if (left <= 0) throw ChannelBroken{.timed_out = true};
+    pollfd waiting{socket_, static_cast<short>(sends ? POLLOUT : POLLIN)};
+    poll(&waiting, 1, static_cast<int>(std::ceil(1000 * left)));
+  }
+}
+
+void Channel::put(const std::string& text) {
+  put(text.size());
+  transfer(const_cast<char*>(text.data()), text.size(), true);
+}
+
+void Channel::get(std::string& text) {
+  text.resize(receive<size_t>());
+  transfer(text.data(), text.size(), false);
+}
+
+void Channel::put(const Tensor& tensor) {
+  send(tensor.dtype(), tensor.shape());
+  if (tensor.dtype() == DType::string) return put(to_strings(tensor));
+  if (tensor.defined()) transfer(const_cast<std::byte*>(tensor.bytes()), tensor.byte_size(), true);
+}
+
+void Channel::get(Tensor& tensor) {
+  const auto dtype = receive<DType>();
+  const auto shape = receive<Shape>();
+  if (dtype == DType::string) {
+    tensor = string_tensor(shape, receive<std::vector<std::string>>());
+  } else if (dtype != DType::undefined) {
+    tensor = Tensor(dtype, shape);
+    transfer(tensor.mutable_bytes(), tensor.byte_size(), false);
+  }
+}
+
+void Channel::put(const Datum& datum) {
+  send(datum.tensor, datum.sequence != nullptr);
+  if (datum.sequence) put(*datum.sequence);
+}
+
+void Channel::get(Datum& datum) {
+  get(datum.tensor);
+  if (receive<bool>()) datum.sequence = std::make_shared<std::vector<Tensor>>(receive<std::vector<Tensor>>());
+}
+
+void Channel::put(const Feed& feed) {
+  put(feed.size());
+  for (const auto& [name, tensor] : feed) send(name, tensor);
+}
+
+void Channel::get(Feed& feed) {
+  for (auto left = receive<size_t>(); left > 0; --left) get(feed[receive<std::string>()]);
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,116 @@
+// mpconvert-ort: holds ONNX Runtime for mpconvert, so that a crash or a hang there ends only this process.
+#include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "core/log.h"
+#include "runtime/ort/channel.h"
+#include "runtime/ort/child/session.h"
+
+namespace mpconvert {
+namespace {
+
+// Each handler reads its whole request before it can fail, so that the two ends stay in step.
+class Server {
+ public:
+  void serve() {
+    try {
+      switch (channel_.receive<OrtRequest>()) {
+        case OrtRequest::start:
+          return start();
+        case OrtRequest::load:
+          return load();
+        case OrtRequest::run:
+          return run();
+        case OrtRequest::time:
+          return time();
+        case OrtRequest::profile:
+          return answer(sessions_.at(channel_.receive<uint64_t>()).end_profile());
+        case OrtRequest::close:
+          return answer(sessions_.erase(channel_.receive<uint64_t>()));
+      }
+    } catch (const std::exception& error) {
+      channel_.send(std::string(*error.what() ? error.what() : "it gave no reason"));
+    }
+  }
+
+ private:
+  template <class... Results>
+  void answer(const Results&... results) {
+    channel_.send(std::string(), results...);
+  }
+  std::string text() { return channel_.receive<std::string>(); }
+
+  void start() {
+    const std::string path = text();
+    const ProviderChoice provider{text(), text(), channel_.receive<std::vector<std::string>>()};
+    library_.emplace(path, provider, channel_.receive<int>());
+    answer(library_->version(), library_->provider());
+  }
+
+  void load() {
+    const auto id = channel_.receive<uint64_t>();
+    const std::string path = text();
+    const bool optimize = channel_.receive<bool>();
+    sessions_.try_emplace(id, *library_, path, optimize, text());
+    answer();
+  }
+
+  void run() {
+    const LoadedModel& model = sessions_.at(channel_.receive<uint64_t>());
+    const LoadedModel::Inputs inputs = model.bind(channel_.receive<Feed>());
+    std::vector<Datum> outputs;
+    for (Owned<OrtValue>& output : model.run(inputs)) outputs.push_back(model.to_datum(std::move(output)));
+    answer(outputs);
+  }
+
+  void time() {
+    const auto ids = channel_.receive<std::vector<uint64_t>>();
+    const auto feeds = channel_.receive<std::vector<Feed>>();
+    const auto limits = channel_.receive<RoundLimits>();
+    std::vector<LoadedModel::Inputs> inputs;
+    for (size_t at = 0; at < ids.size(); ++at) inputs.push_back(sessions_.at(ids[at]).bind(feeds[at]));
+    std::vector<std::vector<double>> seconds(ids.size());
+    const double end = now_seconds() + limits.seconds;
+    for (size_t round = 0; round < limits.least || (round < limits.most && now_seconds() < end); ++round) {
+      for (size_t at = 0; at < ids.size(); ++at) {
+        const double begin = now_seconds();
+        sessions_.at(ids[at]).run(inputs[at]);
+        seconds[at].push_back(now_seconds() - begin);
+      }
+    }
+    answer(seconds);
+  }
+
+  Channel channel_{kChildSocket};
+  std::optional<OrtLibrary> library_;
+  std::map<uint64_t, LoadedModel> sessions_;
+};
+
+// Even in the middle of a run that never ends.
+void exit_with_parent() {
+  pollfd socket{kChildSocket, POLLRDHUP};
+  while (poll(&socket, 1, -1) < 0) continue;
+  _exit(0);
+}
+
+}  // namespace
+}  // namespace mpconvert
+
+int main() {
+  setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  const rlimit no_core_file{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core_file);
+  std::thread(mpconvert::exit_with_parent).detach();
+  mpconvert::Server server;
+  try {
+    while (true) server.serve();
+  } catch (const mpconvert::ChannelBroken&) {
+    _exit(0);
+  }
+}

@@ -1,0 +1,58 @@
+// The child process that holds ONNX Runtime. After a crash or a hang, the next request starts another.
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "core/function_ref.h"
+#include "runtime/ort/channel.h"
+#include "runtime/ort/ort_settings.h"
+
+namespace mpconvert {
+
+// The runtime crashed or hung, rather than refused.
+class OrtCrash : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
+class OrtProcess {
+ public:
+  // An UnsupportedError if the bundled library is meant and this installation has none. An InputError with the cause if
+  // the library or the provider is wrong.
+  OrtProcess(OrtSettings settings, int threads);
+  OrtProcess(const OrtProcess&) = delete;
+  OrtProcess& operator=(const OrtProcess&) = delete;
+  ~OrtProcess();
+
+  const std::string& library() const { return library_; }
+  const std::string& version() const { return version_; }
+  const std::string& provider() const { return provider_; }
+  int threads() const { return threads_; }
+
+ private:
+  friend class OrtRunner;
+  using Step = FunctionRef<void(Channel&)>;
+
+  void start();
+  int stop();
+  // Sends a request and reads its answer. An InputError if the runtime refuses, and an OrtCrash if it dies, or takes
+  // much longer for each of `runs` than any request before. A trusted model sets the pace.
+  void ask(bool is_trusted, double runs, Step send, Step receive);
+
+  OrtSettings settings_;
+  int threads_;
+  std::string library_, version_, provider_;
+  std::recursive_mutex mutex_;
+  int child_ = -1, socket_ = -1, log_ = -1;
+  double slowest_ = 0;
+  uint64_t session_count_ = 0;
+  std::set<uint64_t> loaded_;  // the sessions that the present child holds
+};
+
+// The library that runs single operators for the interpreter, on the CPU. One process serves all who hold it.
+// An UnsupportedError if there is none, or the user has turned it off.
+std::shared_ptr<OrtProcess> shared_ort_process();
+void set_shared_ort_library(const std::string& library);
+
+}  // namespace mpconvert

@@ -1,0 +1,110 @@
+#include "runtime/ort/ort_runner.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/mapped_file.h"
+#include "graph/onnx_io.h"
+#include "runtime/ort/ort_trace.h"
+
+namespace mpconvert {
+
+namespace fs = std::filesystem;
+
+OrtRunner::OrtRunner(std::shared_ptr<OrtProcess> process, std::string path, OrtLoad load)
+    : process_(std::move(process)), load_(load), path_(std::move(path)) {
+  open();
+}
+
+OrtRunner::OrtRunner(std::shared_ptr<OrtProcess> process, const Model& model, OrtLoad load)
+    : process_(std::move(process)), load_(load) {
+  path_ = load.from_file ? model.files.front()->path() : temporary_path("model.onnx");
+  if (!load.from_file) save_model(model, path_);
+  open();
+}
+
+OrtRunner::~OrtRunner() {
+  const std::lock_guard lock(process_->mutex_);
+  if (process_->loaded_.erase(session_) == 0) return;
+  try {
+    process_->ask(
+        false, 1, [&](Channel& to) { to.send(OrtRequest::close, session_); },
+        [](Channel& from) { from.receive<size_t>(); });
+  } catch (const Error&) {
+    process_->stop();  // which frees it too
+  }
+}
+
+std::string OrtRunner::temporary_path(const char* name) {
+  std::error_code error;
+  if (!folder_) {
+    const char* parent = std::getenv("TMPDIR");
+    folder_ = std::make_unique<TemporaryPath>(cat(parent && *parent ? parent : "/tmp", '/'));
+    const auto uninterrupted = defer_interrupts();
+    if (fs::create_directory(folder_->path(), error)) fs::permissions(folder_->path(), fs::perms::owner_all, error);
+  }
+  if (error) throw SystemError("can't make ", quote(folder_->path()), " (set TMPDIR): ", error.message());
+  return cat(folder_->path(), '/', name);
+}
+
+void OrtRunner::open() {
+  if (load_.profile) trace_prefix_ = temporary_path("trace");
+  const std::lock_guard lock(process_->mutex_);
+  session_ = ++process_->session_count_;
+  ensure_loaded();
+}
+
+// Another model's crash takes this one's session with it.
+void OrtRunner::ensure_loaded() const {
+  if (process_->loaded_.contains(session_)) return;
+  try {
+    process_->ask(
+        load_.is_trusted, 1,
+        [&](Channel& to) { to.send(OrtRequest::load, session_, path_, load_.optimize, trace_prefix_); },
+        [](Channel&) {});
+  } catch (const OrtCrash&) {
+    throw;
+  } catch (const InputError& error) {
+    // A temporary path would make the report differ from run to run.
+    const std::string message = error.what(), preamble = cat("Load model from ", path_, " failed:");
+    throw UnsupportedError(message.starts_with(preamble) ? message.substr(preamble.size()) : message);
+  }
+  process_->loaded_.insert(session_);
+}
+
+std::vector<Datum> OrtRunner::run(const Feed& feed, uint64_t /*sample*/) const {
+  const std::lock_guard lock(process_->mutex_);
+  ensure_loaded();
+  std::vector<Datum> outputs;
+  process_->ask(
+      load_.is_trusted, 1, [&](Channel& to) { to.send(OrtRequest::run, session_, feed); },
+      [&](Channel& from) { outputs = from.receive<std::vector<Datum>>(); });
+  return outputs;
+}
+
+std::vector<std::vector<double>> OrtRunner::time(const std::vector<const OrtRunner*>& runners,
+                                                 const std::vector<Feed>& feeds, RoundLimits limits) {
+  OrtProcess& process = *runners.front()->process_;
+  const std::lock_guard lock(process.mutex_);
+  std::vector<uint64_t> sessions;
+  for (const OrtRunner* runner : runners) {
+    runner->ensure_loaded();
+    sessions.push_back(runner->session_);
+  }
+  std::vector<std::vector<double>> seconds;
+  process.ask(
+      false, static_cast<double>(limits.most * runners.size()),
+      [&](Channel& to) { to.send(OrtRequest::time, sessions, feeds, limits); },
+      [&](Channel& from) { seconds = from.receive<std::vector<std::vector<double>>>(); });
+  return seconds;
+}
+
+std::vector<KernelTime> OrtRunner::end_profile() const {
+  std::string path;
+  process_->ask(
+      true, 1, [&](Channel& to) { to.send(OrtRequest::profile, session_); },
+      [&](Channel& from) { path = from.receive<std::string>(); });
+  return read_kernel_times(MappedFile::open(path)->bytes());
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mpconvert {
+
+// Which ONNX Runtime checks and times the written model.
+struct OrtSettings {
+  std::string library = "auto";               // auto, none, bundled, or the path of its C library
+  std::string provider;                       // NAME or NAME=LIBRARY; empty: the CPU
+  std::vector<std::string> provider_options;  // KEY=VALUE
+  std::optional<double> timeout;              // seconds for one load or run; absent: by the original's time
+};
+
+}  // namespace mpconvert

@@ -1,0 +1,151 @@
+#include "validation/metrics.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "validation/metrics/classes.h"
+#include "validation/metrics/elements.h"
+
+namespace mpconvert {
+namespace {
+
+using Unit = Metric::Unit;
+
+constexpr Metric kMetrics[] = {
+    {.name = "min_sqnr_db",
+     .label = "SQNR",
+     .unit = Unit::decibels,
+     .is_minimum = true,
+     .limit = &Limits::min_sqnr_db,
+     .key = "min_sqnr",
+     .value_name = "DB",
+     .help = "The least signal-to-noise ratio of any output; default: 35 for fp16, 25 for bf16, 20 for int8",
+     .lowest = std::numeric_limits<double>::lowest(),
+     .needs = "an output",
+     .measure = measure_sqnr,
+     .load = load_of_decibels},
+    {.name = "max_abs_error",
+     .label = "largest error",
+     .limit = &Limits::max_abs_error,
+     .key = "max_abs_error",
+     .value_name = "E",
+     .help = "The largest error of any element",
+     .needs = "a numeric output",
+     .measure = measure_largest_error,
+     .load = load_of_amplitude},
+    {.name = "max_kl",
+     .label = "KL divergence",
+     .limit = &Limits::max_kl,
+     .key = "max_kl",
+     .value_name = "K",
+     .help = "The largest KL divergence, for logits",
+     .needs = "an output of logits or probabilities",
+     .measure = measure_kl,
+     .load = load_of_power},
+    {.name = "min_agreement",
+     .label = "agreement",
+     .unit = Unit::fraction,
+     .is_minimum = true,
+     .limit = &Limits::min_agreement,
+     .key = "min_agreement",
+     .value_name = "F",
+     .help = "The least fraction of top-1 answers that equal the original's",
+     .highest = 1,
+     .needs = "an output of scores or classes",
+     .measure = measure_agreement,
+     .load = load_of_flips,
+     .counts_flips = true},
+    {.name = "max_accuracy_drop",
+     .label = "accuracy drop",
+     .unit = Unit::points,
+     .limit = &Limits::max_accuracy_drop,
+     .key = "max_accuracy_drop",
+     .value_name = "POINTS",
+     .help = "The largest loss of accuracy, in percentage points",
+     .highest = 100,
+     .needs = "a label for each row of an output of scores or classes",
+     .measure = measure_accuracy_drop,
+     .load = load_of_flips,
+     .counts_flips = true},
+
+    // Checks that follow from other limits, or from options of the whole model.
+    {.name = "median_sqnr_db",
+     .label = "median sample's SQNR",
+     .unit = Unit::decibels,
+     .is_minimum = true,
+     .load = load_of_decibels},
+    {.name = "finite", .label = "non-finite values", .load = load_of_flips, .counts_flips = true},
+    {.name = "min_share", .label = "share", .unit = Unit::fraction, .is_minimum = true},
+    {.name = "max_size", .label = "bytes"},
+    {.name = "min_speedup", .label = "speed-up", .is_minimum = true},
+};
+
+// A failed count of flips asks for at least 0.4 dB less noise, and for at most 4.8 dB at a time: with few samples it
+// says little about how much less would mend it.
+constexpr double kLeastFlipLoad = 1.1, kMostFlipLoad = 3;
+
+// The error over the allowed error. A metric with a minimum, such as agreement or cosine, is perfect at 1.
+double error_ratio(const Check& check) {
+  const bool is_minimum = find_metric(check.metric).is_minimum;
+  const double error = is_minimum ? 1 - check.measured : check.measured;
+  return error <= 0 ? 0 : error / std::max(is_minimum ? 1 - check.limit : check.limit, 1e-30);
+}
+
+}  // namespace
+
+std::span<const Metric> all_metrics() { return kMetrics; }
+
+const std::vector<const Metric*>& limitable_metrics() {
+  static const std::vector<const Metric*> metrics = [] {
+    std::vector<const Metric*> list;
+    for (const Metric& metric : kMetrics) {
+      if (metric.limit) list.push_back(&metric);
+    }
+    return list;
+  }();
+  return metrics;
+}
+
+const Metric& find_metric(std::string_view name) {
+  const auto* found = std::ranges::find(kMetrics, name, &Metric::name);
+  if (found == std::end(kMetrics)) throw InternalError("there is no metric ", quote(name));
+  return *found;
+}
+
+std::string_view unit_suffix(Unit unit) {
+  return unit == Unit::decibels ? " dB" : unit == Unit::points ? " points" : unit == Unit::percent ? "%" : "";
+}
+
+Check Metric::check(const std::string& output, double limit_value, const Measured& measured) const {
+  const bool passed = is_minimum ? measured.value >= limit_value : measured.value <= limit_value;
+  return {output, std::string(name), limit_value, measured.value, measured.interval, passed};
+}
+
+std::vector<Tally> OutputSamples::tallies(Tally OutputErrors::* member) const {
+  return each([&](const OutputErrors& errors) { return errors.*member; });
+}
+
+std::vector<Tally> OutputSamples::tallies(const Metric& metric) const {
+  const auto found = std::ranges::find(role.tallied, &metric);
+  if (found == role.tallied.end()) return {};
+  return each([&](const OutputErrors& errors) { return errors.tallies[found - role.tallied.begin()]; });
+}
+
+std::optional<Measured> mean_of_tallies(const Metric& metric, const OutputSamples& output, const OutputResult&) {
+  const std::vector<Tally> tallies = output.tallies(metric);
+  const std::optional<double> mean = pooled_mean(tallies);
+  return mean ? std::optional(Measured{*mean, mean_interval(tallies)}) : std::nullopt;
+}
+
+double load_of_decibels(const Check& check) { return std::pow(10, (check.limit - check.measured) / 10); }
+
+double load_of_power(const Check& check) { return error_ratio(check); }
+
+double load_of_amplitude(const Check& check) { return std::pow(error_ratio(check), 2); }
+
+double load_of_flips(const Check& check) {
+  return std::clamp(load_of_amplitude(check), check.passed ? 0 : kLeastFlipLoad, kMostFlipLoad);
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,33 @@
+// Metrics of outputs that rank classes.
+#pragma once
+
+#include <algorithm>
+
+#include "validation/metrics.h"
+
+namespace mpconvert {
+
+inline std::optional<Measured> measure_kl(const Metric&, const OutputSamples& output, const OutputResult& result) {
+  if (!result.kl) return std::nullopt;
+  std::optional<Interval> interval = mean_interval(output.tallies(&OutputErrors::kl));
+  if (interval) interval->low = std::max(interval->low, 0.0);
+  return Measured{*result.kl, interval};
+}
+
+inline std::optional<Measured> measure_agreement(const Metric&, const OutputSamples& output,
+                                                 const OutputResult& result) {
+  if (!result.agreement) return std::nullopt;
+  const auto member = output.role.ranks_classes ? &OutputErrors::agreement : &OutputErrors::matched;
+  return Measured{*result.agreement, fraction_interval(output.tallies(member))};
+}
+
+inline std::optional<Measured> measure_accuracy_drop(const Metric&, const OutputSamples& output,
+                                                     const OutputResult& result) {
+  if (!result.accuracy) return std::nullopt;
+  const std::vector<Tally> points = output.each([](const OutputErrors& errors) {
+    return Tally{100 * (errors.original_correct.total - errors.correct.total), errors.correct.count};
+  });
+  return Measured{pooled_mean(points).value_or(0), mean_interval(points)};
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,157 @@
+#include "validation/runtime_judge.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/cast.h"
+#include "validation/lineage.h"
+#include "validation/metrics.h"
+
+namespace mpconvert {
+namespace {
+
+// An output with no limit must still agree between the runners, or garbage that is finite would pass: it may have four
+// times the interpreter's noise, and need never be better than int8's default budget.
+constexpr double kMostDisagreementDb = 6, kAlwaysEnoughDb = 20;
+// Two runners differ by this much through the order of their sums alone, and anywhere above fp32's own rounding.
+constexpr double kSameWithinDb = 0.1, kFp32RoundingDb = 90;
+
+// A type that ONNX Runtime's CPU provider has few kernels for. Undefined if the model has none.
+DType find_rare_type(const Model& model) {
+  for (const Value* value : model.graph->all_values()) {
+    const DType dtype = value->dtype();
+    if (is_float(dtype) && (dtype == DType::bf16 || info(dtype).bits < 16)) return dtype;
+  }
+  return DType::undefined;
+}
+
+bool has_equal_bytes(const Tensor& a, const Tensor& b) {
+  return a.defined() && a.shape() == b.shape() && std::equal(a.bytes(), a.bytes() + a.byte_size(), b.bytes());
+}
+
+// The runtime draws anew in each run and each model. A draw that is multiplied by zero does no harm.
+std::vector<std::string> find_drawn_outputs(const Model& model, const Runner& runner, const Feed& feed) {
+  const std::vector<Value*>& outputs = model.graph->outputs();
+  std::vector<std::string> drawn;
+  if (!is_random({outputs.begin(), outputs.end()})) return drawn;
+  const std::vector<Datum> first = runner.run(feed, 0), second = runner.run(feed, 0);
+  for (size_t at = 0; at < outputs.size(); ++at) {
+    // A few random classes or flags can come out equal by chance.
+    const bool repeats = is_float(outputs[at]->dtype()) && has_equal_bytes(first[at].tensor, second[at].tensor);
+    if (!repeats && is_random({outputs[at]})) drawn.push_back(outputs[at]->name);
+  }
+  return drawn;
+}
+
+void require_agreement(const Validation& interpreted, Validation& validation) {
+  for (size_t at = 0; at < std::min(validation.outputs.size(), interpreted.outputs.size()); ++at) {
+    const OutputResult& output = validation.outputs[at];
+    if (output.standing == Standing::ignored || output.is_state || validation.limits(output.name)) continue;
+    const double expected_db = interpreted.outputs[at].error.sqnr_db;
+    const double least_db = std::min(expected_db - kMostDisagreementDb, kAlwaysEnoughDb);
+    if (output.error.sqnr_db >= least_db) continue;
+    validation.checks.push_back(find_metric("min_sqnr_db").check(output.name, least_db, {output.error.sqnr_db}));
+    validation.fail(cat("output ", quote(output.name), " has an SQNR of ", fixed(output.error.sqnr_db, 1),
+                        " dB, where ONNX's definition gives ", fixed(expected_db, 1)));
+  }
+}
+
+double quantile(std::vector<double> values, double fraction) {
+  std::ranges::sort(values);
+  return values[std::lround(std::clamp(fraction, 0.0, 1.0) * static_cast<double>(values.size() - 1))];
+}
+
+}  // namespace
+
+RuntimeJudge::RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path,
+                           bool may_lack_types)
+    : process_(std::move(process)), model_(original), path_(std::move(path)), may_lack_types_(may_lack_types) {}
+
+const OrtRunner& RuntimeJudge::original() {
+  if (!original_) original_ = std::make_unique<OrtRunner>(process_, path_, OrtLoad{.is_trusted = true});
+  return *original_;
+}
+
+std::unique_ptr<OrtRunner> RuntimeJudge::load(const Model& model, OrtLoad how) const {
+  return std::make_unique<OrtRunner>(process_, model, how);
+}
+
+const Reference& RuntimeJudge::counterpart(const Reference& reference) {
+  if (!counterpart_ || counterpart_->samples() != reference.samples()) {
+    const std::vector<std::string> drawn = find_drawn_outputs(model_, original(), reference.samples()->load(0));
+    counterpart_.emplace(reference, original(), drawn);
+  }
+  return *counterpart_;
+}
+
+Validation RuntimeJudge::judge(const Reference& reference, const Model& candidate, const std::vector<size_t>& samples,
+                               const Validation& interpreted, OrtLoad how) {
+  const std::string where = cat("ONNX Runtime ", process_->version());
+  last_.reset();
+  try {
+    if (why_not_.empty()) counterpart(reference).prepare(samples);
+  } catch (const InputError& error) {
+    why_not_ = cat(where, " can't run the original: ", error.what());
+  }
+  if (!why_not_.empty()) return {.reason = why_not_};
+  try {
+    last_ = load(candidate, how);
+  } catch (const UnsupportedError& error) {
+    const DType rare = find_rare_type(candidate);
+    if (may_lack_types_ && rare != DType::undefined && process_->provider() == "CPU") {
+      return {.reason = cat("the CPU provider of ", where, " lacks kernels for ", rare)};
+    }
+    return {Verdict::fail, cat(where, " can't load the converted model: ", error.what())};
+  }
+  last_inputs_.clear();
+  for (const Value* input : candidate.graph->inputs()) last_inputs_[input->name] = input->dtype();
+  Validation validation = counterpart_->judge(candidate, *last_, samples);
+  require_agreement(interpreted, validation);
+  if (validation.verdict == Verdict::fail) validation.reason = cat("in ", where, ", ", validation.reason);
+  return validation;
+}
+
+std::optional<Speed> RuntimeJudge::time_last(const Feed& feed, RoundLimits limits) {
+  if (!last_) return std::nullopt;
+  Feed narrowed = feed;
+  for (auto& [name, tensor] : narrowed) {
+    if (last_inputs_[name] != DType::undefined) tensor = cast(tensor, last_inputs_[name]);
+  }
+  try {
+    const auto seconds = OrtRunner::time({&original(), last_.get()}, {feed, narrowed}, limits);
+    return compare_times(seconds[0], seconds[1]);
+  } catch (const InputError&) {
+    return std::nullopt;  // the verdict says how it fails
+  }
+}
+
+Speed compare_times(const std::vector<double>& original, const std::vector<double>& converted) {
+  std::vector<double> ratios;
+  for (size_t round = 0; round < original.size(); ++round) ratios.push_back(original[round] / converted[round]);
+  // The 95% interval of a median lies between the order statistics at 1/2 ± 0.98/√n.
+  const double reach = 0.98 / std::sqrt(ratios.size());
+  return {.original_seconds = quantile(original, 0.5),
+          .converted_seconds = quantile(converted, 0.5),
+          .speedup = quantile(ratios, 0.5),
+          .interval = {quantile(ratios, 0.5 - reach), quantile(ratios, 0.5 + reach)}};
+}
+
+Validation worse_of(Validation interpreted, const Validation& in_runtime) {
+  for (size_t at = 0; at < std::min(interpreted.outputs.size(), in_runtime.outputs.size()); ++at) {
+    const OutputResult& output = in_runtime.outputs[at];
+    const bool is_noisier =
+        output.error.sqnr_db < std::min(interpreted.outputs[at].error.sqnr_db - kSameWithinDb, kFp32RoundingDb);
+    const bool missed = interpreted.misses(output.name), misses = in_runtime.misses(output.name);
+    if (output.standing == Standing::ignored || (missed == misses ? !is_noisier : missed)) continue;
+    interpreted.outputs[at] = output;
+    const auto is_its = [&](const Check& check) { return check.output == output.name; };
+    const auto position = std::ranges::find_if(interpreted.checks, is_its) - interpreted.checks.begin();
+    std::erase_if(interpreted.checks, is_its);
+    std::ranges::copy_if(in_runtime.checks, std::inserter(interpreted.checks, interpreted.checks.begin() + position),
+                         is_its);
+  }
+  if (in_runtime.verdict == Verdict::fail) interpreted.fail(in_runtime.reason);
+  return interpreted;
+}
+
+}  // namespace mpconvert
