@@ -1,4 +1,5 @@
-// Prints how fast quantize_v2, the 16-bit codecs, oneDNN's reorders and memcpy read their input, as tab-separated rows.
+// Prints how fast the quantizers, the 16-bit codecs, oneDNN's reorders and memcpy read their input, as tab-separated
+// rows.
 #include <algorithm>
 #include <cstdio>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -10,6 +11,7 @@
 #include "core/random.h"
 #include "core/text.h"
 #include "kernels/quantize_v2.h"
+#include "kernels/quantized/quantize_linear.h"
 
 namespace mpconvert {
 namespace {
@@ -76,6 +78,8 @@ void run() {
     for (const DType out_type : {DType::int8, DType::uint8}) {
       report("quantize_v2", input, out_type, [&] { quantize_v2(input, {out_type, -4, 4}); });
     }
+    const Tensor scale = Tensor::scalar(0.03F);
+    report("QuantizeLinear", input, DType::int8, [&] { quantize(input, scale, nullptr, {}, {DType::int8}); });
   }
   report("quantize_v2 with no range given", floats, DType::int8, [&] { quantize_v2(floats); });
   for (const DType format : {DType::fp16, DType::bf16}) {

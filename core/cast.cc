@@ -45,14 +45,22 @@ Tensor unpack(const Tensor& packed) {
   return padded.part(0, packed.shape());
 }
 
+template <int kBits>
 Tensor pack(const Tensor& bytes, DType dtype) {
-  const int bits = info(dtype).bits, per_byte = 8 / bits;
-  Tensor result = Tensor::zeros(dtype, bytes.shape());
-  const int8_t* in = bytes.data<int8_t>();
-  for (int64_t i = 0; i < bytes.size(); ++i) {
-    result.mutable_bytes()[i / per_byte] |=
-        static_cast<std::byte>((in[i] & ((1 << bits) - 1)) << (i % per_byte * bits));
+  constexpr int kPerByte = 8 / kBits, kMask = (1 << kBits) - 1;
+  Tensor result(dtype, bytes.shape());
+  const auto* in = reinterpret_cast<const uint8_t*>(bytes.bytes());
+  auto* out = reinterpret_cast<uint8_t*>(result.mutable_bytes());
+  const int64_t whole = bytes.size() / kPerByte;
+#pragma omp simd
+  for (int64_t i = 0; i < whole; ++i) {
+    uint8_t byte = 0;
+#pragma GCC unroll 4
+    for (int k = 0; k < kPerByte; ++k) byte |= (in[i * kPerByte + k] & kMask) << (k * kBits);
+    out[i] = byte;
   }
+  for (int k = 0; k < bytes.size() % kPerByte; ++k)
+    out[whole] = (k ? out[whole] : 0) | (in[whole * kPerByte + k] & kMask) << (k * kBits);
   return result;
 }
 
@@ -69,7 +77,11 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   if (is_minifloat(dtype)) return encode_minifloat(tensor, dtype);
   if (is_packed_integer(tensor.dtype()))
     return cast((info(tensor.dtype()).bits == 4 ? unpack<4> : unpack<2>)(tensor), dtype);
-  if (is_packed_integer(dtype)) return pack(cast(tensor, DType::int8), dtype);
+  if (is_packed_integer(dtype)) {
+    return (info(dtype).bits == 4
+                ? pack<4>
+                : pack<2>)(cast(tensor, tensor.dtype() == DType::uint8 ? DType::uint8 : DType::int8), dtype);
+  }
   if (is_half(tensor.dtype())) {
     Tensor wide(DType::fp32, tensor.shape());
     decode_half(tensor.dtype(), reinterpret_cast<const uint16_t*>(tensor.bytes()), wide.mutable_data<float>(),

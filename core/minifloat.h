@@ -1,4 +1,4 @@
-// The 8-bit and 4-bit floats. Models that hold them can be run; nothing is converted to them.
+// The 8-bit and 4-bit floats.
 #pragma once
 
 #include "core/tensor.h"
@@ -16,6 +16,10 @@ struct MinifloatRounding {
 
 // From any type that cast() takes.
 Tensor encode_minifloat(const Tensor& tensor, DType format, MinifloatRounding rounding = {});
+// On one thread, to one code in each byte. Not for fp8e8m0.
+void encode_minifloat(DType format, const float* in, uint8_t* out, int64_t count, bool saturate = true);
+// A tensor of `format` from such bytes, given as uint8.
+Tensor pack_minifloat(const Tensor& codes, DType format);
 // To fp32.
 Tensor decode_minifloat(const Tensor& tensor);
 

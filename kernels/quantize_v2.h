@@ -1,4 +1,5 @@
-// MXNet's quantize_v2, as its documentation defines it. Models get ONNX's QuantizeLinear, which rounds differently.
+// MXNet's quantize_v2, as its documentation defines it. ONNX's QuantizeLinear is the same kernel with another
+// rounding rule.
 #pragma once
 
 #include <optional>

@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "core/version.h"
+#include "kernels/quantize_v2.h"
 #include "options/config_file.h"
 #include "pipeline/convert.h"
 #include "pipeline/process_settings.h"
