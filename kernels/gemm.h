@@ -12,6 +12,9 @@ void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, f
 // As ONNX's MatMul: batches are broadcast, and vectors are taken for matrices. Integers are exact, and wrap.
 Tensor matmul(const Tensor& a, const Tensor& b, const KernelContext* context = nullptr);
 
+// The same with a second operand that may be an unloaded constant, which is then cached packed.
+Tensor dense_layer(const Tensor& a, const Datum& b, bool transpose_b, const KernelContext& context);
+
 // Axis i of the result is axis perm[i] of the input. Shares the elements if their order stays.
 Tensor transpose(const Tensor& tensor, const std::vector<int64_t>& perm);
 

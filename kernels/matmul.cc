@@ -62,14 +62,7 @@ bool is_dense_layer(const Tensor& input, const Datum& weights, bool transposed, 
 }
 
 void run_matmul(Call& call) {
-  const Tensor a = dense(operand(call, 0));
-  const Datum& b = operand(call, 1);
-  if (!is_dense_layer(a, b, false, *call.context)) return call.set(0, matmul(a, dense(b), call.context));
-  const Tensor product =
-      onednn_dense_layer(a.reshaped({a.size() / a.dim(-1), a.dim(-1)}), b, false, nullptr, *call.context);
-  Shape shape = a.shape();
-  shape.back() = product.dim(1);
-  call.set(0, product.reshaped(shape));
+  call.set(0, dense_layer(dense(operand(call, 0)), operand(call, 1), false, *call.context));
 }
 
 Tensor scaled(Tensor tensor, float factor) {
@@ -138,6 +131,15 @@ Tensor matmul(const Tensor& a, const Tensor& b, const KernelContext* given_conte
     multiply_each(left.reshaped(a_shape), right.reshaped(b_shape), result, context);
   }
   return result.reshaped(final_shape);
+}
+
+Tensor dense_layer(const Tensor& a, const Datum& b, bool transpose_b, const KernelContext& context) {
+  if (!is_dense_layer(a, b, transpose_b, context)) return matmul(a, transposed_if(transpose_b, dense(b)), &context);
+  const Tensor product =
+      onednn_dense_layer(a.reshaped({a.size() / a.dim(-1), a.dim(-1)}), b, transpose_b, nullptr, context);
+  Shape shape = a.shape();
+  shape.back() = product.dim(1);
+  return product.reshaped(shape);
 }
 
 void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a,

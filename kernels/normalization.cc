@@ -104,7 +104,7 @@ Kernel layer_normalization(Setup& setup, bool centered) {
                means.mutable_data<float>()[row.index] = moments.mean;
                factors.mutable_data<float>()[row.index] = factor;
              }));
-    call.set(1, means);
+    call.set(1, centered ? means : factors);
     call.set(2, factors);
   };
 }
@@ -223,6 +223,7 @@ constexpr Operator kRows[] = {
     {"LogSoftmax", [](Setup& setup) { return softmax(setup, true); }},
     {"LayerNormalization", [](Setup& setup) { return layer_normalization(setup, true); }},
     {"RMSNormalization", [](Setup& setup) { return layer_normalization(setup, false); }},
+    {"SimplifiedLayerNormalization", [](Setup& setup) { return layer_normalization(setup, false); }},
     {"InstanceNormalization", make_instance_normalization},
     {"GroupNormalization", make_group_normalization},
     {"MeanVarianceNormalization", make_mean_variance_normalization},

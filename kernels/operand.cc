@@ -1,12 +1,12 @@
 #include "kernels/operand.h"
-#include "core/half.h"
-#include "core/parallel.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/cast.h"
+#include "core/half.h"
 #include "core/hash.h"
+#include "core/parallel.h"
 #include "graph/weight.h"
 #include "kernels/cache.h"
 #include "kernels/gemm.h"
@@ -68,6 +68,12 @@ Tensor dense(const Datum& datum) {
   if (!datum.tensor.defined()) return datum.weight ? load_cached(*datum.weight, true) : Tensor();
   const Tensor wide = widened(datum.tensor);
   return datum.channels_last ? channels_first(wide) : wide;
+}
+
+void load_inputs(Call& call, std::initializer_list<size_t> indices) {
+  for (const size_t index : indices) {
+    if (index < call.inputs.size() && call.inputs[index].weight) call.inputs[index].tensor = dense(call.inputs[index]);
+  }
 }
 
 Tensor dense_once(const Datum& datum) { return datum.tensor.defined() ? dense(datum) : load_widened(*datum.weight); }

@@ -16,6 +16,8 @@ DType compute_dtype(const Datum& datum);
 Tensor dense(const Datum& datum);
 // The same as [N, ..., C].
 Tensor channels_last(const Datum& datum);
+// Makes these inputs dense(), so that Call::input() gives them.
+void load_inputs(Call& call, std::initializer_list<size_t> indices);
 // From [N, C, ...] to [N, ..., C], and back.
 Tensor channels_last(const Tensor& tensor);
 Tensor channels_first(const Tensor& tensor);

@@ -58,6 +58,11 @@ double attention_with_past(const Product& p) {
   return keys * (p.input(0).from(0) + p.output.from(0));
 }
 
+// Each query meets the cached keys and the new ones. The inputs may be packed, so the output gives the sizes.
+double group_query_attention(const Product& p) {
+  return 2 * p.output.from(0) * (p.output[1] + (p.node.input(3) ? p.input(3)[-2] : 0));
+}
+
 // The same, after projecting the input to queries, keys and values.
 double projecting_attention(const Product& p) {
   const double tokens = p.input(0)[0] * p.input(0)[1];
@@ -117,6 +122,11 @@ constexpr Rule kRules[] = {
     {"FusedMatMul", matrix_product, "com.microsoft"},
     {"FusedGemm", matrix_product, "com.microsoft"},
     {"MatMulNBits", matrix_product, "com.microsoft"},
+    {"GemmFastGelu", matrix_product, "com.microsoft"},
+    {"DynamicQuantizeMatMul", matrix_product, "com.microsoft"},
+    {"MatMulIntegerToFloat", matrix_product, "com.microsoft"},
+    {"GroupQueryAttention", group_query_attention, "com.microsoft"},
+    {"QAttention", projecting_attention, "com.microsoft"},
     {"MultiHeadAttention", attention_with_past<6>, "com.microsoft"},
     {"Attention", projecting_attention, "com.microsoft"},
 };

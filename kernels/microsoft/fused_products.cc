@@ -1,12 +1,10 @@
-// ONNX Runtime's products with fused transposition, activation or dequantization.
+// ONNX Runtime's products with fused transposition or activation.
 #include <algorithm>
 #include <numeric>
 
-#include "core/parallel.h"
 #include "kernels/arguments.h"
 #include "kernels/gemm.h"
 #include "kernels/microsoft/steps.h"
-#include "kernels/movement/copy.h"
 
 namespace mpconvert {
 namespace {
@@ -62,56 +60,11 @@ Kernel fused_gemm(Setup& setup) {
   };
 }
 
-// MatMulNBits' weights: for each of `columns`, blocks of unsigned codes with a scale and a zero point each.
-struct PackedWeights {
-  int64_t depth, columns, bits, block;
-
-  // As [columns, depth].
-  Tensor unpack(const Tensor& codes, const Tensor& scales, const Tensor* zeros) const {
-    const int64_t blocks = (depth + block - 1) / block, count = checked_product(columns, blocks);
-    const int64_t zero_bytes = (blocks * bits + 7) / 8;
-    const bool packed_zeros = zeros && zeros->dtype() == DType::uint8;
-    if (codes.size() != checked_product(count, block * bits / 8) || scales.size() != count ||
-        (zeros && zeros->size() != (packed_zeros ? columns * zero_bytes : count))) {
-      throw InputError("codes ", codes, ", scales ", scales, " or zero points don't fit K=", depth, " and N=", columns);
-    }
-    const auto code = [this](const uint8_t* bytes, int64_t i) {
-      return static_cast<float>(bytes[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1));
-    };
-    Tensor weights(DType::fp32, {columns, depth});
-    parallel_for(count, grain_for(block), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t column = i / blocks, first = i % blocks * block;
-        const float scale = scales.data<float>()[i];
-        const float zero = packed_zeros ? code(zeros->data<uint8_t>() + column * zero_bytes, i % blocks)
-                           : zeros      ? zeros->data<float>()[i]
-                                        : static_cast<float>(1 << (bits - 1));
-        const uint8_t* bytes = codes.data<uint8_t>() + i * block * bits / 8;
-        float* out = weights.mutable_data<float>() + column * depth + first;
-        for (int64_t k = 0; k < std::min(block, depth - first); ++k) out[k] = (code(bytes, k) - zero) * scale;
-      }
-    });
-    return weights;
-  }
-};
-
-Kernel matmul_n_bits(Setup& setup) {
+Kernel gemm_fast_gelu(Setup& setup) {
   require_compute_float(setup);
-  setup.ignore("accuracy_level");  // only allows less precision
-  const PackedWeights packed{positive_attribute(setup, "K"), positive_attribute(setup, "N"), setup.integer("bits", 4),
-                             positive_attribute(setup, "block_size")};
-  if (packed.bits != 2 && packed.bits != 4 && packed.bits != 8) throw UnsupportedError("bits=", packed.bits);
-  if (packed.block % 8 != 0) throw UnsupportedError("block_size=", packed.block);
-  if (setup.has_input(4)) throw UnsupportedError("g_idx");
-  return [packed](Call& call) {
-    const Tensor &a = call.input(0), weights = packed.unpack(call.input(1), call.input(2), call.optional(3));
-    if (a.dim(-1) != packed.depth) throw InputError(a, " does not fit K=", packed.depth);
-    Shape shape = a.shape();
-    shape.back() = packed.columns;
-    Tensor y(DType::fp32, std::move(shape));
-    gemm(false, true, a.size() / packed.depth, packed.columns, packed.depth, 1, a.data<float>(), weights.data<float>(),
-         0, y.mutable_data<float>(), call.context);
-    call.set(0, plus(y, call.optional(5)));
+  return [](Call& call) {
+    call.set(
+        0, activated(plus(matmul(call.input(0), call.input(1), call.context), call.optional(2)), VectorOp::gelu_tanh));
   };
 }
 
@@ -119,7 +72,7 @@ constexpr Operator kRows[] = {
     {"FusedConv", fused_conv, 0, kMicrosoft},
     {"FusedGemm", fused_gemm, 0, kMicrosoft},
     {"FusedMatMul", fused_matmul, 0, kMicrosoft},
-    {"MatMulNBits", matmul_n_bits, 0, kMicrosoft},
+    {"GemmFastGelu", gemm_fast_gelu, 0, kMicrosoft},
 };
 
 }  // namespace

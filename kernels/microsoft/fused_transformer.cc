@@ -1,14 +1,11 @@
-// What ONNX Runtime's transformer optimizer fuses: activations, normalizations and attention.
+// What ONNX Runtime's transformer optimizer fuses: activations and normalizations.
 #include <algorithm>
 #include <cmath>
 
 #include "core/parallel.h"
 #include "kernels/arguments.h"
-#include "kernels/broadcast.h"
-#include "kernels/gemm.h"
 #include "kernels/microsoft/steps.h"
 #include "kernels/movement/copy.h"
-#include "kernels/transformer/attend.h"
 
 namespace mpconvert {
 namespace {
@@ -85,98 +82,11 @@ Kernel embed_layer_normalization(Setup& setup) {
   };
 }
 
-// The attributes and masks that Attention and MultiHeadAttention share.
-class HeadSettings {
- public:
-  explicit HeadSettings(Setup& setup)
-      : heads(positive_attribute(setup, "num_heads")),
-        hidden_(setup.real("mask_filter_value", -10000)),
-        scale_(setup.real("scale", 0)),
-        causal_(setup.integer("unidirectional", 0)) {
-    require_compute_float(setup);
-  }
-
-  Tensor attend(Attention attention, const Tensor* mask, const Tensor* bias, const KernelContext* context) const {
-    const int64_t keys = attention.key.dim(2);
-    if (scale_ != 0) attention.scale = scale_;
-    if (causal_) attention.causal_offset = keys - attention.query.dim(2);
-    if (mask) attention.biases.push_back(bias_for(*mask, attention.query.dim(0), keys));
-    if (bias) attention.biases.push_back(*bias);
-    return merge_heads(attention.run(context).output);
-  }
-
-  int64_t heads;
-
- private:
-  // A vector holds each sequence's end, and then perhaps each one's start. Other masks hold a flag for each key.
-  Tensor bias_for(const Tensor& mask, int64_t batch, int64_t keys) const {
-    if (mask.rank() == 1 && (mask.size() == batch || mask.size() == 2 * batch)) {
-      const std::vector<int64_t> bounds = to_integers(mask);
-      return bias_from_spans(std::span(bounds).subspan(batch), std::span(bounds).first(batch), keys, hidden_);
-    }
-    if (mask.rank() != 2 && mask.rank() != 3) throw UnsupportedError("a mask shaped ", mask.shape());
-    const int64_t rows = mask.rank() == 3 ? mask.dim(1) : 1;
-    return broadcast_to(bias_from_mask(mask, hidden_).reshaped({mask.dim(0), 1, rows, mask.dim(-1)}),
-                        {mask.dim(0), 1, rows, keys});
-  }
-
-  float hidden_, scale_;
-  bool causal_;
-};
-
-Kernel packed_attention(Setup& setup) {
-  for (const std::string_view name : {"do_rotary", "past_present_share_buffer"}) {
-    if (setup.integer(name, 0)) throw UnsupportedError(name, "=1");
-  }
-  const std::vector<int64_t> stated = setup.integers("qkv_hidden_sizes");
-  if (!stated.empty() && stated.size() != 3) throw InputError("qkv_hidden_sizes must hold three numbers");
-  return [stated, settings = HeadSettings(setup), has_present = setup.has_output(1)](Call& call) {
-    const Tensor all = plus(matmul(call.input(0), call.input(1), call.context), call.optional(2));
-    const Shape sizes = stated.empty() ? Shape(3, all.dim(2) / 3) : stated;
-    Tensor parts[3];
-    for (int64_t i = 0, start = 0; i < 3; start += sizes[i++])
-      parts[i] = split_heads(narrow(all, 2, start, sizes[i]), settings.heads);
-    for (int i = 1; call.optional(4) && i < 3; ++i) {
-      const Tensor& both = call.input(4);
-      const Tensor past = narrow(both, 0, i - 1, 1).reshaped({both.shape().begin() + 1, both.shape().end()});
-      parts[i] = after_past(&past, parts[i]);
-    }
-    call.set(0, settings.attend({parts[0], parts[1], parts[2]}, call.optional(3), call.optional(5), call.context));
-    if (!has_present) return;
-    const Tensor* present[] = {&parts[1], &parts[2]};
-    Shape shape = parts[1].shape();
-    shape.insert(shape.begin(), 2);
-    call.set(1, concatenate(present, 0).reshaped(std::move(shape)));
-  };
-}
-
-Kernel multi_head_attention(Setup& setup) {
-  if (!setup.has_input(2)) throw UnsupportedError("packed keys and values");
-  if (setup.has_input(8) || setup.has_input(9) || setup.has_output(3))
-    throw UnsupportedError("a shared buffer or the qk output");
-  return [settings = HeadSettings(setup)](Call& call) {
-    Tensor parts[3];
-    for (int64_t i = 0, start = 0; i < 3; ++i) {
-      parts[i] = call.input(i);
-      // Keys and values that come split into heads have had their bias added.
-      if (parts[i].rank() == 4) continue;
-      const int64_t width = parts[i].dim(2);
-      const Tensor bias = call.optional(3) ? narrow(call.input(3), 0, start, width) : Tensor();
-      parts[i] = split_heads(plus(parts[i], bias.defined() ? &bias : nullptr), settings.heads);
-      start += width;
-    }
-    for (size_t i = 1; i < 3; ++i) call.set(i, parts[i] = after_past(call.optional(5 + i), parts[i]));
-    call.set(0, settings.attend({parts[0], parts[1], parts[2]}, call.optional(4), call.optional(5), call.context));
-  };
-}
-
 constexpr Operator kRows[] = {
-    {"Attention", packed_attention, 0, kMicrosoft},
     {"BiasGelu", biased_activation<VectorOp::gelu>, 0, kMicrosoft},
     {"EmbedLayerNormalization", embed_layer_normalization, 0, kMicrosoft},
     {"FastGelu", biased_activation<VectorOp::gelu_tanh>, 0, kMicrosoft},
     {"Gelu", biased_activation<VectorOp::gelu>, 0, kMicrosoft},
-    {"MultiHeadAttention", multi_head_attention, 0, kMicrosoft},
     {"QuickGelu", quick_gelu, 0, kMicrosoft},
     {"SkipLayerNormalization", skip_normalization<true>, 0, kMicrosoft},
     {"SkipSimplifiedLayerNormalization", skip_normalization<false>, 0, kMicrosoft},

@@ -27,6 +27,23 @@ void cap(float* scores, int64_t count, float limit) {
   for (int64_t i = 0; i < count; ++i) scores[i] *= limit;
 }
 
+// The share of the softmax that is left for the keys.
+float share_beside_sink(const float* scores, int64_t count, float sink) {
+  const float peak = std::max(sink, *std::max_element(scores, scores + count));
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += std::exp(scores[i] - peak);
+  return static_cast<float>(sum / (sum + std::exp(sink - peak)));
+}
+
+// The cosines or sines for each token, as [batch, length, pairs].
+Tensor angles_for(const Tensor& cache, const Tensor* position_ids, const Shape& shape) {
+  if (!position_ids) return broadcast_to(cache, shape);
+  require_shape(cache, {cache.dim(0), shape[2]}, "a cache");
+  std::vector<int64_t> positions = to_integers(broadcast_to(*position_ids, {shape[0], shape[1]}));
+  for (int64_t& position : positions) position = checked_index(position, cache.dim(0));
+  return take(cache, 0, positions);
+}
+
 }  // namespace
 
 Attention::Result Attention::run(const KernelContext* context) const {
@@ -34,6 +51,7 @@ Attention::Result Attention::run(const KernelContext* context) const {
   const int64_t heads = query.dim(1), queries = query.dim(2), depth = query.dim(3), keys = key.dim(2),
                 width = value.dim(3);
   const Shape score_shape = {query.dim(0), heads, queries, keys};
+  if (sinks.defined()) require_shape(sinks, {heads}, "the sinks");
   std::vector<Shape> bias_strides;
   for (const Tensor& bias : biases) {
     if (bias.dim(-1) != keys) throw InputError("mask ", bias, " does not fit ", keys, " keys");
@@ -66,11 +84,15 @@ Attention::Result Attention::run(const KernelContext* context) const {
         apply_vector_op(VectorOp::add, row, bias, 0, 0, row, keys);
       }
       if (causal_offset) std::fill(row + std::clamp<int64_t>(i + *causal_offset + 1, 0, keys), row + keys, -INFINITY);
+      if (causal_offset && window > 0)
+        std::fill_n(row, std::clamp<int64_t>(i + *causal_offset + 1 - window, 0, keys), -INFINITY);
       reach(ScoreStage::biased);
       if (std::all_of(row, row + keys, [](float score) { return score == -INFINITY; })) {
         std::fill_n(row, keys, 0);
       } else {
+        const float share = sinks.defined() ? share_beside_sink(row, keys, sinks.data<float>()[head % heads]) : 1;
         softmax_row(row, row, keys, false);
+        if (share != 1) normalize_row(row, 0, share, nullptr, nullptr, row, keys);
       }
       reach(ScoreStage::normalized);
     }
@@ -93,6 +115,31 @@ Tensor merge_heads(const Tensor& tensor) {
 Tensor after_past(const Tensor* past, const Tensor& present) {
   const Tensor* parts[] = {past, &present};
   return past ? concatenate(parts, 2) : present;
+}
+
+Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, const Tensor* positions, int64_t size,
+               bool interleaved) {
+  require_rank(x, 4, "the input");
+  const int64_t heads = x.dim(1), length = x.dim(2), width = x.dim(3), pairs = size / 2;
+  if (pairs < 0 || 2 * pairs > width) throw InputError("can't rotate ", size, " elements of each head of ", x);
+  const Tensor token_cosines = angles_for(cosines, positions, {x.dim(0), length, pairs});
+  const Tensor token_sines = angles_for(sines, positions, {x.dim(0), length, pairs});
+  const int64_t step = interleaved ? 2 : 1, partner = interleaved ? 1 : pairs;
+  Tensor y = x.clone();
+  parallel_for(x.dim(0) * heads * length, grain_for(width), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t token = row / (heads * length) * length + row % length;
+      const float *cosine = token_cosines.data<float>() + token * pairs,
+                  *sine = token_sines.data<float>() + token * pairs;
+      float* out = y.mutable_data<float>() + row * width;
+      for (int64_t i = 0; i < pairs; ++i, out += step) {
+        const float first = out[0], second = out[partner];
+        out[0] = cosine[i] * first - sine[i] * second;
+        out[partner] = sine[i] * first + cosine[i] * second;
+      }
+    }
+  });
+  return y;
 }
 
 Tensor bias_from_mask(const Tensor& mask, float hidden) {

@@ -17,6 +17,8 @@ struct Attention {
   std::optional<float> scale;            // default: 1 / sqrt(size)
   float softcap = 0;                     // if positive, scores become softcap * tanh(score / softcap)
   std::optional<int64_t> causal_offset;  // if given, query i sees the keys up to i + offset
+  int64_t window = -1;                   // if positive, only the last so many of those
+  Tensor sinks;                          // if defined, a score for each head that joins the softmax, with no value
   std::optional<ScoreStage> kept_stage;
 
   struct Result {
@@ -31,6 +33,10 @@ Tensor split_heads(const Tensor& tensor, int64_t heads);
 Tensor merge_heads(const Tensor& tensor);
 // `past`, if any, followed by `present` along the length.
 Tensor after_past(const Tensor* past, const Tensor& present);
+// Rotary embedding of the first `size` elements of each head. The angles have a row for each position, or without
+// `positions` one for each token.
+Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, const Tensor* positions, int64_t size,
+               bool interleaved);
 // 0 where `mask` is not zero, and `hidden` elsewhere.
 Tensor bias_from_mask(const Tensor& mask, float hidden);
 // A bias [batch, 1, 1, keys] that hides all but the keys from starts[i] to before ends[i]. Without `starts`, from 0.

@@ -1,9 +1,7 @@
 // Attention and RotaryEmbedding.
 #include <cmath>
 
-#include "core/parallel.h"
 #include "kernels/arguments.h"
-#include "kernels/broadcast.h"
 #include "kernels/movement/copy.h"
 #include "kernels/transformer/attend.h"
 
@@ -51,40 +49,14 @@ Kernel attention(Setup& setup) {
   };
 }
 
-// The cosines or sines for each token, as [batch, length, pairs].
-Tensor angles_for(const Tensor& cache, const Tensor* position_ids, const Shape& shape) {
-  if (!position_ids) return broadcast_to(cache, shape);
-  require_shape(cache, {cache.dim(0), shape[2]}, "a cache");
-  std::vector<int64_t> positions = to_integers(broadcast_to(*position_ids, {shape[0], shape[1]}));
-  for (int64_t& position : positions) position = checked_index(position, cache.dim(0));
-  return take(cache, 0, positions);
-}
-
 Kernel rotary_embedding(Setup& setup) {
   require_compute_float(setup);
   return [interleaved = setup.integer("interleaved", 0) != 0, stated_heads = setup.integer("num_heads", 0),
           stated_size = setup.integer("rotary_embedding_dim", 0)](Call& call) {
     const bool merged = call.input(0).rank() == 3;
     const Tensor x = merged ? split_heads(call.input(0), stated_heads) : call.input(0);
-    require_rank(x, 4, "the input");
-    const int64_t heads = x.dim(1), length = x.dim(2), size = x.dim(3), pairs = (stated_size ? stated_size : size) / 2;
-    if (pairs < 0 || 2 * pairs > size) throw InputError("rotary_embedding_dim ", stated_size, " does not fit ", x);
-    const Tensor cosines = angles_for(call.input(1), call.optional(3), {x.dim(0), length, pairs});
-    const Tensor sines = angles_for(call.input(2), call.optional(3), {x.dim(0), length, pairs});
-    const int64_t step = interleaved ? 2 : 1, partner = interleaved ? 1 : pairs;
-    Tensor y = x.clone();
-    parallel_for(x.dim(0) * heads * length, grain_for(size), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const int64_t token = row / (heads * length) * length + row % length;
-        const float *cosine = cosines.data<float>() + token * pairs, *sine = sines.data<float>() + token * pairs;
-        float* out = y.mutable_data<float>() + row * size;
-        for (int64_t i = 0; i < pairs; ++i, out += step) {
-          const float first = out[0], second = out[partner];
-          out[0] = cosine[i] * first - sine[i] * second;
-          out[partner] = sine[i] * first + cosine[i] * second;
-        }
-      }
-    });
+    Tensor y =
+        rotated(x, call.input(1), call.input(2), call.optional(3), stated_size ? stated_size : x.dim(-1), interleaved);
     call.set(0, merged ? merge_heads(y) : std::move(y));
   };
 }

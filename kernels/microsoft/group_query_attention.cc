@@ -1,0 +1,137 @@
+// The attention of decoders, as onnxruntime-genai's builder writes it.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/arguments.h"
+#include "kernels/microsoft/steps.h"
+#include "kernels/movement/copy.h"
+#include "kernels/transformer/attend.h"
+
+namespace mpconvert {
+namespace {
+
+Tensor positions_from(int64_t first, int64_t length) {
+  Shape positions(length);
+  std::iota(positions.begin(), positions.end(), checked_extent(first, "a position"));
+  return Tensor::from({1, length}, positions);
+}
+
+Kernel rotary_embedding(Setup& setup) {
+  require_compute_float(setup);
+  if (setup.real("scale", 1) != 1 || setup.integer("is_packed_batching", 0))
+    throw UnsupportedError("a scale or packed batches");
+  return [interleaved = setup.integer("interleaved", 0) != 0, stated_heads = setup.integer("num_heads", 0),
+          stated_size = setup.integer("rotary_embedding_dim", 0)](Call& call) {
+    const Tensor &input = call.input(0), &ids = call.input(1), &cosines = call.input(2);
+    const int64_t size = stated_size ? stated_size : 2 * cosines.dim(1);
+    const bool merged = input.rank() == 3;
+    const Tensor x =
+        !merged ? input : split_heads(input, stated_size ? stated_heads : input.dim(2) / std::max<int64_t>(size, 1));
+    // A single position is that of the first token.
+    const Tensor positions = ids.rank() < 2 ? positions_from(to_integer(ids), x.dim(2)) : ids;
+    const Tensor y = rotated(x, narrow(cosines, 1, 0, size / 2), narrow(call.input(3), 1, 0, size / 2), &positions,
+                             size, interleaved);
+    call.set(0, merged ? merge_heads(y) : y);
+  };
+}
+
+class GroupQueryAttention {
+ public:
+  explicit GroupQueryAttention(Setup& setup)
+      : heads_(positive_attribute(setup, "num_heads")),
+        key_heads_(positive_attribute(setup, "kv_num_heads")),
+        rotates_(setup.integer("do_rotary", 0)),
+        interleaved_(setup.integer("rotary_interleaved", 0)),
+        smooths_(setup.integer("smooth_softmax", 0) == 1),
+        settings_{.softcap = setup.real("softcap", 0), .window = setup.integer("local_window_size", -1)} {
+    require_compute_float(setup);
+    if (const float scale = setup.real("scale", 0); scale != 0) settings_.scale = scale;
+    for (size_t input = kSinks + 1; input < setup.input_count(); ++input) {
+      if (setup.has_input(input)) throw UnsupportedError("input ", input);
+    }
+    if (setup.has_output(3) || setup.integer("qk_output", 0)) throw UnsupportedError("the qk output");
+  }
+
+  void operator()(Call& call) const {
+    const std::array<Tensor, 3> fresh = split_inputs(call);
+    const int64_t batch = fresh[0].dim(0), length = fresh[0].dim(2), size = fresh[0].dim(3);
+    const std::vector<int64_t> last_positions = to_integers(call.input(kLastPositions).reshaped({batch}));
+    const int64_t longest = to_integer(call.input(kTotalLength));
+    // The cache may be a buffer that is longer than what it holds.
+    const int64_t room = std::max(longest, call.optional(kPastKey) ? call.input(kPastKey).dim(2) : 0);
+    Tensor output(DType::fp32, fresh[0].shape());
+    Tensor present[] = {Tensor::zeros(DType::fp32, {batch, key_heads_, room, size}),
+                        Tensor::zeros(DType::fp32, {batch, key_heads_, room, size})};
+    for (int64_t item = 0; item < batch; ++item) {
+      // Prompts are padded on the right.
+      const int64_t total = last_positions[item] + 1, past = length == longest ? 0 : total - length;
+      if (total < 0 || past < 0 || std::max(total, past + length) > room) {
+        throw InputError("seqlens_k of ", total - 1, " does not fit ", length, " new tokens and a total length of ",
+                         longest);
+      }
+      const auto of_item = [&](const Tensor& all) { return narrow(all, 0, all.dim(0) == 1 ? 0 : item, 1); };
+      const Tensor positions = call.optional(kPositions) && length != longest ? of_item(call.input(kPositions))
+                                                                              : positions_from(past, length);
+      const auto turned = [&](const Tensor& x) {
+        if (!rotates_) return x;
+        return rotated(x, call.input(kCosines), call.input(kSines), &positions, 2 * call.input(kCosines).dim(1),
+                       interleaved_);
+      };
+      Attention attention = settings_;
+      attention.query = turned(of_item(fresh[0]));
+      for (const size_t i : {0, 1}) {
+        const Tensor earlier = past ? narrow(of_item(call.input(kPastKey + i)), 2, 0, past) : Tensor();
+        const Tensor all =
+            after_past(past ? &earlier : nullptr, i == 0 ? turned(of_item(fresh[1])) : of_item(fresh[2]));
+        store(all, item, present[i]);
+        (i == 0 ? attention.key : attention.value) = narrow(all, 2, 0, std::min(total, past + length));
+      }
+      attention.causal_offset = past;
+      if (call.optional(kBias)) attention.biases = {narrow(of_item(call.input(kBias)), 3, 0, attention.key.dim(2))};
+      if (smooths_ || call.optional(kSinks))
+        attention.sinks = call.optional(kSinks) ? call.input(kSinks) : Tensor::zeros(DType::fp32, {heads_});
+      store(attention.run(call.context).output, item, output);
+    }
+    call.set(0, merge_heads(output));
+    call.set(1, present[0]);
+    call.set(2, present[1]);
+  }
+
+ private:
+  static constexpr size_t kPastKey = 3, kLastPositions = 5, kTotalLength = 6, kCosines = 7, kSines = 8, kPositions = 9,
+                          kBias = 10, kSinks = 11;
+
+  // Without keys, the first input holds the heads of all three.
+  std::array<Tensor, 3> split_inputs(const Call& call) const {
+    if (call.optional(1)) {
+      return {split_heads(call.input(0), heads_), split_heads(call.input(1), key_heads_),
+              split_heads(call.input(2), key_heads_)};
+    }
+    const Tensor all = split_heads(call.input(0), heads_ + 2 * key_heads_);
+    return {narrow(all, 1, 0, heads_), narrow(all, 1, heads_, key_heads_),
+            narrow(all, 1, heads_ + key_heads_, key_heads_)};
+  }
+
+  // Copies one item of a batch to the start of its place.
+  static void store(const Tensor& part, int64_t item, Tensor& whole) {
+    require_same_dtype(part, whole);
+    require_shape(part, {1, whole.dim(1), std::min(part.dim(2), whole.dim(2)), whole.dim(3)}, "a cache's new part");
+    const Shape from = strides_of(part.shape()), to = strides_of(whole.shape());
+    copy_block(part.shape(), part, {0, from}, whole, {item * to[0], to});
+  }
+
+  int64_t heads_, key_heads_;
+  bool rotates_, interleaved_, smooths_;
+  Attention settings_;
+};
+
+constexpr Operator kRows[] = {
+    {"GroupQueryAttention", [](Setup& setup) { return Kernel(GroupQueryAttention(setup)); }, 0, kMicrosoft},
+    {"RotaryEmbedding", rotary_embedding, 0, kMicrosoft},
+};
+
+}  // namespace
+
+OperatorRows group_query_attention_operators() { return kRows; }
+
+}  // namespace mpconvert

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace mpconvert {
+
+// `x` times a matrix of 8-bit codes, whose scale and zero point are one for all or one for each column. The three are
+// the call's inputs at these positions, and may be unloaded.
+Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale, size_t zero_point);
+
+}  // namespace mpconvert
