@@ -124,7 +124,7 @@ std::string markdown_reference() {
 }
 
 std::string version_text() {
-  return cat("mpconvert ", version(), '\n', two_columns("opsets", cat(kOldestOpset, " to ", newest_opset()), 13),
+  return cat("mpconvert ", version(), '\n', two_columns("opsets", cat(kOldestOpset, " to ", kNewestOpset), 13),
              two_columns("CPU path", cpu_path(), 13), two_columns("libraries", library_versions(), 13));
 }
 

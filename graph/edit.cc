@@ -123,6 +123,17 @@ std::vector<Value*> captured_values(const Node& node) {
   return captured;
 }
 
+std::vector<Value*> distinct_arguments(const Node& node) {
+  std::vector<Value*> distinct;
+  std::unordered_set<const Value*> seen = {nullptr};
+  for (const auto& read : {node.inputs(), captured_values(node)}) {
+    for (Value* value : read) {
+      if (seen.insert(value).second) distinct.push_back(value);
+    }
+  }
+  return distinct;
+}
+
 Node* position_after(const Value& value) {
   return value.producer() ? value.producer()->next() : value.graph().first_node();
 }

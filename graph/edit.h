@@ -20,6 +20,8 @@ size_t remove_dead_nodes(Graph& graph);
 
 // The values of outer scopes that the node's subgraphs read, each once.
 std::vector<Value*> captured_values(const Node& node);
+// What the node and its subgraphs read, each once.
+std::vector<Value*> distinct_arguments(const Node& node);
 
 // The position right after `value` is defined, for Graph::emit and add_node on value.graph().
 Node* position_after(const Value& value);

@@ -3,10 +3,10 @@
 #include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
 
-#include <set>
-
+#include "graph/clone.h"
 #include "graph/edit.h"
 #include "graph/onnx_tools.h"
+#include "graph/opset_upgrades.h"
 #include "graph/proto.h"
 
 namespace mpconvert {
@@ -33,28 +33,29 @@ void declare(const Value& value, onnx::ValueInfoProto& proto) {
   write_type(value.type, *proto.mutable_type());
 }
 
-std::vector<Value*> arguments_of(const Node& node) {
-  std::vector<Value*> read = captured_values(node), distinct;
-  read.insert(read.begin(), node.inputs().begin(), node.inputs().end());
-  std::set<const Value*> seen = {nullptr};
-  for (Value* value : read) {
-    if (seen.insert(value).second) distinct.push_back(value);
-  }
-  return distinct;
+// An operator that a later opset replaces runs as its replacement.
+std::optional<FunctionBody> upgraded_body(const Node& node, int64_t opset) {
+  constexpr int64_t kOpsetWithoutExperiments = 10;
+  const std::vector<Value*> arguments = distinct_arguments(node);
+  Model body = isolate_node(node, arguments, {{"", opset}});
+  if (opset >= kOpsetWithoutExperiments || upgrade_nodes(body, kOpsetWithoutExperiments) == 0) return std::nullopt;
+  infer_types(body);
+  return FunctionBody{std::move(body), arguments};
 }
 
 }  // namespace
 
 std::optional<FunctionBody> function_body(const Node& node, int64_t opset) {
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type, static_cast<int>(opset));
-  if (!node.domain.empty() || !schema) return std::nullopt;
+  if (!node.domain.empty()) return std::nullopt;
+  if (!schema || (node.is("Scan") && opset == 8)) return upgraded_body(node, opset);
 
   // The node becomes a call of a local function, which ONNX's inliner then expands.
   onnx::ModelProto proto;
   WeightTable weights;
   proto.set_ir_version(onnx::IR_VERSION);
   proto.add_opset_import()->set_version(opset);
-  const std::vector<Value*> arguments = arguments_of(node);
+  const std::vector<Value*> arguments = distinct_arguments(node);
   for (const Value* value : arguments) declare(*value, *proto.mutable_graph()->add_input());
   for (const Value* value : node.outputs()) {
     if (value) declare(*value, *proto.mutable_graph()->add_output());

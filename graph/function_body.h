@@ -13,7 +13,7 @@ struct FunctionBody {
   std::vector<Value*> arguments;  // for the model's inputs: what the node and its subgraphs read, each once
 };
 
-// Absent if ONNX has no body for the node.
+// Absent if ONNX has no body for the node, and it is no retired operator.
 std::optional<FunctionBody> function_body(const Node& node, int64_t opset);
 
 }  // namespace mpconvert

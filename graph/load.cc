@@ -108,9 +108,9 @@ void check_opset(const onnx::ModelProto& model) {
     throw InputError("it names no opset, so it is cut off or damaged; export or download it again");
   for (const auto& opset : model.opset_import()) {
     if (!opset.domain().empty() && opset.domain() != "ai.onnx") continue;
-    if (opset.version() > newest_opset()) {
+    if (opset.version() > kNewestOpset) {
       throw InputError("its opset, ", opset.version(), ", is newer than this release knows; export it with ",
-                       newest_opset(), " or less");
+                       kNewestOpset, " or less");
     }
     if (opset.version() < kOldestOpset) {
       throw InputError("its opset, ", opset.version(), ", is too old; export it with ", kOldestOpset, " or more");

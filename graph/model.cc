@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "graph/clone.h"
+#include "graph/edit.h"
 
 namespace mpconvert {
 namespace {
@@ -24,6 +25,23 @@ class Cloner {
     std::vector<Value*> outputs;
     for (Value* output : from.outputs()) outputs.push_back(copy_of(output));
     return outputs;
+  }
+
+  void isolate(const Node& node, const std::vector<Value*>& arguments, Graph& graph) {
+    std::vector<Value*> inputs;
+    for (const Value* argument : arguments) {
+      inputs.push_back(copies_[argument] = graph.add_value(argument->name, argument->type));
+    }
+    graph.set_inputs(std::move(inputs));
+    for (const auto& read : {node.inputs(), captured_values(node)}) {
+      for (const Value* value : read) {
+        if (value) define(*value, graph);
+      }
+    }
+    copy(node, graph, nullptr);
+    for (Value* output : node.outputs()) {
+      if (output) graph.set_output(graph.outputs().size(), copy_of(output));
+    }
   }
 
  private:
@@ -68,6 +86,15 @@ class Cloner {
 }  // namespace
 
 std::vector<Value*> copy_out_of(const Graph& subgraph) { return Cloner().copy_before(subgraph, subgraph.parent()); }
+
+void copy_graph(const Graph& from, Graph& to) { Cloner().copy(from, to); }
+
+Model isolate_node(const Node& node, const std::vector<Value*>& arguments,
+                   const std::map<std::string, int64_t>& opsets) {
+  Model model{.opsets = opsets};
+  Cloner().isolate(node, arguments, *model.graph);
+  return model;
+}
 
 int64_t Model::opset(const std::string& domain) const {
   const auto found = opsets.find(domain);

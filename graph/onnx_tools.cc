@@ -10,18 +10,17 @@
 
 #include "core/error.h"
 #include "graph/edit.h"
+#include "graph/extra_schemas.h"
+#include "graph/function_defaults.h"
 #include "graph/onnx_io.h"
-#include "graph/opset_repairs.h"
+#include "graph/opset_upgrades.h"
 #include "graph/proto.h"
 #include "graph/schema.h"
 
-// Its header defines the whole converter inline, which takes a minute to compile.
-namespace ONNX_NAMESPACE::version_conversion {
-ModelProto ConvertVersion(const ModelProto& model, int target_version);
-}
-
 namespace mpconvert {
 namespace {
+
+constexpr char kHiddenDomain[] = "mpconvert.unchecked";
 
 struct Skeleton {
   Skeleton(const Model& model, TypeDetail detail) { write_skeleton(model, detail, proto, weights); }
@@ -64,7 +63,7 @@ void take_types(const onnx::GraphProto& proto, Graph& graph) {
 std::string try_inference(Model& model, bool strict) {
   Skeleton skeleton(model, TypeDetail::declared);
   try {
-    onnx::shape_inference::InferShapes(skeleton.proto, onnx::OpSchemaRegistry::Instance(),
+    onnx::shape_inference::InferShapes(skeleton.proto, &all_schemas(),
                                        onnx::ShapeInferenceOptions(false, strict, true));
   } catch (const std::bad_alloc&) {
     throw;
@@ -131,19 +130,19 @@ void adopt(Model& model, onnx::ModelProto& proto, const WeightTable& weights) {
   model.graph = std::move(rebuilt.graph);
   model.opsets = rebuilt.opsets;
   model.functions = rebuilt.functions;
+  model.has_sparse_weights |= rebuilt.has_sparse_weights;
 }
 
-// From opset 13 on, a version with the same inputs, attributes and defaults only adds types.
-bool only_gains_types(const onnx::OpSchema* before, const onnx::OpSchema* after) {
-  if (before == after) return true;
-  if (!before || !after || after->deprecated() || before->since_version() < 13) return false;
-  if (before->inputs().size() != after->inputs().size() || before->attributes().size() != after->attributes().size())
-    return false;
-  return std::all_of(before->attributes().begin(), before->attributes().end(), [&](const auto& entry) {
-    const auto found = after->attributes().find(entry.first);
-    return found != after->attributes().end() &&
-           found->second.default_value.SerializeAsString() == entry.second.default_value.SerializeAsString();
-  });
+// ONNX's checker refuses what it does not know in the standard domain, so such nodes move to another for its sake.
+void hide_extra_operators(onnx::GraphProto& graph, int64_t opset, std::vector<onnx::NodeProto*>& hidden) {
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (node.domain().empty() && find_extra_schema("", node.op_type(), opset)) {
+      hidden.emplace_back(&node)->set_domain(kHiddenDomain);
+    }
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) hide_extra_operators(*attribute.mutable_g(), opset, hidden);
+    }
+  }
 }
 
 // ONNX's shape inference divides by these or indexes with them unchecked, and would crash.
@@ -188,8 +187,9 @@ void check_graph_nodes(const onnx::GraphProto& graph, const Model& model) {
   for (const onnx::NodeProto& node : graph.node()) {
     const auto* schema =
         onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(model.opset(node.domain())), node.domain());
+    const bool is_extra = find_extra_schema(node.domain(), node.op_type(), model.opset(node.domain()));
     try {
-      if (schema && !schema->deprecated()) schema->Verify(node);
+      if (schema && !schema->deprecated() && !is_extra) schema->Verify(node);
     } catch (const std::runtime_error& error) {
       throw InputError(printable(node.op_type()), " node ", quote(node.name()),
                        " is invalid: ", first_line(error.what()));
@@ -263,9 +263,14 @@ std::string find_onnx_fault(const Model& model) {
   Skeleton skeleton(model, TypeDetail::declared);
   try {
     // The full check, without the copy of the model that check_model would make for it.
+    std::vector<onnx::NodeProto*> hidden;
+    hide_extra_operators(*skeleton.proto.mutable_graph(), model.opset(), hidden);
+    skeleton.proto.add_opset_import()->set_domain(kHiddenDomain);
+    // Later file formats only add element types, which the loader refuses.
+    skeleton.proto.set_ir_version(std::min<int64_t>(skeleton.proto.ir_version(), onnx::IR_VERSION));
     onnx::checker::check_model(skeleton.proto);
-    onnx::shape_inference::InferShapes(skeleton.proto, onnx::OpSchemaRegistry::Instance(),
-                                       onnx::ShapeInferenceOptions(true, 1));
+    for (onnx::NodeProto* node : hidden) node->clear_domain();
+    onnx::shape_inference::InferShapes(skeleton.proto, &all_schemas(), onnx::ShapeInferenceOptions(true, 1));
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
@@ -287,6 +292,7 @@ void inline_functions(Model& model) {
   }
   try {
     InlinedSize(skeleton.proto).of(skeleton.proto.graph().node());
+    spell_out_defaults(skeleton.proto);
     onnx::inliner::InlineLocalFunctions(skeleton.proto, true);
   } catch (const std::exception& error) {
     throw InputError("its local functions can't be inlined: ", first_line(error.what()));
@@ -298,35 +304,23 @@ void inline_functions(Model& model) {
   }
 }
 
-void raise_opset(Model& model, int64_t opset) {
-  if (opset <= model.opset()) return;
-  std::map<std::string, bool> unchanged;
-  for (const Node* node : model.graph->all_nodes()) {
-    if (!node->domain.empty() || unchanged.contains(node->op_type)) continue;
-    unchanged[node->op_type] =
-        only_gains_types(onnx::OpSchemaRegistry::Schema(node->op_type, static_cast<int>(model.opset())),
-                         onnx::OpSchemaRegistry::Schema(node->op_type, static_cast<int>(opset)));
-  }
-  if (std::all_of(unchanged.begin(), unchanged.end(), [](const auto& entry) { return entry.second; })) {
-    model.opsets[""] = opset;
-    return;
-  }
-  const Skeleton skeleton(model, TypeDetail::declared);
-  onnx::ModelProto converted;
-  try {
-    converted = onnx::version_conversion::ConvertVersion(skeleton.proto, static_cast<int>(opset));
-  } catch (const std::exception& error) {
-    throw UnsupportedError("ONNX can't convert the model to opset ", opset, ": ", first_line(error.what()));
-  }
+size_t raise_opset(Model& model, int64_t opset) {
+  if (opset <= model.opset()) return 0;
   Model raised = model.clone();
-  adopt(raised, converted, skeleton.weights);
-  make_names_unique(raised);
-  repair_converted_nodes(raised, model.opset());
-  infer_types(raised);
-  if (const std::string fault = find_onnx_fault(raised); !fault.empty() && find_onnx_fault(model).empty()) {
-    throw UnsupportedError("ONNX's conversion of the model to opset ", opset, " is invalid: ", fault);
+  const size_t rewritten = upgrade_nodes(raised, opset);
+  // From opset 13 on, a version that needs no upgrade only adds types.
+  if (rewritten > 0 || model.opset() < 13) {
+    try {
+      infer_types(raised);
+    } catch (const InputError& error) {
+      throw UnsupportedError("the model can't be raised to opset ", opset, ": ", error.what());
+    }
+    if (const std::string fault = find_onnx_fault(raised); !fault.empty() && find_onnx_fault(model).empty()) {
+      throw UnsupportedError("the model can't be raised to opset ", opset, ": ", fault);
+    }
   }
   model = std::move(raised);
+  return rewritten;
 }
 
 Model parse_model(std::string_view text) {

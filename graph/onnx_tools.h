@@ -1,4 +1,4 @@
-// ONNX's own checker, inference, inliner and version converter. They see the graph without its large weights.
+// ONNX's own checker, inference and inliner. They see the graph without its large weights.
 #pragma once
 
 #include "graph/graph.h"
@@ -14,7 +14,7 @@ std::string find_onnx_fault(const Model& model);
 
 // These two rebuild the graph: names survive, pointers don't.
 void inline_functions(Model& model);
-// An UnsupportedError, with the model unchanged, if ONNX has no adapter for one of its nodes.
-void raise_opset(Model& model, int64_t opset);
+// Returns how many nodes had to be rewritten. An UnsupportedError, with the model unchanged, if one has no later form.
+size_t raise_opset(Model& model, int64_t opset);
 
 }  // namespace mpconvert

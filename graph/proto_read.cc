@@ -5,6 +5,7 @@
 
 #include "core/cast.h"
 #include "core/error.h"
+#include "core/string_tensor.h"
 #include "graph/proto.h"
 
 namespace mpconvert {
@@ -90,6 +91,15 @@ Weight densify(const onnx::SparseTensorProto& sparse, const ExternalReader& exte
     }
     return dense;
   });
+}
+
+bool has_sparse_weights(const onnx::GraphProto& graph) {
+  for (const auto& node : graph.node()) {
+    for (const Proto& attribute : node.attribute()) {
+      if (attribute.has_sparse_tensor() || (attribute.has_g() && has_sparse_weights(attribute.g()))) return true;
+    }
+  }
+  return graph.sparse_initializer_size() > 0;
 }
 
 // Early exporters left the type out.
@@ -186,16 +196,6 @@ class GraphReader {
 
   void read_initializer(onnx::TensorProto& tensor) {
     Value* value = define(tensor.name());
-    if (tensor.data_type() == onnx::TensorProto::STRING) {
-      // A Weight holds numbers only, so strings travel as a Constant node.
-      Proto attribute;
-      attribute.set_name("value");
-      attribute.set_type(Proto::TENSOR);
-      *attribute.mutable_t() = tensor;
-      Node* node = graph_.add_node(nullptr, "Constant", "", {});
-      node->attributes.emplace("value", OpaqueAttribute{attribute.SerializeAsString()});
-      return node->set_output(0, value);
-    }
     value->set_constant(read_weight(tensor, external_));
     onnx::TensorProto rest;
     if (tensor.has_doc_string()) rest.set_doc_string(tensor.doc_string());
@@ -209,7 +209,6 @@ class GraphReader {
     const Proto& value = node.attribute(0);
     switch (kind_of(value)) {
       case Proto::TENSOR:
-        if (value.t().data_type() == onnx::TensorProto::STRING) return std::nullopt;
         return read_weight(value.t(), external_);
       case Proto::SPARSE_TENSOR:
         return densify(value.sparse_tensor(), external_);
@@ -221,6 +220,10 @@ class GraphReader {
         return Tensor::vector(std::vector<float>(value.floats().begin(), value.floats().end()));
       case Proto::INTS:
         return Tensor::vector(Shape(value.ints().begin(), value.ints().end()));
+      case Proto::STRING:
+        return string_tensor({}, {&value.s(), 1});
+      case Proto::STRINGS:
+        return string_tensor({value.strings_size()}, std::vector(value.strings().begin(), value.strings().end()));
       default:
         return std::nullopt;
     }
@@ -272,8 +275,7 @@ class GraphReader {
       case Proto::STRINGS:
         return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
       case Proto::TENSOR:
-        if (attribute.t().data_type() != onnx::TensorProto::STRING) return read_weight(attribute.t(), external_);
-        break;
+        return read_weight(attribute.t(), external_);
       case Proto::TYPE_PROTO:
         if (ValueType type = read_type(attribute.tp()); type.kind != ValueType::Kind::other) return type;
         break;
@@ -313,6 +315,7 @@ ValueType read_type(const onnx::TypeProto& proto) {
 
 Model read_model(onnx::ModelProto& proto, const ExternalReader& external) {
   Model model;
+  model.has_sparse_weights = has_sparse_weights(proto.graph());
   GraphReader(*model.graph, nullptr, external).read(*proto.mutable_graph());
   model.ir_version = proto.ir_version();
   for (const auto& opset : proto.opset_import()) model.opsets[canonical_domain(opset.domain())] = opset.version();

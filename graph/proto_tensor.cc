@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/string_tensor.h"
 #include "graph/proto.h"
 
 namespace mpconvert {
@@ -68,11 +69,13 @@ ExternalReader placeholder_reader(const WeightTable& table) {
 Weight read_weight(const onnx::TensorProto& tensor, const ExternalReader& external) {
   try {
     if (tensor.data_type() <= 0 || tensor.data_type() >= kDTypeCount) {
-      throw InputError("element type ", tensor.data_type(), " is not one that ONNX defines");
+      throw InputError("element type ", tensor.data_type(), " is not one that this release knows");
     }
     const auto dtype = static_cast<DType>(tensor.data_type());
-    if (dtype == DType::string) throw InputError("it holds strings, not numbers");
     const Shape shape(tensor.dims().begin(), tensor.dims().end());
+    if (dtype == DType::string) {
+      return string_tensor(shape, std::vector(tensor.string_data().begin(), tensor.string_data().end()));
+    }
     if (tensor.data_location() == onnx::TensorProto::EXTERNAL) return external(tensor, dtype, shape);
     return read_inline(tensor, dtype, shape);
   } catch (const InputError& error) {

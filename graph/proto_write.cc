@@ -1,7 +1,9 @@
 // From the graph to a skeleton ModelProto.
 #include "core/error.h"
+#include "core/string_tensor.h"
 #include "graph/proto.h"
 #include "graph/schema.h"
+#include "graph/sparse.h"
 
 namespace mpconvert {
 namespace {
@@ -24,11 +26,15 @@ class Writer {
     const auto describe = [&](const Value* value) {
       if (value && is_described(*value)) write(*value, *proto.add_value_info());
     };
+    for (const Value* input : graph.inputs()) {
+      // Inference would take a default for a constant.
+      if (input->default_value && detail_ == TypeDetail::file) {
+        write_initializer(*input, input->default_value->converted(input->dtype()), proto);
+      }
+    }
     for (const Value* constant : graph.constants()) {
-      onnx::TensorProto& tensor = *proto.add_initializer();
-      restore(tensor, constant->initializer_extras);
-      tensor.set_name(constant->name);
-      write(*constant->constant, tensor);
+      if (write_sparse(*constant, proto)) continue;
+      write_initializer(*constant, *constant->constant, proto);
       describe(constant);
     }
     for (const Node* node = graph.first_node(); node; node = node->next()) {
@@ -52,13 +58,56 @@ class Writer {
   }
 
  private:
+  void write_initializer(const Value& value, const Weight& weight, onnx::GraphProto& graph) {
+    onnx::TensorProto& tensor = *graph.add_initializer();
+    restore(tensor, value.initializer_extras);
+    tensor.set_name(value.name);
+    write(weight, tensor);
+  }
+
+  // As a Constant node where the opset allows it: ONNX's checker takes a sparse initializer for a sparse operand.
+  bool write_sparse(const Value& value, onnx::GraphProto& graph) const {
+    const Weight& weight = *value.constant;
+    if (detail_ != TypeDetail::file || !model_->has_sparse_weights || weight.byte_size() <= kSmallTensorBytes)
+      return false;
+    const auto positions = sparse_positions(weight, info(weight.dtype()).bits);
+    if (!positions) return false;
+    onnx::SparseTensorProto sparse;
+    sparse.mutable_dims()->Assign(weight.shape().begin(), weight.shape().end());
+    const auto fill = [&](onnx::TensorProto& tensor, DType dtype) {
+      tensor.set_data_type(static_cast<int>(dtype));
+      tensor.add_dims(std::ssize(*positions));
+      return tensor.mutable_raw_data();
+    };
+    fill(*sparse.mutable_indices(), DType::int64)
+        ->assign(reinterpret_cast<const char*>(positions->data()), positions->size() * sizeof(int64_t));
+    const Tensor dense = weight.load();
+    const size_t width = storage_bytes(dense.dtype(), 1);
+    std::string& values = *fill(*sparse.mutable_values(), dense.dtype());
+    for (const int64_t at : *positions) values.append(reinterpret_cast<const char*>(dense.bytes()) + at * width, width);
+    sparse.mutable_values()->set_name(value.name);
+    if (model_->opset() < 11) {
+      *graph.add_sparse_initializer() = std::move(sparse);
+      return true;
+    }
+    onnx::NodeProto& node = *graph.add_node();
+    node.set_op_type("Constant");
+    node.add_output(value.name);
+    Proto& attribute = *node.add_attribute();
+    attribute.set_name("sparse_value");
+    attribute.set_type(Proto::SPARSE_TENSOR);
+    *attribute.mutable_sparse_tensor() = std::move(sparse);
+    return true;
+  }
+
   bool is_described(const Value& value) const {
     if (value.is_input() || value.is_output() || value.type.kind == ValueType::Kind::unknown) return false;
     if (!value.extras.empty()) return true;
     const Node* producer = value.producer();
     if (!producer || value.dtype() == DType::undefined) return false;
-    return detail_ == TypeDetail::all ||
-           !find_signature(producer->domain, producer->op_type, model_->opset(producer->domain));
+    if (detail_ == TypeDetail::all) return true;
+    const Signature* signature = find_signature(producer->domain, producer->op_type, model_->opset(producer->domain));
+    return !signature || (!signature->is_standard && detail_ == TypeDetail::file);
   }
 
   static void write(const Value& value, onnx::ValueInfoProto& proto) {
@@ -70,6 +119,10 @@ class Writer {
   void write(const Weight& weight, onnx::TensorProto& proto) {
     proto.set_data_type(static_cast<int>(weight.dtype()));
     proto.mutable_dims()->Assign(weight.shape().begin(), weight.shape().end());
+    if (weight.dtype() == DType::string) {
+      for (std::string& text : to_strings(weight.load())) proto.add_string_data(std::move(text));
+      return;
+    }
     // A long list of integers may still be shapes or split sizes.
     const bool may_be_sizes = weight.dtype() == DType::int64 && weight.shape().size() == 1 && weight.size() <= 8192;
     if (weight.byte_size() > kSmallTensorBytes && !may_be_sizes) {
@@ -102,15 +155,15 @@ class Writer {
     for (const std::string& text : list) to.add_strings(text);
   }
 
-  const Model* model_;  // needed for TypeDetail::declared only
+  const Model* model_;  // not needed for TypeDetail::all
   TypeDetail detail_;
   WeightTable& table_;
 };
 
 // The file format that came with an opset. Format 4 is the first whose initializers need not be inputs.
 int64_t least_ir_version(int64_t opset) {
-  constexpr std::pair<int64_t, int64_t> kFirstOpsets[] = {{25, 13}, {24, 12}, {23, 11}, {21, 10}, {19, 9},
-                                                          {15, 8},  {12, 7},  {11, 6},  {10, 5}};
+  constexpr std::pair<int64_t, int64_t> kFirstOpsets[] = {{28, 14}, {25, 13}, {24, 12}, {23, 11}, {21, 10},
+                                                          {19, 9},  {15, 8},  {12, 7},  {11, 6},  {10, 5}};
   for (const auto& [first_opset, ir_version] : kFirstOpsets) {
     if (opset >= first_opset) return ir_version;
   }

@@ -122,7 +122,7 @@ StagedModel::StagedModel(const Model& model, const std::string& path, ExternalDa
   {
     google::protobuf::Arena arena;
     auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
-    write_skeleton(model, TypeDetail::declared, proto, weights);
+    write_skeleton(model, TypeDetail::file, proto, weights);
     if (!proto.SerializeToString(&skeleton)) throw InputError("even without its weights, the model exceeds 2 GB");
   }
   uint64_t inline_size = skeleton.size();

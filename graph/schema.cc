@@ -6,6 +6,8 @@
 #include <map>
 #include <mutex>
 
+#include "graph/extra_schemas.h"
+
 namespace mpconvert {
 namespace {
 
@@ -27,14 +29,16 @@ std::vector<Formal> read_formals(const std::vector<onnx::OpSchema::FormalParamet
 }  // namespace
 
 const Signature* find_signature(const std::string& domain, const std::string& op_type, int64_t opset) {
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op_type, static_cast<int>(opset), domain);
+  const onnx::OpSchema* schema = all_schemas().GetSchema(op_type, static_cast<int>(opset), domain);
   if (!schema) return nullptr;
   static std::mutex mutex;
   static std::map<const onnx::OpSchema*, Signature> known;
   const std::lock_guard lock(mutex);
   const auto [entry, is_new] = known.try_emplace(schema);
-  if (is_new)
-    entry->second = {schema->since_version(), read_formals(schema->inputs()), read_formals(schema->outputs())};
+  if (is_new) {
+    entry->second = {schema->since_version(), read_formals(schema->inputs()), read_formals(schema->outputs()),
+                     !find_extra_schema(domain, op_type, opset) || schema->since_version() > newest_opset()};
+  }
   return &entry->second;
 }
 

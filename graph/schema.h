@@ -1,8 +1,9 @@
-// What ONNX's schemas say about an operator.
+// What the schemas of ONNX and ONNX Runtime say about an operator.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/dtype.h"
@@ -20,16 +21,21 @@ struct Formal {
 struct Signature {
   int64_t since_version = 0;
   std::vector<Formal> inputs, outputs;
+  bool is_standard = true;  // false for ONNX Runtime's own operators, also those in the standard domain
 
   // A variadic last formal stands for all later positions.
   const Formal& input(size_t index) const { return inputs.at(index < inputs.size() ? index : inputs.size() - 1); }
   const Formal& output(size_t index) const { return outputs.at(index < outputs.size() ? index : outputs.size() - 1); }
 };
 
-// Null if ONNX defines no such operator at that opset.
+inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+
+// Null if no such operator is known at that opset.
 const Signature* find_signature(const std::string& domain, const std::string& op_type, int64_t opset);
 
-inline constexpr int64_t kOldestOpset = 7;
+// The opsets that load. Opset 6 is raised to 7 at once; 28 is the newest that ONNX Runtime 1.32 runs.
+inline constexpr int64_t kOldestOpset = 6, kOldestRunOpset = 7, kNewestOpset = 28;
+// The newest that the ONNX library defines, and so the highest to raise a model to.
 int64_t newest_opset();
 std::string onnx_library_version();
 

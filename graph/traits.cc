@@ -51,7 +51,10 @@ constexpr Row kRows[] = {
     {kProduct | kMatrixProduct, "Gemm MatMul"},
     {kProduct | kRecurrent, "GRU LSTM RNN"},
     {kProduct, "Attention ConvInteger DeformConv Einsum MatMulInteger QLinearConv QLinearMatMul"},
-    {kProduct, "Attention FusedConv FusedGemm FusedMatMul MatMulNBits MultiHeadAttention", kMicrosoft},
+    {kProduct,
+     "Attention DynamicQuantizeMatMul FusedConv FusedGemm FusedMatMul GemmFastGelu GroupQueryAttention "
+     "MatMulIntegerToFloat MatMulNBits MultiHeadAttention QAttention",
+     kMicrosoft},
     {kLookup, "Gather"},
 
     {kSums, "Col2Im CumProd DFT Det GlobalLpPool LpPool STFT"},
@@ -71,9 +74,9 @@ constexpr Row kRows[] = {
 
     {kSums | kNormalization, "LRN LpNormalization MeanVarianceNormalization"},
     {kSums | kNormalization | kScaleInvariant,
-     "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"},
+     "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization"},
     {kChannelGain, "BatchNormalization InstanceNormalization"},
-    {kRowGain, "LayerNormalization RMSNormalization"},
+    {kRowGain, "LayerNormalization RMSNormalization SimplifiedLayerNormalization"},
 
     {kRandom, "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"},
     {kGenerates, "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"},

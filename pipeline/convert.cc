@@ -24,6 +24,7 @@
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
+#include "pipeline/raise_checked.h"
 #include "report/describe_plan.h"
 #include "report/report_files.h"
 #include "search/pinned_plan.h"
@@ -125,7 +126,10 @@ class Conversion {
     prepared_ = original_.clone();
     if (options_.simplify && !is_converted_) {
       std::vector<std::string> notes;
-      simplify(prepared_, notes);
+      // Statistics must serve every type, and int8 needs the most.
+      const PassSettings goal = options_.stats_only ? PassSettings{.dtype = DType::int8} : settings_;
+      if (narrowest_type(goal) != DType::fp32) narrow_doubles(prepared_, notes);
+      simplify(prepared_, notes, hidden_products(goal, prepared_.opset()));
       // Shapes that folding reveals can trip the checker: in a branch that is never taken, or on what runtimes forgive.
       const std::string fault = notes.empty() ? "" : find_onnx_fault(prepared_);
       if (!fault.empty() && find_onnx_fault(original_).empty()) {
@@ -141,7 +145,8 @@ class Conversion {
       warn(cat("the model's opset, ", prepared_.opset(), ", is above --max-opset already; it is never lowered"));
     }
     try {
-      if (!is_converted_ && prepared_.opset() > 0) raise_opset(prepared_, needed_opset(prepared_, settings_));
+      if (!is_converted_ && prepared_.opset() > 0)
+        raise_opset_checked(prepared_, needed_opset(prepared_, settings_), options_);
     } catch (const UnsupportedError& error) {
       warn(cat(error.what(), "; what needs that opset stays as it is"));
     }

@@ -121,7 +121,6 @@ void run_loop(Execution& execution, const Step& step, Call& call) {
 bool is_batched_scan(const Node& node) { return !node.input(0); }
 
 std::vector<const Graph*> read_scan(Setup& setup) {
-  if (setup.opset() < 9 && setup.has_input(0)) throw UnsupportedError("sequence_lens");
   for (const char* name :
        {"directions", "scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"}) {
     setup.integers(name);

@@ -121,10 +121,13 @@ Frame Interpreter::start(const Feed& feed, Observer* observer, uint64_t sample) 
   for (const Slot* slot : program_->main.inputs) {
     const Value& input = *slot->value;
     const auto found = feed.find(input.name);
-    if (found == feed.end() && input.type.kind != ValueType::Kind::optional_tensor) {
+    if (found == feed.end() && !input.default_value && input.type.kind != ValueType::Kind::optional_tensor) {
       throw InputError("input ", quote(input.name), " is missing");
     }
-    const Datum datum = found == feed.end() ? Datum() : fitted({found->second}, input);
+    const Tensor given = found != feed.end()   ? found->second
+                         : input.default_value ? input.default_value->load()
+                                               : Tensor();
+    const Datum datum = fitted({given}, input);
     execution.report(*slot, datum);
     if (slot->end > 0) frame.live[input.name] = datum;
   }

@@ -17,13 +17,18 @@ namespace {
 using Opsets = std::map<std::string, int64_t>;
 
 bool is_computable(DType dtype) {
-  return dtype == DType::undefined || dtype == DType::boolean || is_float(dtype) || is_integer(dtype);
+  return dtype == DType::undefined || dtype == DType::boolean || dtype == DType::string || is_float(dtype) ||
+         is_integer(dtype);
 }
 
-void check_types(const std::vector<Value*>& values) {
+void check_types(const Node& node, const std::vector<Value*>& values) {
+  // Strings are held as keys, which can be copied but not read.
+  const bool takes_strings = has_trait(node, kSelects | kReadsShape | kControlFlow) || node.is("Concat");
   for (const Value* value : values) {
     if (value && value->type.kind == ValueType::Kind::other) throw UnsupportedError("maps and sparse tensors");
-    if (value && !is_computable(value->dtype())) throw UnsupportedError("type ", value->dtype());
+    if (value && (!is_computable(value->dtype()) || (value->dtype() == DType::string && !takes_strings))) {
+      throw UnsupportedError("type ", value->dtype());
+    }
   }
 }
 
@@ -218,9 +223,10 @@ class Planner {
     }
     const Operator* row = find_operator(node.domain, node.op_type);
     const ControlOperator* control = find_control_operator(node);
-    if (!row && !control) return implement_by_body(step, setup);
-    check_types(node.inputs());
-    check_types(node.outputs());
+    const bool has_lengths = node.is("Scan") && setup.opset() < 9 && node.input(0);
+    if ((!row && !control) || has_lengths) return implement_by_body(step, setup);
+    check_types(node, node.inputs());
+    check_types(node, node.outputs());
     if (row && !lacks_doubles(*row, setup)) {
       const Traits traits = row->traits | traits_of(node);
       step.traits = function_depth_ == 0 ? traits : traits & ~kProduct;

@@ -32,7 +32,9 @@ constexpr OperatorPart kTypeAttributes[] = {
 };
 
 const Signature* signature_of(const Node& node, int64_t opset) {
-  return node.domain.empty() ? find_signature("", node.op_type, opset) : nullptr;
+  if (node.domain.empty()) return find_signature("", node.op_type, opset);
+  const bool takes_floats = node.domain == kMicrosoftDomain && !has_trait(node, kQuantized);
+  return takes_floats ? find_signature(node.domain, node.op_type, 1) : nullptr;
 }
 
 Slot slot_of(const Node& node, const Value& value, const Formal& formal) {

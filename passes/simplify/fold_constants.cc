@@ -1,8 +1,9 @@
 // Before:  t = Transpose(W)   y = MatMul(x, t)        After:  y = MatMul(x, t), with t a constant
 //
 // A node folds if its inputs are constants, or it reads only dimensions that are known, and if its results take no
-// more room than what it frees. Results of large weights are deferred. Q/DQ nodes and Casts to or from 16-bit floats
-// stay: they say how a weight is stored.
+// more room than what it frees. Results of large weights are deferred. DequantizeLinear and Casts to or from 16-bit
+// floats stay: they say how a weight is stored. QuantizeLinear folds, so that weights from quantization-aware training
+// become their codes.
 #include <algorithm>
 #include <unordered_map>
 
@@ -57,7 +58,7 @@ std::optional<Tensor> known_dimensions(const Node& node) {
 
 bool is_foldable(const Node& node) {
   if (!node.domain.empty() || !find_operator("", node.op_type) || has_trait(node, kRandom)) return false;
-  if (node.is_any({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Dropout"})) return false;
+  if (node.is_any({"DequantizeLinear", "DynamicQuantizeLinear", "Dropout"})) return false;
   const auto is_constant = [](const Value* input) {
     return !input || (input->constant && !input->is_input() && input->dtype() != DType::string);
   };

@@ -1,7 +1,8 @@
 // The steps of simplify(), one to a file. Each covers subgraphs too, and returns how many rewrites it made.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/node_rewriter.h"
+#include "passes/simplify/simplify.h"
 
 namespace mpconvert {
 
@@ -10,5 +11,10 @@ size_t fold_constants(Model& model);
 size_t inline_constant_branches(Model& model);
 size_t fold_channel_scales(Model& model);
 size_t fuse_patterns(Model& model);
+// The types need inferring after it.
+size_t expose_products(Model& model, const NodeFilter& is_wanted);
+
+// For expose_products(). False, with nothing changed, if it can't.
+bool lower_einsum(const NodeRewriter& rewriter);
 
 }  // namespace mpconvert

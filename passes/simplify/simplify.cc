@@ -32,7 +32,9 @@ constexpr int kMostRounds = 12;
 
 }  // namespace
 
-void simplify(Model& model, std::vector<std::string>& notes) {
+void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& to_expose) {
+  const size_t exposed = to_expose ? expose_products(model, to_expose) : 0;
+  if (exposed > 0) infer_types(model);
   std::array<size_t, kSteps.size()> counts{};
   bool changed = true;
   for (int round = 0; changed && round < kMostRounds; ++round) {
@@ -47,6 +49,7 @@ void simplify(Model& model, std::vector<std::string>& notes) {
   verify(model, "simplify");
 
   std::vector<std::string> parts;
+  if (exposed > 0) parts.push_back(cat("wrote out the products of ", counted(exposed, "Einsum or fused node")));
   for (size_t i = 0; i < kSteps.size(); ++i) {
     if (counts[i] > 0) parts.push_back(cat(kSteps[i].verb, ' ', counted(counts[i], kSteps[i].noun)));
   }

@@ -5,8 +5,19 @@
 
 namespace mpconvert {
 
+struct PassSettings;
+
+using NodeFilter = std::function<bool(const Node&)>;
+
 // The model's functions must be inlined, its names unique, its initializers frozen and its types inferred, and they
 // stay so. Nodes and values that survive keep their names. Adds a line to `notes` if anything changed.
-void simplify(Model& model, std::vector<std::string>& notes);
+// The Einsum and fused nodes that `to_expose` picks give up their products and tables to standard operators.
+void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& to_expose = {});
+
+// Those that can't be reduced as `settings` ask otherwise, unless the user keeps them in fp32.
+NodeFilter hidden_products(const PassSettings& settings, int64_t opset);
+
+// Makes fp64 products and tables fp32, with all that fp64 values connect them to.
+void narrow_doubles(Model& model, std::vector<std::string>& notes);
 
 }  // namespace mpconvert

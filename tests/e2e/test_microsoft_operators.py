@@ -4,7 +4,9 @@ from itertools import product
 
 import numpy as np
 import pytest
-from operator_cases import MICROSOFT, Case, check_against_ort, drawn, ints, real
+from harness import make_model, ort_session, sqnr_db
+from onnx import TensorProto, helper
+from operator_cases import MICROSOFT, Case, check_against_ort, drawn, ints, real, run_tool
 
 
 def fused(op, *inputs, **attributes):
@@ -64,9 +66,71 @@ def attention():
     yield fused("MultiHeadAttention", x, key, value, None, None, None, *past, num_heads=3, unidirectional=1, outputs=3)
 
 
-CASES = drawn([activations_and_normalizations, products, attention])
+def decoders():
+    angles = [function(real(16, 8)) for function in (np.cos, np.sin)]
+    heads = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
+    settings = [{}, {"do_rotary": 1}, {"do_rotary": 1, "rotary_interleaved": 1, "scale": 0.4}]
+    settings += [{"local_window_size": 3}, {"softcap": 2.0}, {"smooth_softmax": 1}]
+    # New tokens, the cache's length, and each item's last position: a prompt, a step, a longer turn, a shared buffer.
+    for length, room, last in ((5, 0, [4, 4]), (1, 6, [6, 3]), (3, 4, [6]), (1, 12, [4])):
+        batch, lengths = len(last), [np.int32(last), np.int32(max(last) + 1)]
+        past = [real(batch, 2, room, 16) for _ in range(2)]
+        apart = [real(batch, length, width) for width in (64, 32, 32)]
+        for given in settings:
+            rotary = angles if "do_rotary" in given else []
+            yield fused("GroupQueryAttention", *apart, *past, *lengths, *rotary, **heads, **given)
+        packed = [real(batch, length, 128), None, None]
+        extras = [None, real(batch, 4, length, max(last) + 1), real(4)]
+        yield fused("GroupQueryAttention", *packed, *past, *lengths, *angles, *extras, do_rotary=1, **heads)
+    yield fused("RotaryEmbedding", real(2, 5, 48), ints(0, 16, 2, 5), *angles)
+    yield fused("RotaryEmbedding", real(2, 3, 5, 16), np.int64([4]), *angles, interleaved=1)
+    yield fused("RotaryEmbedding", real(2, 5, 64), ints(0, 16, 2, 5), *angles, num_heads=2, rotary_embedding_dim=16)
+    yield Case("SimplifiedLayerNormalization", 14, real(2, 5, 33), real(33), epsilon=0.1, stash_type=1)
+    yield Case("LayerNormalization", 12, real(2, 5, 33), real(33), real(33))
+
+
+def integer_weights():
+    x, codes, scales = real(2, 5, 12), ints(-64, 64, 12, 36, dtype=np.int8), np.abs(real(36)) / 200
+    a, zero, bias = ints(0, 256, 2, 5, 12, dtype=np.uint8), np.uint8(120), real(36)
+    yield fused("DynamicQuantizeMatMul", x, codes, scales, None, bias)
+    yield fused("DynamicQuantizeMatMul", x, ints(0, 256, 12, 36, dtype=np.uint8), 0.01, zero)
+    yield fused("MatMulIntegerToFloat", a, codes, 0.02, scales, zero, None, bias)
+    yield fused("QAttention", a, codes, bias, 0.02, scales, np.int32([3, 5]), zero, np.zeros(36, np.int8), num_heads=3)
+    for bits in (4, 8):
+        table, per_byte = ints(0, 256, 9, 64 * bits // 8, dtype=np.uint8), 8 // bits
+        for zeros in (None, ints(0, 256, 9, 4 // per_byte, dtype=np.uint8)):
+            yield fused("GatherBlockQuantized", table, ints(-9, 9, 2, 4), real(9, 4), zeros, bits=bits, block_size=16)
+
+
+CASES = drawn([activations_and_normalizations, products, attention, decoders, integer_weights])
 
 
 @pytest.mark.parametrize("group", CASES)
 def test_agrees_with_onnx_runtime(tmp_path, group):
     check_against_ort(tmp_path, CASES[group])
+
+
+@pytest.mark.parametrize(("bits", "block", "level"), [(4, 32, 4), (4, 128, 4), (8, 32, 4), (4, 32, 0), (2, 32, 0)])
+def test_matmul_n_bits_rounds_its_activations_as_its_accuracy_level_allows(tmp_path, bits, block, level):
+    attributes = f"K=256, N=24, bits={bits}, block_size={block}, accuracy_level={level}"
+    text = f"g (float[7,256] x) => (float[7,24] y) {{ y = com.microsoft.MatMulNBits<{attributes}>(x, w, s) }}"
+    codes = ints(0, 256, 24, 256 // block, block * bits // 8, dtype=np.uint8)
+    model, feed = make_model(text, w=codes, s=real(24, 256 // block)), {"x": real(7, 256)}
+    model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+    # The rounding itself costs about 45 dB.
+    assert sqnr_db(ort_session(model).run(None, feed)[0], run_tool(tmp_path, model, feed)["y"]) > 70
+
+
+@pytest.mark.parametrize("code_type", [TensorProto.INT4, TensorProto.UINT4])
+def test_gather_block_quantized_reads_4_bit_tables(tmp_path, code_type):
+    text = """g (int64[3] i) => (float[5,3] a, float[3,20] b) {
+        a = com.microsoft.GatherBlockQuantized<gather_axis=1, block_size=16>(w, i, s, z)
+        b = com.microsoft.GatherBlockQuantized<block_size=16>(w, i, s) }"""
+    model, feed = make_model(text, opset=21, s=real(5, 2)), {"i": np.int64([4, 0, -2])}
+    model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+    for name, shape in (("w", (5, 20)), ("z", (5, 2))):
+        packed = ints(0, 256, np.prod(shape) // 2, dtype=np.uint8).tobytes()
+        model.graph.initializer.append(helper.make_tensor(name, code_type, shape, packed, raw=True))
+    actual = run_tool(tmp_path, model, feed)
+    for name, expected in zip("ab", ort_session(model).run(None, feed), strict=True):
+        np.testing.assert_allclose(actual[name], expected, rtol=1e-6)

@@ -12,6 +12,7 @@
 #include "core/random.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
+#include "graph/schema.h"
 #include "runtime/interpreter.h"
 
 namespace mpconvert {
@@ -25,12 +26,12 @@ std::vector<std::string> find_paths(const std::string& pattern) {
   return paths;
 }
 
-std::string test_folders_pattern() {
+std::string test_folders_pattern(const std::string& group = "node") {
   FILE* python = popen("python -c \"import importlib.util as u; print(u.find_spec('onnx').origin)\"", "r");
   std::string path(4096, '\0');
   path.resize(fread(path.data(), 1, path.size(), python));
   pclose(python);
-  return path.substr(0, path.rfind('/')) + "/backend/test/data/node/test_*";
+  return path.substr(0, path.rfind('/')) + "/backend/test/data/" + group + "/test_*";
 }
 
 struct Exclusion {
@@ -104,11 +105,12 @@ struct Outcome {
   std::string name, detail;  // passes, refused, differs or fails; empty if the test is not for us
 };
 
-Outcome run_test(const std::string& folder) {
+Outcome run_test(const std::string& folder, int64_t opset = kOldestRunOpset) {
   try {
     Model model = load_model(folder + "/model.onnx");
     if (!has_numeric_interface(model) || model.opsets.size() > 1 || model.opset() == 0) return {};
     infer_types(model);
+    raise_opset(model, opset);
     for (const KernelChoice kernels : {KernelChoice::fast, KernelChoice::reference}) {
       const std::string difference = find_difference(model, folder + "/test_data_set_0", {.kernels = kernels});
       if (!difference.empty()) return {"differs", difference};
@@ -140,6 +142,18 @@ TEST(OnnxSuite, EveryOperatorTestPassesOrIsExcluded) {
   std::printf("%d of %d operator tests pass\n", passed, total);
   EXPECT_GT(total, 1500);
   EXPECT_GE(passed, 0.95 * total);
+}
+
+TEST(OnnxSuiteRaised, WhatPassesStillDoesAtTheNewestOpset) {
+  int count = 0;
+  // The folders beside `node` hold models of old opsets, as PyTorch exported them.
+  for (const std::string& folder : find_paths(test_folders_pattern("*"))) {
+    if (matches_glob("*_expanded*", folder) || run_test(folder).name != "passes") continue;
+    const Outcome outcome = run_test(folder, newest_opset());
+    EXPECT_EQ(outcome.name, "passes") << folder << ": " << outcome.detail;
+    ++count;
+  }
+  EXPECT_GT(count, 1300);
 }
 
 // Small, or so large that it is refused before anything is allocated.

@@ -73,12 +73,13 @@ class Converted:
         return next(entry for entry in self.report["nodes"] if entry["name"] == name)
 
 
-def convert(folder, model, samples, *options, expect=0):
-    """Converts `model` with `samples` as --data, if there are any. The result must pass ONNX's full check."""
+def convert(folder, model, samples, *options, expect=0, check=True):
+    """Converts `model` with `samples` as --data, if there are any. With `check`, ONNX's full check must pass."""
     path, data = save_case(folder, model, samples)
     output = folder / "out.onnx"
     done = mpconvert(path, "-o", output, *(["--data", data] if samples else []), *options, expect=expect)
-    onnx.checker.check_model(output, full_check=True)
+    if check:
+        onnx.checker.check_model(output, full_check=True)
     return Converted(onnx.load(output), json.loads((folder / "out.report.json").read_text()), done)
 
 
