@@ -1,6 +1,7 @@
 #include "runtime/constants.h"
 
 #include <bit>
+#include <numeric>
 
 #include "core/hash.h"
 #include "runtime/execution.h"
@@ -24,11 +25,27 @@ std::optional<uint64_t> hash_of(const Attribute& attribute) {
   if (const auto* real = std::get_if<float>(&attribute)) return std::bit_cast<uint32_t>(*real);
   if (const auto* text = std::get_if<std::string>(&attribute)) return mix(0, *text);
   if (const auto* integers = std::get_if<Shape>(&attribute)) return mix(0, cat(*integers));
+  if (const auto* reals = std::get_if<std::vector<float>>(&attribute)) {
+    return mix(0, {reinterpret_cast<const char*>(reals->data()), reals->size() * sizeof(float)});
+  }
+  if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute)) {
+    return std::accumulate(texts->begin(), texts->end(), uint64_t{0},
+                           [](uint64_t id, const std::string& text) { return mix(id, text); });
+  }
   if (const auto* weight = std::get_if<Weight>(&attribute)) return identity_of(*weight, true);
   return std::nullopt;
 }
 
 }  // namespace
+
+std::optional<uint64_t> mix_attributes(uint64_t id, const Node& node) {
+  for (const auto& [name, attribute] : node.attributes) {
+    const std::optional<uint64_t> hash = hash_of(attribute);
+    if (!hash) return {};
+    id = mix(mix(id, name), *hash);
+  }
+  return id;
+}
 
 std::optional<Weight> deferred_result(const Step& step, int64_t opset) {
   if (!step.kernel || step.traits & (kRandom | kProduct) || step.context.accumulator != DType::undefined) return {};
@@ -55,11 +72,8 @@ std::optional<Weight> deferred_result(const Step& step, int64_t opset) {
       mix(mix(mix(opset, node.domain), node.op_type), 2 * static_cast<uint64_t>(type.dtype) + step.context.reference);
   for (const Slot* input : step.inputs)
     id = mix(id, input ? identity_of(*input->constant, input->recipe_size == 0) : 0);
-  for (const auto& [name, attribute] : node.attributes) {
-    const std::optional<uint64_t> hash = hash_of(attribute);
-    if (!hash) return {};
-    id = mix(mix(id, name), *hash);
-  }
+  const std::optional<uint64_t> whole_id = mix_attributes(id, node);
+  if (!whole_id) return {};
   const auto produce = [&step, dtype = type.dtype, shape = *shape] {
     const Tensor tensor = run_on_constants(step)[0].tensor;
     if (tensor.dtype() != dtype || tensor.shape() != shape) {
@@ -67,7 +81,7 @@ std::optional<Weight> deferred_result(const Step& step, int64_t opset) {
     }
     return tensor;
   };
-  return Weight::deferred(type.dtype, *shape, produce, id);
+  return Weight::deferred(type.dtype, *shape, produce, *whole_id);
 }
 
 }  // namespace mpconvert

@@ -9,4 +9,7 @@ namespace mpconvert {
 // Absent if the step must run each time. Sets the output's recipe_size.
 std::optional<Weight> deferred_result(const Step& step, int64_t opset);
 
+// Absent if an attribute is a graph or a type.
+std::optional<uint64_t> mix_attributes(uint64_t id, const Node& node);
+
 }  // namespace mpconvert

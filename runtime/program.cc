@@ -10,6 +10,7 @@
 #include "runtime/constants.h"
 #include "runtime/control_flow.h"
 #include "runtime/fusion.h"
+#include "runtime/ort_operator.h"
 
 namespace mpconvert {
 namespace {
@@ -204,7 +205,14 @@ class Planner {
     try {
       Setup setup(node, opset);
       implement(step, setup, opsets);
-      for (const std::string& name : setup.unread_attributes()) refuse_node(cat("attribute ", quote(name)));
+      if (const auto unread = setup.unread_attributes(); !unread.empty())
+        throw UnsupportedError("attribute ", quote(unread[0]));
+    } catch (const UnsupportedError& lack) {
+      try {
+        implement_by_ort(step, opsets);
+      } catch (const UnsupportedError& error) {
+        refuse_node(cat(lack.what(), ", and ", error.what()));
+      }
     } catch (const InputError& error) {
       refuse_node(error.what());
     }
@@ -252,6 +260,17 @@ class Planner {
     step.bodies.push_back(add_graph(model.opsets, *model.graph));
     --function_depth_;
     step.control = run_function_body;
+  }
+
+  void implement_by_ort(Step& step, const Opsets& opsets) {
+    const Node& node = *step.node;
+    step = {.node = &node,
+            .traits = kLoadsWeights | (traits_of(node) & (function_depth_ == 0 ? kProduct | kRandom : kRandom)),
+            .kernel = ort_operator(node, opsets),
+            .seed = step.seed};
+    for (const auto& read : {node.inputs(), captured_values(node)}) {
+      for (const Value* value : read) step.inputs.push_back(find(value));
+    }
   }
 
   const RunSettings& settings_;

@@ -194,3 +194,27 @@ def test_a_long_vector_takes_no_memory_unless_it_is_run(tmp_path):
     process = subprocess.Popen([TOOL, tmp_path / "m.onnx", "--dtype", "fp16", "--no-validate", "--quiet"])
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0 and usage.ru_maxrss < 1_000_000
+
+
+def test_operators_that_the_interpreter_lacks_run_in_onnx_runtime(tmp_path):
+    text = """g (float[N,64] x, int64[N] label) => (float[N,64] y, float[N,2] scores) {
+        row = ai.onnx.ml.LabelEncoder<keys_int64s=[7, 9], values_int64s=[1, 2], default_int64=0>(label)
+        shift = Gather(table, row)
+        h = MatMul(x, w)
+        p = Add(h, shift)
+        y = MatMul(p, w)
+        scores = com.microsoft.CDist<metric="euclidean">(h, centres) }"""
+    weights = {"w": dense(64, 64), "table": normal(3, 64), "centres": normal(2, 64)}
+    model = with_imports(make_model(text, **weights), MICROSOFT, helper.make_opsetid("ai.onnx.ml", 2))
+    samples = [{"x": normal(4, 64), "label": RANDOM.integers(6, 10, 4)} for _ in range(16)]
+    result = convert(tmp_path, model, samples, "--dtype", "int8", "--runtime", "auto", "--min-share", "0.99")
+    assert result.report["verdict"] == "pass" and "DynamicQuantizeLinear" not in result.ops()
+    assert worst_sqnr(model, result, samples) > 25
+
+
+def test_data_that_cannot_be_used_is_not_dropped_in_silence(tmp_path):
+    text = "g (float[N,64] x) => (float[N,64] y) { h = MatMul(x, w)  y = vendor.Mystery(h) }"
+    model = with_imports(make_model(text, w=dense(64, 64)), helper.make_opsetid("vendor", 1))
+    result = convert(tmp_path, model, [{"x": normal(4, 64)}], "--dtype", "fp16", "--runtime", "auto")
+    assert any("--data was not used" in warning for warning in result.report["warnings"])
+    assert "can't run it either" in result.done.stdout

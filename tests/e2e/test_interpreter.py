@@ -301,8 +301,8 @@ def test_all_that_cannot_run_is_listed_at_once(tmp_path):
     }""")
     model.opset_import.append(helper.make_opsetid("vendor", 1))
     message = failure(tmp_path, model, {"x": real(1, 2)})
-    assert "vendor.Mystery: not implemented (node 'a' and 1 more)" in message
-    assert "LpNormalization: p=3 (node 'c')" in message
+    assert "vendor.Mystery: not implemented, and --runtime none was given (node 'a' and 1 more)" in message
+    assert "LpNormalization: p=3, and --runtime none was given (node 'c')" in message
 
 
 def test_the_trace_and_profile_name_nodes_shapes_and_kernels(tmp_path):
