@@ -52,7 +52,8 @@ def changes(config):
     return {key: value for key, value in config.items() if value != defaults[key]}
 
 
-def test_every_option_round_trips(load):
+def test_every_option_round_trips(load, monkeypatch):
+    monkeypatch.setenv("MPCONVERT_RUNTIME", "")
     config = printed("calibrate", *EVERY_FLAG.split())
     # These four exclude another option or have no flag, and come next.
     assert set(config) - set(changes(config)) == {"range_scale", "quiet", "budgets", "plan"}

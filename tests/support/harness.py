@@ -53,7 +53,7 @@ def mpconvert(*arguments, expect=0, cwd=None, env=None):
     """Runs the tool and checks its exit code, unless `expect` is None."""
     command = [TOOL, *map(str, arguments)]
     # Timings differ from run to run, so the tests of the runtime's check ask for it with --runtime.
-    environment = os.environ | {"OMP_WAIT_POLICY": "passive", "MPCONVERT_RUNTIME": "none"} | (env or {})
+    environment = {"MPCONVERT_RUNTIME": "none"} | os.environ | {"OMP_WAIT_POLICY": "passive"} | (env or {})
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300, check=False)
     assert expect is None or done.returncode == expect, f"exit {done.returncode}\n{done.stdout}{done.stderr}"
     return done
