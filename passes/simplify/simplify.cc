@@ -36,6 +36,7 @@ void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& t
   const size_t exposed = to_expose ? expose_products(model, to_expose) : 0;
   if (exposed > 0) infer_types(model);
   std::array<size_t, kSteps.size()> counts{};
+  size_t computed = 0;
   bool changed = true;
   for (int round = 0; changed && round < kMostRounds; ++round) {
     changed = false;
@@ -45,6 +46,10 @@ void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& t
       changed |= count > 0;
       if (count > 0 && kSteps[i].reveals_shapes) infer_types(model);
     }
+    // Last, as the cheaper folds keep weights loadable in parts.
+    const size_t count = !changed && to_expose ? compute_weights(model, to_expose) : 0;
+    computed += count;
+    changed |= count > 0;
   }
   verify(model, "simplify");
 
@@ -53,6 +58,7 @@ void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& t
   for (size_t i = 0; i < kSteps.size(); ++i) {
     if (counts[i] > 0) parts.push_back(cat(kSteps[i].verb, ' ', counted(counts[i], kSteps[i].noun)));
   }
+  if (computed > 0) parts.push_back(cat("computed ", counted(computed, "weight")));
   if (!parts.empty()) notes.push_back(cat("Simplified first: ", join(parts), '.'));
 }
 

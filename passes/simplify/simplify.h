@@ -11,7 +11,7 @@ using NodeFilter = std::function<bool(const Node&)>;
 
 // The model's functions must be inlined, its names unique, its initializers frozen and its types inferred, and they
 // stay so. Nodes and values that survive keep their names. Adds a line to `notes` if anything changed.
-// The Einsum and fused nodes that `to_expose` picks give up their products and tables to standard operators.
+// The nodes that `to_expose` picks become standard products and lookups, with constants for weights where they can.
 void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& to_expose = {});
 
 // Those that can't be reduced as `settings` ask otherwise, unless the user keeps them in fp32.

@@ -1,6 +1,7 @@
 """What exporters and the ONNX format allow beyond plain fp32 graphs."""
 
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -118,6 +119,24 @@ def test_fused_products_and_caches_are_written_out_exactly(tmp_path):
     result = convert(tmp_path, model, samples, "--dtype", "fp32", "--weights-dtype", "int8")
     assert not {"FusedConv", "FusedGemm", "Attention"} & set(result.ops())
     assert worst_sqnr(model, result, samples) > 100
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "norm = ReduceL2<axes=[0]>(v)  unit = Div(v, norm)  w = Mul(unit, gain)",
+        "update = MatMul(down, up)  w = Add(v, update)",
+        "w = Cast<to=1>(narrow)",
+    ],
+)
+def test_computed_weights_are_stored_as_codes(tmp_path, recipe):
+    weights = {"v": dense(128, 128), "gain": normal(128), "down": dense(128, 4), "up": dense(4, 128)}
+    weights["narrow"] = weights["v"].astype(np.float16)
+    used = {name: value for name, value in weights.items() if name in re.findall(r"\w+", recipe)}
+    model = make_model(f"g (float[N,128] x) => (float[N,128] y) {{ {recipe}  y = MatMul(x, w) }}", **used)
+    samples = [{"x": normal(4, 128)} for _ in range(8)]
+    result = convert(tmp_path, model, samples, "--dtype", "int8")
+    assert result.model.ByteSize() < 1.2 * 128 * 128 and worst_sqnr(model, result, samples) > 30
 
 
 def test_trained_scales_are_kept_and_codes_stored(tmp_path):
