@@ -75,7 +75,8 @@ struct Interpreter::Program {
     for (const Slot* slot : incoming) {
       const auto found = frame.live.find(slot->value->name);
       if (found == frame.live.end()) throw InternalError("the frame lacks value ", quote(slot->value->name));
-      table[slot->index] = fitted(std::move(found->second), *slot->value);
+      table[slot->index] =
+          frame.keeps_representation ? std::move(found->second) : fitted(std::move(found->second), *slot->value);
     }
     frame.live.clear();
     Execution execution(table, observer, frame.sample, footprint.suits_cache());
@@ -136,7 +137,10 @@ Frame Interpreter::start(const Feed& feed, Observer* observer, uint64_t sample) 
 
 void Interpreter::advance(Frame& frame, size_t end, Observer* observer) const {
   program_->run(frame, end, observer, [&](const Execution& execution) {
-    for (const Slot* slot : program_->live.at(end)) frame.live[slot->value->name] = canonical(execution.read(slot));
+    for (const Slot* slot : program_->live.at(end)) {
+      const Datum datum = execution.read(slot);
+      frame.live[slot->value->name] = frame.keeps_representation ? datum : canonical(datum);
+    }
   });
 }
 

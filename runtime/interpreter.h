@@ -31,6 +31,8 @@ struct Frame {
   size_t position = 0;                // the index in Graph::nodes() of the next node
   uint64_t sample = 0;                // seeds the random operators
   std::map<std::string, Datum> live;  // by name; constants are not among them
+  // Leaves `live` as the interpreter holds it, which saves a copy of each value. Then only that interpreter can go on.
+  bool keeps_representation = false;
 };
 
 // What can't be run, one line for each operator, type or attribute. Empty if the model can.

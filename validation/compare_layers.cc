@@ -5,6 +5,8 @@
 #include "core/cast.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "kernels/operand.h"
+#include "runtime/layout_observer.h"
 #include "validation/compare.h"
 #include "validation/gain_fit.h"
 
@@ -77,7 +79,7 @@ std::vector<Layer> pair_layers(const Model& original, const Model& converted) {
 using LayerIndex = std::unordered_multimap<const Value*, size_t>;
 
 // Holds each tensor of one sample until its counterpart has arrived.
-class Meeting : public Observer {
+class Meeting : public LayoutObserver {
  public:
   Meeting(const std::vector<Layer>& layers, const LayerIndex& index, bool fits_gains)
       : layers_(layers),
@@ -89,15 +91,29 @@ class Meeting : public Observer {
   // Whose values are coming. The two models may be one and the same.
   bool from_original = true;
 
-  void on_value(const Value& value, const Tensor& tensor) override {
+  void on_value(const Value& value, const Tensor& tensor) override { meet(value, {cast(tensor, DType::fp32)}); }
+
+  // Gains are fitted along the graph's own axes.
+  bool on_channels_last(const Value& value, const Tensor& tensor) override {
+    if (fits_.empty()) meet(value, from_channels_last(tensor));
+    return fits_.empty();
+  }
+
+  const std::vector<ErrorSums>& sums() const { return sums_; }
+  const std::vector<GainFit>& fits() const { return fits_; }
+
+ private:
+  void meet(const Value& value, const Datum& datum) {
     for (auto [entry, end] = index_.equal_range(&value); entry != end; ++entry) {
       const Layer& layer = layers_[entry->second];
       if (&value != (from_original ? layer.original : layer.converted)) continue;
       auto& [expected, actual] = sides_[entry->second];
       Side& side = from_original ? expected : actual;
-      if (side.seen++ < kMostIterations) side.waiting.push_back(cast(tensor, DType::fp32));
+      if (side.seen++ < kMostIterations) side.waiting.push_back(datum);
       if (expected.waiting.empty() || actual.waiting.empty()) continue;
-      const Tensor &wanted = expected.waiting.front(), &found = actual.waiting.front();
+      const Datum &left = expected.waiting.front(), &right = actual.waiting.front();
+      const bool is_alike = left.channels_last == right.channels_last && left.tensor.shape() == right.tensor.shape();
+      const Tensor wanted = is_alike ? left.tensor : dense(left), found = is_alike ? right.tensor : dense(right);
       if (wanted.size() == found.size()) {
         sums_[entry->second].add(
             sum_errors(wanted.data<float>(), found.data<float>(), wanted.size(), 1.0 / layer.converted->scale));
@@ -108,12 +124,8 @@ class Meeting : public Observer {
     }
   }
 
-  const std::vector<ErrorSums>& sums() const { return sums_; }
-  const std::vector<GainFit>& fits() const { return fits_; }
-
- private:
   struct Side {
-    std::deque<Tensor> waiting;
+    std::deque<Datum> waiting;
     size_t seen = 0;
   };
   const std::vector<Layer>& layers_;
@@ -156,6 +168,7 @@ std::vector<LayerResult> compare_layers(const Model& original, const Model& conv
     Meeting meeting(layers, index, loaded);
     Frame expected = first.start(feed, nullptr, sample),
           actual = second.start(feed_for(converted, feed), nullptr, sample);
+    expected.keeps_representation = actual.keeps_representation = true;
     for (const Layer& layer : layers) {
       meeting.from_original = true;
       if (layer.original_end > expected.position) first.advance(expected, layer.original_end, &meeting);
