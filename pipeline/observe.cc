@@ -137,11 +137,11 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
 }
 
 DatasetPtr samples_for_layers(const SampleSplit& samples, const WorkTable& work) {
-  constexpr int64_t kWorkToSpend = 4'000'000'000;
+  constexpr int64_t kWorkToSpend = 4'000'000'000, kMostSamples = 8;  // multiply-adds: about a tenth of a second
   int64_t per_sample = 1;
   for (const auto& [name, multiply_adds] : work) per_sample += multiply_adds;
   return spread(samples.verdict ? samples.verdict : samples.working,
-                std::clamp<int64_t>(kWorkToSpend / per_sample, 1, 8));
+                std::clamp<int64_t>(kWorkToSpend / per_sample, 1, kMostSamples));
 }
 
 }  // namespace mpconvert

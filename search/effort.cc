@@ -8,7 +8,8 @@
 namespace mpconvert {
 namespace {
 
-// Seconds on two ordinary cores. They need only be right to within a small factor.
+// Seconds on two cores, which reach about 80 G multiply-adds and 10 GB a second. They need only be right to within a
+// small factor.
 constexpr double kPerMultiplyAdd = 1.2e-11, kPerActivation = 4e-10, kPerWeightByte = 1e-10;
 constexpr double kPerNodeRun = 2e-6, kPerNodeRewrite = 4e-5;
 

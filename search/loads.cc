@@ -10,7 +10,8 @@ namespace {
 
 // Safety margin in dB: the half-width of the 95% interval, clamped to the first and the last of these; the middle one
 // if there is no interval. One int8 plan has differed by 0.24 dB between two CPUs, so the least is twice that.
-constexpr double kLeastMarginDb = 0.5, kUsualMarginDb = 1, kMostMarginDb = 2;
+// A detector's scores, which a few samples dominate, have lost 3.7 dB on other samples.
+constexpr double kLeastMarginDb = 0.5, kUsualMarginDb = 1, kMostMarginDb = 4;
 
 double power_of(double db) { return std::pow(10, db / 10); }
 
@@ -83,6 +84,14 @@ PerChannel Channels::loads(const Validation& validation, const std::map<size_t, 
 double output_load(const Validation& validation, size_t output) {
   return load_of(validation, validation.outputs[output], false);
 }
+
+double worst_load(const Validation& validation) {
+  double load = 0;
+  for (const OutputResult& output : validation.outputs) load = std::max(load, load_of(validation, output, false));
+  return load;
+}
+
+bool lacks_margin(double load) { return load * power_of(kLeastMarginDb) > 1; }
 
 bool is_ruined(const Validation& validation) {
   return std::any_of(validation.outputs.begin(), validation.outputs.end(),

@@ -1,4 +1,4 @@
-// Restates a validation in terms that add up: noise, and how much of the allowed noise it takes.
+// Restates a validation in terms that add up: noise power, and its load, which is that power over the most allowed.
 #pragma once
 
 #include <map>
@@ -23,8 +23,8 @@ class Channels {
   size_t output_of(size_t channel) const { return channels_[channel].first; }
   // Noise power over signal power.
   PerChannel noise(const Validation& validation) const;
-  // Noise over the most that would meet the aim, which is above the budget by the spread between samples. Limits of all
-  // kinds are turned into this. `least_sqnr_db` is a further aim for some outputs, by index.
+  // The loads against the aim: the budget plus a safety margin. Each metric's row turns its limit into a load.
+  // `least_sqnr_db` is a further aim for some outputs, by index.
   PerChannel loads(const Validation& validation, const std::map<size_t, double>& least_sqnr_db) const;
 
  private:
@@ -33,6 +33,9 @@ class Channels {
 
 // The same for a whole output and the bare budget: above 1 exactly if it misses.
 double output_load(const Validation& validation, size_t output);
+double worst_load(const Validation& validation);
+// Whether such a load misses, or passes by less than the least safety margin.
+bool lacks_margin(double load);
 bool is_ruined(const Validation& validation);
 double highest(const PerChannel& values);
 

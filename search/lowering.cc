@@ -7,9 +7,9 @@ namespace {
 
 // With more changed units than this, neighbours are tried together.
 constexpr size_t kMostScreened = 48;
-constexpr int kMostMisses = 5;
-constexpr double kNegligibleLoad = 1e-3;
-// After a miss, a smaller saving is not worth another evaluation.
+constexpr int kMostMisses = 5;            // each halves the batch, and costs an evaluation
+constexpr double kNegligibleLoad = 1e-3;  // 0.004 dB
+// After a miss, a saving below the price of one change is not worth another evaluation.
 constexpr double kLeastSaving = 9e-4;
 
 // Takes some neighbouring units back by one kind of change.
@@ -91,10 +91,11 @@ class Lowerer {
     return retreats;
   }
 
-  // Any change rounds all later values anew, which on a few samples can hide a small rise. What a quantized unit causes
-  // in isolation is a steadier figure. For 16-bit units that is too high, as their neighbours round the same values.
+  // A lower bound on a retreat's added load. Any change draws all later rounding errors anew, which on a few samples
+  // can hide a small rise; a quantized unit's noise in isolation is steadier. For 16-bit units that figure is too high,
+  // as their neighbours round the same values.
   PerChannel least_added(const Retreat& retreat) const {
-    constexpr double kTrust = 0.6;
+    constexpr double kTrust = 0.6;  // as noises add up only to within about 2 dB
     const auto& [unit, choice] = retreat.choices.front();
     const auto growth = raiser_ && units_.all()[unit].quantized ? raiser_->growth(unit, choice) : std::nullopt;
     PerChannel least(loads_.size());
@@ -129,7 +130,7 @@ class Lowerer {
 
   // Shares out the load that the batch added beyond its prediction, so that the next batch is smaller or another.
   void charge(std::vector<Retreat>& open, const std::vector<size_t>& batch, const PerChannel& loads) const {
-    constexpr double kOvercharge = 1.3;
+    constexpr double kOvercharge = 1.3;  // so that the next batch does not miss narrowly again
     for (size_t at = 0; at < loads.size(); ++at) {
       const auto blame = [&](size_t index) { return open[index].added[at] + kNegligibleLoad + open[index].saving; };
       double unforeseen = loads[at] - loads_[at], total = 0;

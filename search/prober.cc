@@ -13,7 +13,7 @@ Value* find_value(const Model& model, const std::string& name) {
 
 // The nearest computed float before an output that is none, if the original has it too.
 std::string decided_from(const Value& output, const Model& original) {
-  constexpr size_t kFarthest = 32;
+  constexpr size_t kFarthest = 32;  // values; a decoder of boxes or classes has fewer
   std::vector<const Value*> open{&output};
   for (size_t at = 0; at < std::min(open.size(), kFarthest); ++at) {
     const Node* node = open[at]->producer();

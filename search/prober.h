@@ -25,7 +25,7 @@ class Prober {
   Trials trials_;
 };
 
-// The samples that tell the most: half of them those with the most noise where the loads are high, the rest spread
+// The samples to probe with: half are the noisiest on the outputs with the highest loads, and half are spread evenly
 // over the others. Returns positions in `errors`, in rising order.
 std::vector<size_t> telling_samples(const std::vector<SampleErrors>& errors, const Channels& channels,
                                     const PerChannel& loads, size_t count);

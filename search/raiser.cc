@@ -8,13 +8,20 @@
 namespace mpconvert {
 namespace {
 
+// A block of n units is split into √n blocks, but with this few that would save no probe.
 constexpr size_t kSplitIntoSingles = 6;
-// Predictions hold only so far. After this much less noise, the plan is measured again.
+// Noises add up only roughly, so the plan is measured again after 15 dB less noise; after 40 dB if it was non-finite.
 constexpr double kMostReduction = 30, kRuinReduction = 1e4;
-// Aims a little lower, as falling just short costs another round.
+// Aims 0.13 dB higher, as falling just short costs another round.
 constexpr double kTargetLoad = 0.97;
 // A repair must take this part of a unit's noise away; less may be chance, on so few samples.
 constexpr double kLeastRepair = 0.15;
+// The part of a block's noise that an unmeasured choice is taken to leave. The optimistic estimate makes the greedy
+// step measure it before any costlier one; the cautious one serves once no effort is left for measuring.
+struct Estimate {
+  double optimistic, cautious;
+};
+constexpr Estimate kRaised{0, 0.4}, kNewRange{0.5, 1}, kFloatOutput{0.2, 0.6};
 
 }  // namespace
 
@@ -78,21 +85,17 @@ std::vector<Choice> Raiser::raisings(const Block& block) const {
   return choices;
 }
 
-// What is not measured yet is hoped for, so that it is measured before anything dearer is done. Once there is no
-// effort left for that, it is guessed.
 PerChannel Raiser::expected_noise(const Block& block, const Choice& choice) const {
   if (block.noise.contains(choice)) return block.noise.at(choice);
   const bool exact = is_exact(block, choice);
-  const bool new_range = choice.level == 0 && choice.method != block.choice.method;
-  const double hoped = choice.level > 0 ? 0 : new_range ? 0.5 : 0.2;
-  const double guessed = choice.level > 0 ? 0.4 : new_range ? 1 : 0.6;
+  const Estimate left = choice.level > 0 ? kRaised : choice.method != block.choice.method ? kNewRange : kFloatOutput;
   PerChannel noise = block.noise.at(block.choice);
-  for (double& value : noise) value *= exact ? 0 : effort_.exhausted() ? guessed : hoped;
+  for (double& value : noise) value *= exact ? 0 : effort_.exhausted() ? left.cautious : left.optimistic;
   return noise;
 }
 
 double Raiser::cost(const Block& block, const Choice& choice) const {
-  constexpr double kLeastCost = 1e-4;
+  constexpr double kLeastCost = 1e-4;  // a tenth of the price of any change, so that no merit is infinite
   double sum = 0;
   for (const size_t unit : block.units) sum += units_.cost(unit, choice) - units_.cost(unit, block.choice);
   return std::max(sum, kLeastCost);

@@ -15,13 +15,19 @@
 namespace mpconvert {
 namespace {
 
-// In estimated seconds: one probe, one evaluation, and all probes of a stage.
+// Effort, in estimated seconds: one probe, one evaluation, and all probes of a stage. They keep a search within about a
+// minute on two cores.
 constexpr double kProbeSeconds = 0.02, kEvaluationSeconds = 2, kRankingSeconds = 20, kLoweringSeconds = 8;
+// The parts of what is left of --time-limit that ranking and lowering may take.
+constexpr double kRankingPart = 0.6, kLoweringPart = 0.7;
+// A probe only ranks. An evaluation needs 16 samples for a usable interval; at 256, that is within the least margin.
 constexpr size_t kMostProbeSamples = 16, kLeastEvaluationSamples = 16, kMostEvaluationSamples = 256;
-// A first plan that takes at most this part of the allowed noise on a few samples goes straight to the verdict.
+// A first plan that is 4 dB better than the aim on a few samples goes straight to the verdict.
 constexpr size_t kGlanceSamples = 4;
 constexpr double kComfortableLoad = 0.4;
+// Bounds on loops that usually end in two or three rounds.
 constexpr int kMostRounds = 24, kMostRetries = 6, kMostBackOffs = 4;
+constexpr size_t kCacheDivisor = 8;  // the part of the cache limit that samples may fill
 
 // A plan as measured on the search samples.
 struct Evaluation {
@@ -30,16 +36,10 @@ struct Evaluation {
   Validation validation;
 };
 
-double worst_load(const Validation& validation) {
-  double load = 0;
-  for (size_t output = 0; output < validation.outputs.size(); ++output) {
-    load = std::max(load, output_load(validation, output));
-  }
-  return load;
-}
-
 // Unlike a failed verdict, this leaves out limits that could not be checked, which no plan would mend.
 bool misses(const Validation& validation) { return worst_load(validation) > 1; }
+bool falls_short(const Validation& validation) { return lacks_margin(worst_load(validation)); }
+double load_against_aim(const Validation& validation) { return highest(Channels(validation).loads(validation, {})); }
 
 class Search {
  public:
@@ -47,7 +47,7 @@ class Search {
       : input_(input),
         first_(std::move(first)),
         effort_(input),
-        samples_(cached(input.search_samples, cache_limit() / 8)),
+        samples_(cached(input.search_samples, cache_limit() / kCacheDivisor)),
         reference_(input.original, samples_, input.context.run, input.budget),
         trials_(input.prepared, input.context.settings, input.context.run, reference_, samples_) {
     const size_t most = effort_.samples_for(kEvaluationSeconds, kLeastEvaluationSamples, kMostEvaluationSamples);
@@ -60,11 +60,12 @@ class Search {
     if (!input_.options.search) return {first_, judge(first_)};
     std::optional<Validation> verdict;
     if (held_out_ && looks_comfortable()) verdict = judge(first_);
-    if (verdict && !misses(*verdict)) return {first_, *verdict};
+    if (verdict && !falls_short(*verdict)) return {first_, *verdict};
     current_ = measure(first_);
-    if (!misses(current_.validation)) {
+    // Synthetic samples say nothing about the spread of real ones.
+    if (input_.context.real_data ? load_against_aim(current_.validation) <= 1 : !misses(current_.validation)) {
       if (!verdict) verdict = held_out_ ? judge(first_) : current_.validation;
-      if (!misses(*verdict)) return {first_, *verdict};
+      if (held_out_ ? !falls_short(*verdict) : !misses(*verdict)) return {first_, *verdict};
     } else {
       verdict.reset();
     }
@@ -90,8 +91,7 @@ class Search {
       glanced_samples_.push_back(working_[position]);
     }
     glanced_ = trials_.run(first_, glanced_samples_);
-    const Validation validation = reference_.conclude(glanced_);
-    return highest(Channels(validation).loads(validation, {})) <= kComfortableLoad;
+    return load_against_aim(reference_.conclude(glanced_)) <= kComfortableLoad;
   }
 
   // The first call, which is for the first plan, reuses the glance.
@@ -143,7 +143,7 @@ class Search {
   }
 
   void raise_until_met() {
-    effort_.allow(kRankingSeconds, 0.6);
+    effort_.allow(kRankingSeconds, kRankingPart);
     for (int round = 0; highest(loads(current_)) > 1 && !effort_.timed_out(); ++round) {
       // Non-finite values hide all other errors, and may show on any one sample, so each round looks afresh.
       const bool ruined = is_ruined(current_.validation);
@@ -166,7 +166,7 @@ class Search {
     raise_until_met();
     current_ = best_;
     if (current_.choices == before || highest(loads(current_)) > 1 || effort_.timed_out()) return;
-    effort_.allow(kLoweringSeconds, 0.7);
+    effort_.allow(kLoweringSeconds, kLoweringPart);
     Prober prober(input_, *channels_, probe_samples(), effort_);
     if (raiser_) raiser_->follow(current_.choices);
     lower_needless(*units_, raiser_ ? &*raiser_ : nullptr, prober, effort_, current_.choices, loads(current_),
@@ -199,8 +199,8 @@ class Search {
     current_.choices = std::move(choices);
   }
 
-  // A miss that is far worse than anything on the search samples comes from values beyond those seen, and calls for
-  // room rather than precision. The room is kept if it helps.
+  // A held-out miss with twice the noise of the search samples comes from clipping or overflow of values beyond those
+  // seen, and calls for wider ranges, not for precision. They are kept if they take a fifth of the noise away.
   bool make_room(Validation& verdict) {
     constexpr double kSurprise = 2, kHelps = 0.8;
     if (!room_helps_ || worst_load(verdict) < kSurprise * worst_load(current_.validation)) return false;
@@ -233,15 +233,16 @@ class Search {
     return true;
   }
 
+  // Raises the aim of each output that fell short: by its miss, up to 4 dB, plus a step that grows with each retry.
   // False if that changes nothing.
   bool tighten(Validation& verdict) {
-    constexpr double kStepDb = 0.4, kMostDb = 4;
+    constexpr double kStepDb = 0.5, kMostDb = 4;
     ++tightenings_;
     for (size_t output = 0; output < verdict.outputs.size(); ++output) {
       const double load = output_load(verdict, output);
-      if (load <= 1) continue;
-      floors_[output] = current_.validation.outputs[output].error.sqnr_db + std::min(10 * std::log10(load), kMostDb) +
-                        kStepDb * tightenings_ * tightenings_;
+      if (!lacks_margin(load)) continue;
+      floors_[output] = current_.validation.outputs[output].error.sqnr_db +
+                        std::clamp(10 * std::log10(load), 0.0, kMostDb) + kStepDb * tightenings_ * tightenings_;
     }
     const Choices judged = current_.choices;
     meet_aim();
@@ -266,23 +267,28 @@ class Search {
       }
       verdict = judge(units_->plan(current_.choices));
     }
-    while (held_out_ && misses(*verdict) && report_.retries < kMostRetries && !effort_.timed_out()) {
+    std::optional<SearchResult> passed;  // narrowly, which is still better than a later miss
+    while ((held_out_ || misses(*verdict)) && falls_short(*verdict) && report_.retries < kMostRetries &&
+           !effort_.timed_out()) {
+      if (!misses(*verdict)) passed = finish(current_.choices, *verdict);
       ++report_.retries;
       if (!make_room(*verdict) && !tighten(*verdict)) break;
     }
-    return finish(current_.choices, std::move(*verdict));
+    SearchResult result = finish(current_.choices, std::move(*verdict));
+    return passed && misses(result.validation) ? std::move(*passed) : std::move(result);
   }
 
   SearchResult finish(const Choices& choices, Validation verdict) {
     PrecisionPlan plan = units_->plan(choices, why_);
+    SearchReport report = report_;
     for (const auto& [name, node] : plan.nodes) {
       const NodePlan& before = first_.nodes.at(name);
-      report_.nodes_raised += node.format() != before.format() || node.weights_dtype != before.weights_dtype;
+      report.nodes_raised += node.format() != before.format() || node.weights_dtype != before.weights_dtype;
     }
-    for (const Choice& choice : choices) report_.repairs += choice.float_output + choice.method.has_value();
-    report_.plans_tried = effort_.trials();
-    report_.timed_out = effort_.was_hurried();
-    return {std::move(plan), std::move(verdict), {}, report_};
+    for (const Choice& choice : choices) report.repairs += choice.float_output + choice.method.has_value();
+    report.plans_tried = effort_.trials();
+    report.timed_out = effort_.was_hurried();
+    return {std::move(plan), std::move(verdict), {}, report};
   }
 
   const SearchInput& input_;

@@ -6,9 +6,9 @@
 namespace mpconvert {
 namespace {
 
-constexpr double kNormalQuantile = 1.96;
+constexpr double kNormalQuantile = 1.96;  // at 97.5%
 
-// Student's t at 97.5%: tabulated where the series in 1/n is poor.
+// Student's t at 97.5%: Fisher's expansion in 1/n, and a table where that is poor.
 double student_quantile(size_t samples) {
   constexpr double kFew[] = {12.71, 4.30, 3.18, 2.78};
   const size_t freedom = samples - 1;
@@ -32,6 +32,18 @@ double ratio_variance(const std::vector<Tally>& samples) {
     squares += std::pow((sample.total - all.total / all.count * sample.count) / all.count, 2);
   }
   return squares * n / (n - 1);
+}
+
+// The jackknife variance of that ratio's logarithm. Unlike the delta method, it sees that one loud sample which carries
+// most of the signal says little about the others.
+double log_ratio_variance(const std::vector<Tally>& samples) {
+  const Tally all = pooled(samples);
+  double sum = 0, squares = 0, n = 0;
+  for (const Tally& sample : samples) {
+    const double without = std::log((all.total - sample.total) / (all.count - sample.count) * all.count / all.total);
+    if (std::isfinite(without)) sum += without, squares += without * without, ++n;
+  }
+  return n < 2 ? 0 : (n - 1) / n * (squares - sum * sum / n);
 }
 
 }  // namespace
@@ -65,7 +77,8 @@ std::optional<Interval> sqnr_interval(const std::vector<Power>& samples, double 
   for (const Power& sample : samples) ratios.push_back({sample.noise, sample.signal});
   const double ratio = pooled_mean(ratios).value_or(0);
   if (ratio <= 0 || std::abs(sqnr_db) >= kSqnrLimitDb) return Interval{sqnr_db, sqnr_db};
-  const double reach = student_quantile(samples.size()) * 10 / std::log(10) * std::sqrt(ratio_variance(ratios)) / ratio;
+  const double variance = std::max(ratio_variance(ratios) / (ratio * ratio), log_ratio_variance(ratios));
+  const double reach = student_quantile(samples.size()) * 10 / std::log(10) * std::sqrt(variance);
   return Interval{std::max(sqnr_db - reach, -kSqnrLimitDb), std::min(sqnr_db + reach, kSqnrLimitDb)};
 }
 

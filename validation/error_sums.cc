@@ -56,8 +56,8 @@ namespace {
 
 HWY_EXPORT(sum_vectors);
 
-constexpr int64_t kShortestVectorRun = 16;
-constexpr int64_t kBlock = 1 << 16;
+constexpr int64_t kShortestVectorRun = 16;  // below which the reduction of the lanes costs more than it saves
+constexpr int64_t kBlock = 1 << 16;  // a fixed size, so that the order of the sums does not depend on the threads
 // What a mask may shrink to, as it must to fit in fp16, and still mask.
 constexpr double kWeakestMask = 1e3;
 // Huge values are masks only if the others are far smaller. Otherwise the tensor just has a large scale.

@@ -22,7 +22,7 @@ void GainFit::Moments::add(const Moments& other) {
 double GainFit::Moments::residual() const {
   if (count < kLeastPoints) return xx - 2 * xy + yy;
   const double variance = xx - x * x / count, covariance = xy - x * y / count, spread = yy - y * y / count;
-  if (variance <= 0 || covariance <= 0) return xx - 2 * xy + yy;
+  if (variance <= 0 || covariance <= 0) return std::max(spread, 0.0);
   return std::max(spread - covariance * covariance / variance, 0.0) * count / (count - 2);
 }
 

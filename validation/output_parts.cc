@@ -10,7 +10,7 @@
 namespace mpconvert {
 namespace {
 
-constexpr size_t kMostCachedLayouts = 16;
+constexpr size_t kMostCachedLayouts = 16;  // with more shapes than this, few samples share one
 
 // The nodes that carry elements to the output, in running order.
 std::vector<const Node*> carriers_of(const Value& output) {

@@ -1,0 +1,72 @@
+#include "report/writers.h"
+
+#include <gmock/gmock.h>
+
+#include "report/wording.h"
+
+namespace mpconvert {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+Report passed() {
+  Report report{
+      .options = {.model = "m.onnx", .output = "o.onnx"}, .evidence = Evidence::held_out_samples, .proof = {}};
+  report.validation = {
+      .verdict = Verdict::pass, .outputs = {{"y", {30}}}, .checks = {{"y", "min_sqnr_db", 20, 30, {}, true}}};
+  return report;
+}
+
+TEST(Writers, ShowTheProofAndItsReasons) {
+  Report report = passed();
+  EXPECT_THAT(summary_report(report), HasSubstr("proof    strong"));
+  EXPECT_THAT(html_report(report), HasSubstr(R"(id="verdict" class="pass")"));
+  report.proof.reasons = {"too few samples"};
+  for (const auto write : {summary_report, json_report, html_report, junit_report}) {
+    EXPECT_THAT(write(report), AllOf(HasSubstr("weak"), HasSubstr("too few samples")));
+  }
+  EXPECT_THAT(html_report(report), HasSubstr(R"(id="verdict" class="doubt")"));
+}
+
+TEST(Writers, ShowWhatTheRuntimeMeasured) {
+  Report report = passed();
+  EXPECT_THAT(json_report(report), HasSubstr(R"("runtime": null)"));
+  report.runtime = {"lib.so", "1.26.0", "CPU", 2, report.validation, Speed{0.004, 0.002, 2}};
+  EXPECT_THAT(summary_report(report), HasSubstr("2.00x (4 ms -> 2 ms on 2 threads)"));
+  EXPECT_THAT(json_report(report), HasSubstr(R"("speedup": 2.0)"));
+}
+
+TEST(Summary, PutsTheMainOutputBeforeNoisierCaches) {
+  Report report = passed();
+  report.validation.outputs.insert(report.validation.outputs.begin(), 60,
+                                   {.name = "cache", .error = {25}, .is_state = true});
+  const std::string summary = summary_report(report);
+  EXPECT_LT(summary.find("y: 30.0 dB"), summary.find("cache: "));
+  EXPECT_THAT(summary, HasSubstr("and 58 more, none below 25.0 dB"));
+}
+
+TEST(Writers, KeepNamesAsText) {
+  Report report = passed();
+  report.validation.outputs[0].name = report.validation.checks[0].output = "<b>\x1b[2J";
+  EXPECT_THAT(summary_report(report), Not(HasSubstr("\x1b")));
+  for (const auto write : {html_report, junit_report}) EXPECT_THAT(write(report), Not(HasSubstr("<b>\\")));
+}
+
+TEST(JUnit, FailsExactlyWhenTheExitCodeIsOne) {
+  Report report = passed();
+  EXPECT_THAT(junit_report(report), HasSubstr(R"(failures="0")"));
+  report.validation.fail("the proof is weak");
+  EXPECT_EQ(report.exit_code(), 1);
+  EXPECT_THAT(junit_report(report), HasSubstr(R"(failures="1")"));
+}
+
+TEST(Wording, NeverRoundsAPartToNoneOrAll) {
+  EXPECT_EQ(percent(0.99999), "99.9%");
+  EXPECT_EQ(percent(1e-9), "0.1%");
+  EXPECT_EQ(percent(1), "100%");
+}
+
+}  // namespace
+}  // namespace mpconvert

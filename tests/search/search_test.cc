@@ -1,0 +1,89 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "core/random.h"
+#include "search/culprits.h"
+#include "search/loads.h"
+#include "search/min_cut.h"
+#include "validation/metrics.h"
+
+namespace mpconvert {
+namespace {
+
+using testing::ElementsAre;
+
+Validation measured(double sqnr_db, std::optional<Interval> interval = {}) {
+  Validation validation{.verdict = Verdict::pass, .outputs = {{"y", {sqnr_db}}}};
+  validation.checks = {find_metric("min_sqnr_db").check("y", 20, {sqnr_db, interval})};
+  return validation;
+}
+
+double margin_db(const Validation& validation) {
+  return 10 * std::log10(highest(Channels(validation).loads(validation, {})) / worst_load(validation));
+}
+
+TEST(Loads, AreNoiseOverTheMostAllowed) {
+  EXPECT_NEAR(worst_load(measured(30)), 0.1, 1e-9);
+  EXPECT_NEAR(worst_load(measured(10)), 10, 1e-9);
+  EXPECT_TRUE(lacks_margin(worst_load(measured(20.2))));
+  EXPECT_FALSE(lacks_margin(worst_load(measured(20.6))));
+}
+
+TEST(Loads, TheMarginFollowsTheIntervalWithinBounds) {
+  EXPECT_NEAR(margin_db(measured(25)), 1, 1e-9);
+  EXPECT_NEAR(margin_db(measured(25, {{25, 25}})), 0.5, 1e-9);
+  EXPECT_NEAR(margin_db(measured(25, {{23.5, 26.5}})), 1.5, 1e-9);
+  EXPECT_NEAR(margin_db(measured(25, {{5, 45}})), 4, 1e-9);
+}
+
+TEST(Loads, EachPartOfAJoinedOutputIsAChannel) {
+  Validation validation = measured(10);
+  validation.outputs[0].parts = {{"boxes", {40}}, {"scores", {10}}};
+  EXPECT_THAT(Channels(validation).noise(validation),
+              ElementsAre(0, testing::DoubleNear(1e-4, 1e-9), testing::DoubleNear(0.1, 1e-9)));
+}
+
+TEST(Culprits, AreFoundExactlyInFewTrials) {
+  Random random(1);
+  for (int round = 0; round < 50; ++round) {
+    const std::set<size_t> guilty{random.below(1000), random.below(1000), random.below(1000)};
+    int trials = 0;
+    const auto covers = [&](const std::vector<size_t>& items) {
+      ++trials;
+      return std::ranges::includes(std::set(items.begin(), items.end()), guilty);
+    };
+    EXPECT_THAT(find_culprits(1000, covers, 1000), testing::UnorderedElementsAreArray(guilty));
+    EXPECT_LE(trials, 60);
+    EXPECT_TRUE(covers(find_culprits(1000, covers, round)));
+  }
+}
+
+TEST(MinCut, FindsTheBestOfAllRegions) {
+  constexpr size_t kItems = 8;
+  Random random(2);
+  for (int round = 0; round < 50; ++round) {
+    std::vector<double> gains;
+    std::vector<Border> borders;
+    for (size_t item = 0; item < kItems; ++item) {
+      gains.push_back(random.normal());
+      borders.push_back({item, random.below(kItems), random.uniform()});
+    }
+    const auto worth = [&](const std::vector<bool>& chosen) {
+      double sum = 0;
+      for (size_t item = 0; item < kItems; ++item) sum += chosen[item] ? gains[item] : 0;
+      for (const Border& border : borders) sum -= chosen[border.first] != chosen[border.second] ? border.cost : 0;
+      return sum;
+    };
+    double best = 0;
+    for (size_t bits = 0; bits < 1U << kItems; ++bits) {
+      std::vector<bool> chosen;
+      for (size_t item = 0; item < kItems; ++item) chosen.push_back((bits >> item & 1) != 0);
+      best = std::max(best, worth(chosen));
+    }
+    EXPECT_NEAR(worth(best_region(gains, borders)), best, 1e-9);
+  }
+}
+
+}  // namespace
+}  // namespace mpconvert
