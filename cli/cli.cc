@@ -123,7 +123,7 @@ void check_words(const CommandLine& line, bool may_lack_some) {
 // calibrate means int8, and says so more loudly than a file that may have been written for another command.
 void prefer_int8(Options& options, const CommandLine& line) {
   PassSettings& passes = options.passes;
-  const bool is_weight_only = passes.weights_dtype && is_integer(*passes.weights_dtype);
+  const bool is_weight_only = passes.weights_dtype && has_scales(*passes.weights_dtype);
   if (line.has_option("dtype") || !is_compute_float(passes.dtype) || is_weight_only || options.stats_only) return;
   options.warnings.push_back(cat("calibrate writes int8, not the configuration's ", passes.dtype,
                                  "; --float-dtype sets the type of what is not quantized"));

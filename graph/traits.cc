@@ -90,6 +90,8 @@ constexpr Row kRows[] = {
      "QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul "
      "QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear",
      kMicrosoft},
+    {kRequantizes, "Add AveragePool Concat GlobalAveragePool LeakyRelu Mul Sigmoid"},
+    {kExactInputs, "AffineGrid Mod Range"},
     {kFixedType, "BitCast Constant MeanVarianceNormalization Optional"},
 };
 
@@ -113,7 +115,8 @@ bool resizes_by_nearest(const Node& node) {
 
 Traits traits_of(const Node& node) {
   static const Table standard = table_of(""), microsoft = table_of(kMicrosoft);
-  if (!node.domain.empty() && node.domain != kMicrosoft) return 0;
+  if (!node.domain.empty() && node.domain != kMicrosoft)
+    return node.op_type == "TRT_FP4DynamicQuantize" ? kQuantized : 0;
   const Table& table = node.domain.empty() ? standard : microsoft;
   const auto found = table.find(node.op_type);
   const Traits traits = found == table.end() ? 0 : found->second;

@@ -58,8 +58,10 @@ inline constexpr Traits kGenerates = 1ULL << 37;   // makes floats from sizes al
 inline constexpr Traits kExpands = 1ULL << 38;     // to sizes that its last input gives
 inline constexpr Traits kReadsShape = 1ULL << 39;  // ignores its inputs' elements
 inline constexpr Traits kControlFlow = 1ULL << 40;
-inline constexpr Traits kQuantized = 1ULL << 41;  // takes or gives integer codes with scales
-inline constexpr Traits kFixedType = 1ULL << 42;  // an attribute or a function body sets its float type
+inline constexpr Traits kQuantized = 1ULL << 41;    // takes or gives integer codes with scales
+inline constexpr Traits kFixedType = 1ULL << 42;    // an attribute or a function body sets its float type
+inline constexpr Traits kRequantizes = 1ULL << 43;  // a cheap operator that runtimes can run from codes to codes
+inline constexpr Traits kExactInputs = 1ULL << 44;  // counts or places by its float inputs
 
 // The top bits are the kernels' own.
 inline constexpr int kFirstKernelTrait = 60;

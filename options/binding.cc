@@ -93,7 +93,7 @@ const std::string& not_empty(const std::string& value) {
 
 Values names_of(const std::vector<DType>& types) {
   Values names;
-  for (const DType type : types) names.push_back(cat(type));
+  for (const DType type : types) names.emplace_back(format_name(type));
   return names;
 }
 
@@ -191,14 +191,14 @@ Binding number(Field<double> field, Bounds bounds) {
   return single(
       ValueKind::scalar,
       [=](Options& options, const std::string& value) { field(options) = parse_number(value, bounds); },
-      [=](Options& options) { return within(field(options), bounds) ? exact_text(field(options)) : ""; });
+      [=](Options& options) { return field(options) != 0 || within(0, bounds) ? exact_text(field(options)) : ""; });
 }
 
 Binding integer(Field<int64_t> field, Bounds bounds) {
   return single(
       ValueKind::scalar,
       [=](Options& options, const std::string& value) { field(options) = parse_integer(value, bounds); },
-      [=](Options& options) { return within(static_cast<double>(field(options)), bounds) ? cat(field(options)) : ""; });
+      [=](Options& options) { return field(options) != 0 || within(0, bounds) ? cat(field(options)) : ""; });
 }
 
 Binding numbers(Field<std::vector<double>> field, Bounds bounds) {

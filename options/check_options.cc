@@ -7,7 +7,9 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "options/option_table.h"
 #include "options/paths.h"
+#include "targets/profile.h"
 
 namespace mpconvert {
 namespace {
@@ -17,19 +19,103 @@ void warn(Options& options, const std::string& message) {
   options.warnings.push_back(message);
 }
 
+// A C++ caller can set what no flag could. Each value goes through its option's own parser again.
+void check_values(Options options) {
+  for (const OptionSpec* option : all_options()) {
+    const Binding& binding = option->binding;
+    if (binding.kind != ValueKind::scalar) continue;
+    if (const Values values = binding.get(options); !values.empty()) option->apply(options, values, option->flag());
+  }
+}
+
+void check_choice(const Options& options, const char* key, bool is_set) {
+  const OptionSpec& option = *find_option(key);
+  if (!is_set || !option.binding.get(options).empty()) return;
+  throw InputError(option.flag(), " must be one of ", join(option.binding.choices));
+}
+
 void resolve_types(Options& options) {
   PassSettings& passes = options.passes;
+  const DType weights = passes.weights_dtype.value_or(DType::undefined);
   if (passes.dtype == DType::undefined) {
     if (!options.calibrate && !passes.weights_dtype) {
-      throw InputError("say what to convert to: --dtype bf16, fp16, int8 or fp32");
+      throw InputError("say what to convert to: --dtype bf16, fp16, int8, fp8, nvfp4 or fp32");
     }
-    passes.dtype = options.calibrate && passes.weights_dtype != DType::int4 ? DType::int8 : DType::fp32;
+    const bool stays_float = has_scales(weights) && weights != DType::int8;
+    passes.dtype = options.calibrate && !stays_float ? DType::int8 : DType::fp32;
   }
-  if (passes.dtype == DType::int8 && passes.weights_dtype.value_or(DType::int8) != DType::int8) {
-    throw InputError("--dtype int8 computes on int8 weights, so it can't take --weights-dtype ", *passes.weights_dtype,
-                     is_float(*passes.weights_dtype) ? "; --float-dtype sets the type of what is not quantized"
-                                                     : "; use --dtype fp32, fp16 or bf16 with it");
+  for (const char* key : {"dtype", "float_dtype", "target", "out_type", "calib_mode"}) check_choice(options, key, true);
+  check_choice(options, "weights_dtype", passes.weights_dtype.has_value());
+  if (has_scales(passes.dtype) && passes.weights_dtype.value_or(passes.dtype) != passes.dtype) {
+    throw InputError("--dtype ", format_name(passes.dtype), " computes on ", format_name(passes.dtype),
+                     " weights, so it can't take --weights-dtype ", format_name(weights),
+                     has_scales(weights) ? "; use --dtype fp32, fp16 or bf16 with it"
+                                         : "; --float-dtype sets the type of what is not quantized");
   }
+  const DType stored = passes.weights_dtype.value_or(passes.dtype);
+  if (passes.target == Target::generic && has_scales(stored) && is_float(stored)) passes.target = Target::tensorrt;
+}
+
+void check_block_size(Options& options, const Scheme& scheme) {
+  // ONNX Runtime's low-bit MatMul takes powers of two between these, and miscomputes larger ones.
+  constexpr int64_t kLeastFusedBlock = 16, kLargestBlock = 256;
+  const int64_t block = options.passes.block_size;
+  if (block == 0 || scheme.is_quantized() || !has_scales(scheme.weights)) return;
+  if (const NumberFormat& format = format_of(scheme.weights);
+      format.block_scale != DType::undefined && block != format.block) {
+    throw InputError(format.name, " has blocks of ", format.block, ", so it can't take --block-size ", block);
+  }
+  if (block > kLargestBlock) {
+    throw InputError("--block-size ", block, " is above ", kLargestBlock,
+                     ", the most that ONNX Runtime computes correctly");
+  }
+  if (block < kLeastFusedBlock || !std::has_single_bit(static_cast<uint64_t>(block))) {
+    warn(options, cat("ONNX Runtime will not fuse blocks of ", block,
+                      " into its low-bit MatMul: it takes powers of two from ", kLeastFusedBlock));
+  }
+}
+
+// The interpreter rounds where the target's kernels do.
+void emulate_target(Options& options) {
+  const TargetProfile& target = target_profile(options.passes.target);
+  options.run.native_accumulation |= target.sums_in_half;
+  options.run.fuses_block_weights = target.rounds_activations;
+}
+
+void check_target(Options& options) {
+  const PassSettings& passes = options.passes;
+  const TargetProfile& target = target_profile(passes.target);
+  const Scheme scheme = requested_scheme(passes);
+  const auto refuse = [&](DType format, const char* role, const std::vector<DType>& known) {
+    std::vector<std::string> names;
+    for (const DType other : known) names.emplace_back(format_name(other));
+    throw InputError("--target ", target.name, " has no ", format_name(format), ' ', role,
+                     names.empty() ? "" : cat("; it takes ", join(names)));
+  };
+  if (scheme.is_quantized()) {
+    if (!target.has_activations(scheme.activations)) refuse(scheme.activations, "activations", target.activations);
+    if (!target.run_time_ranges && passes.int8.method == CalibrationMethod::none) {
+      throw InputError("--target ", target.name, " can't find ranges at run time: calibrate with --data or --stats");
+    }
+    if (is_half(scheme.compute) && (info(scheme.activations).bits == 16 || target.pairs == PairPlacement::everywhere)) {
+      throw InputError("--float-dtype ", scheme.compute,
+                       " can't hold the scales of 16-bit activations or of --target qnn; leave it out");
+    }
+  } else if (has_scales(scheme.weights) && std::ranges::count(target.weights, scheme.weights) == 0) {
+    refuse(scheme.weights, "weights beside float activations", target.weights);
+  }
+  const DType asked = scheme.is_quantized() ? passes.float_dtype : passes.dtype;
+  if (asked != scheme.compute) {
+    warn(options, cat("this target has no ", asked, " kernels, so the model ",
+                      scheme.weights == asked ? cat("stores ", asked, " weights and ") : "", "computes in fp32"));
+  } else if (passes.dtype == DType::bf16 && passes.target == Target::generic) {
+    warn(options,
+         "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
+         "in fp32");
+  }
+  options.fix_shapes |= target.static_shapes;
+  emulate_target(options);
+  check_block_size(options, scheme);
 }
 
 void check_calibration(const Options& options) {
@@ -101,13 +187,14 @@ void drop_idle_settings(Options& options) {
     passes.half.gradient_scale = passes.half.gradient_clip = std::nullopt;
   }
   if (is_compute_float(passes.dtype) && passes.float_dtype != DType::fp32) {
-    warn(options, "--float-dtype is ignored: it applies only with --dtype int8");
+    warn(options, "--float-dtype is ignored: it applies only with --dtype int8, fp8 or nvfp4");
     passes.float_dtype = DType::fp32;
   }
 }
 
 Options resolve_options(Options options) {
   resolve_types(options);
+  check_values(options);
   check_calibration(options);
   if (options.model.empty()) {
     if (!options.calibrate) throw InputError("name the model to convert: mpconvert MODEL --dtype TYPE");
@@ -118,6 +205,7 @@ Options resolve_options(Options options) {
   }
   if (!options.stats_only) check_budget(options);
   drop_idle_settings(options);
+  if (!options.stats_only) check_target(options);
   options = with_default_paths(std::move(options));
   check_files(options, "");
   return options;
@@ -129,7 +217,9 @@ Options resolve_validation_options(Options options, const std::string& converted
   options.output = options.stats = options.save_config = "";
   options.validate = true;
   options.stats_only = false;
+  check_values(options);
   check_budget(options);
+  emulate_target(options);
   check_files(options, converted_path);
   return options;
 }

@@ -129,19 +129,21 @@ Limits read_limits(const Json& json) {
   return scratch.budget.all;
 }
 
-DType read_type(const Json& json, const std::string& option_key) {
-  const std::vector<std::string>& names = find_option(option_key)->binding.choices;
-  return *parse_dtype(names[parse_choice(scalar_text(json), names)]);
+DType read_format(const Json& json) {
+  std::vector<std::string> names;
+  for (const NumberFormat& format : number_formats()) names.emplace_back(format.name);
+  return number_formats()[parse_choice(scalar_text(json), names)].element;
 }
 
 PinnedPlan::Node read_pinned_node(const Json& json) {
-  check_keys(json, {"format", "weights_dtype", "float_output"});
+  check_keys(json, {"format", "weights_dtype", "float_output", "expanded"});
   if (!json.contains("format")) throw InputError("'format' is missing");
   PinnedPlan::Node node;
   for_each_member(json, [&](const std::string& key, const Json& value) {
-    if (key == "format") node.format = read_type(value, "dtype");
-    if (key == "weights_dtype") node.weights_dtype = read_type(value, key);
+    if (key == "format") node.format = read_format(value);
+    if (key == "weights_dtype") node.weights_dtype = read_format(value);
     if (key == "float_output") node.float_output = parse_switch(scalar_text(value));
+    if (key == "expanded") node.expanded = parse_switch(scalar_text(value));
   });
   return node;
 }
@@ -279,9 +281,10 @@ Json limits_json(const Limits& limits) {
 Json plan_json(const PinnedPlan& plan) {
   Json nodes = Json::object(), ranges = Json::object(), exponents = Json::object();
   for (const auto& [name, node] : plan.nodes) {
-    Json entry = {{"format", cat(node.format)}};
-    if (node.weights_dtype) entry["weights_dtype"] = cat(*node.weights_dtype);
+    Json entry = {{"format", format_name(node.format)}};
+    if (node.weights_dtype) entry["weights_dtype"] = format_name(*node.weights_dtype);
     if (node.float_output) entry["float_output"] = true;
+    if (node.expanded) entry["expanded"] = true;
     append_member(nodes, name, std::move(entry));
   }
   for (const auto& [name, range] : plan.ranges) append_member(ranges, name, {range.min, range.max});

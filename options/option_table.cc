@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "targets/profile.h"
 #include "validation/metrics.h"
 
 namespace mpconvert {
@@ -48,16 +49,17 @@ OptionGroup precision_options() {
       "Precision",
       kConversions,
       {
-          {"dtype", "", type_choice(FIELD(passes.dtype), {bf16, fp16, int8, fp32}),
+          {"dtype", "", type_choice(FIELD(passes.dtype), {bf16, fp16, int8, fp8e4m3fn, fp4e2m1, fp32}),
            "The type that the model computes in", kJudges},
-          {"weights_dtype", "", type_choice(FIELD(passes.weights_dtype), {fp32, fp16, bf16, int8, int4}),
+          {"weights_dtype", "",
+           type_choice(FIELD(passes.weights_dtype), {fp32, fp16, bf16, int8, int4, fp8e4m3fn, fp4e2m1}),
            "The type that weights are stored in; default: as --dtype"},
           {"float_dtype", "", type_choice(FIELD(passes.float_dtype), {fp32, fp16, bf16}),
-           "With int8: the type of all that is not quantized"},
+           "With int8, fp8 or nvfp4: the type of all that is not quantized"},
           {"block_size", "N", integer(FIELD(passes.block_size), {1, 1 << 20}),
            "Weights that share a scale, with --weights-dtype int8 or int4"},
-          {"target", "", choice(FIELD(passes.target), {"generic", "ort-cpu", "ort-cpu-vnni", "tensorrt", "openvino"}),
-           "Where the model will run", kJudges},
+          {"target", "", choice(FIELD(passes.target), target_names()),
+           "Where the model will run; default: generic, or tensorrt for fp8 and nvfp4", kJudges},
           {"mode", "", choice(FIELD(passes.half.pure), {"mixed", "pure"}),
            "Keep sensitive nodes in fp32, or convert all that ONNX allows"},
           {"accumulate", "",
@@ -67,6 +69,8 @@ OptionGroup precision_options() {
            "Whether the model's inputs and outputs change type too"},
           {"opt_level", "", choice(FIELD(simplify), {"O0", "O1"}),
            "Leave the graph as it is, or fold, fuse and equalize first"},
+          {"fix_shapes", "", toggle(FIELD(fix_shapes)),
+           "Write the sizes of the samples, --shape or --dim into the model"},
           {"max_opset", "N", integer(FIELD(passes.max_opset), {7, 1000}), "What would need a newer opset stays fp32"},
           {"keep_fp32", "GLOB", text_list(FIELD(passes.overrides.keep_fp32)), "Keep the nodes of this name in fp32"},
           {"keep_fp32_op", "TYPE", text_list(FIELD(passes.overrides.keep_fp32_ops)),
@@ -103,7 +107,7 @@ OptionGroup calibration_options() {
                "How statistics become ranges; none leaves them to run time"},
               {"percentile", "P", number(FIELD(passes.int8.percentile), {50, 100, true}),
                "The percentage of values that --calib-mode percentile keeps in range"},
-              {"out_type", "", choice(FIELD(passes.int8.out_type), {"auto", "int8", "uint8"}),
+              {"out_type", "", choice(FIELD(passes.int8.out_type), {"auto", "int8", "uint8", "uint16"}),
                "The type of quantized activations"},
               {"granularity", "", choice(FIELD(passes.int8.per_channel), {"tensor", "channel"}),
                "What each weight scale covers"},

@@ -18,9 +18,10 @@ namespace mpconvert {
 // The part of a plan that a search changed, so that a configuration can replay it without searching.
 struct PinnedPlan {
   struct Node {
-    DType format = DType::fp32;  // fp32, fp16, bf16 or int8
+    DType format = DType::fp32;
     std::optional<DType> weights_dtype;
     bool float_output = false;
+    bool expanded = false;  // as in Scheme
   };
   std::string model_sha256;
   std::map<std::string, Node> nodes;
@@ -35,7 +36,8 @@ struct Options {
   std::string data, eval_data, labels, stats;
 
   PassSettings passes;
-  bool simplify = true;                // --opt-level O1
+  bool simplify = true;  // --opt-level O1
+  bool fix_shapes = false;
   std::string external_data = "auto";  // auto, one or many
 
   bool calibrate = false;  // the calibrate command: statistics are written, not read

@@ -27,7 +27,7 @@ std::string folder_of(const std::string& path) {
 bool is_writable(const std::string& folder) { return access(folder.c_str(), W_OK | X_OK) == 0; }
 
 std::string default_output(const Options& options) {
-  return cat(stem_of(options.model), '.', result_type(options.passes), ".onnx");
+  return cat(stem_of(options.model), '.', format_name(result_type(options.passes)), ".onnx");
 }
 
 std::string default_report(const Options& options) { return stem_of(options.output) + ".report.json"; }

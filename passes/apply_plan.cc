@@ -1,9 +1,10 @@
 #include "passes/apply_plan.h"
 
 #include "graph/edit.h"
+#include "graph/splice.h"
 #include "passes/half/apply_half.h"
-#include "passes/int8/int8.h"
-#include "passes/weight_only/weight_only.h"
+#include "passes/quantize/quantize.h"
+#include "targets/profile.h"
 
 namespace mpconvert {
 
@@ -11,8 +12,16 @@ Rewritten apply_plan(const Model& prepared, const PrecisionPlan& plan, const Pas
   Rewritten rewritten{prepared.clone()};
   apply_half(rewritten, plan, settings);
   verify(rewritten.model, "the 16-bit rewrite");
-  apply_weight_only(rewritten, plan);
-  if (settings.dtype == DType::int8) apply_int8(rewritten, plan, settings);
+  const std::set<std::string> quantized = apply_quantization(rewritten, plan, settings);
+  const TargetProfile& target = target_profile(settings.target);
+  if (requested_scheme(settings).narrowest() != DType::fp32) target.legalize(rewritten.model, quantized);
+  for (Node* node : rewritten.model.graph->all_nodes()) {
+    if (plan.fenced.contains(node->name)) fence(*node);
+  }
+  for (const Node* node : rewritten.model.graph->all_nodes()) {
+    const auto outcome = rewritten.outcomes.find(node->name);
+    if (outcome != rewritten.outcomes.end()) outcome->second.fuses_as = target.fused_kernel(*node);
+  }
   verify(rewritten.model, "quantizing");
   return rewritten;
 }

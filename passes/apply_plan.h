@@ -15,8 +15,8 @@ struct QuantizedValue {
 
 // What became of a node, where that is more than its plan says.
 struct NodeOutcome {
-  bool quantized = false;  // also set for the cheap operators that stay in integers between two products
-  std::string fuses_as;    // the target's integer kernel that it is expected to become
+  DType activations = DType::undefined;  // also set for the cheap operators that stay quantized between two products
+  std::string fuses_as;                  // the target's integer kernel that it is expected to become
   std::optional<double> saturation_loss_db;  // what guarding against saturation costs its weights
   std::string note;
 };

@@ -3,31 +3,30 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/product.h"
 #include "passes/half/apply_half.h"
 #include "passes/half/magnitudes.h"
 #include "passes/half/planner.h"
 #include "passes/half/slots.h"
-#include "passes/int8/int8.h"
 #include "passes/overrides.h"
-#include "passes/weight_only/weight_only.h"
+#include "passes/quantize/quantize.h"
 
 namespace mpconvert {
 namespace {
 
-// The type of all that is not quantized.
-DType float_dtype(const PassSettings& settings) {
-  return settings.dtype == DType::int8 ? settings.float_dtype : settings.dtype;
-}
-
 // Weights stored in another float type than they are used in: master weights, or 16-bit storage.
-void plan_storage(const Model& prepared, DType storage, const PlanContext& context, PrecisionPlan& plan) {
+void plan_storage(const Model& prepared, DType storage, FunctionRef<bool(const Node&)> applies,
+                  const PlanContext& context, PrecisionPlan& plan) {
   if (storage == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
     return context.notes.push_back(cat("weights stay as they are: bf16 needs opset ", kFirstOpsetWithBf16));
   }
   const ConstantMagnitudes constants = is_half(storage) ? measure_constants(prepared) : ConstantMagnitudes();
   for (const Node* node : prepared.graph->all_nodes()) {
     const auto entry = plan.nodes.find(node->name);
-    if (entry == plan.nodes.end() || entry->second.weights_dtype != DType::undefined) continue;
+    if (entry == plan.nodes.end() || entry->second.scheme.weights != DType::undefined ||
+        entry->second.scheme.compute == storage)
+      continue;
+    if (!applies(*node)) continue;
     const Value* misfit = nullptr;
     bool has_weights = false;
     for (const Value* input : node->inputs()) {
@@ -44,7 +43,7 @@ void plan_storage(const Model& prepared, DType storage, const PlanContext& conte
     if (misfit) {
       entry->second.reason += cat("; ", quote(misfit->name), " is outside the range of ", storage);
     } else if (has_weights) {
-      entry->second.weights_dtype = storage;
+      entry->second.scheme.weights = storage;
       entry->second.reason += cat("; weights stored in ", storage);
     }
   }
@@ -57,20 +56,24 @@ int64_t needed_opset(const Model& model, const PassSettings& settings) {
   const auto ask_for = [&](int64_t wanted) {
     if (settings.max_opset == 0 || wanted <= settings.max_opset) opset = std::max(opset, wanted);
   };
-  if (is_half(float_dtype(settings))) ask_for(half_opset(model, float_dtype(settings), settings.max_opset));
-  if (settings.dtype == DType::int8) ask_for(int8_opset(model, settings));
-  const bool has_bf16_interface = settings.half.convert_io && float_dtype(settings) == DType::bf16;
-  if (settings.weights_dtype == DType::bf16 || has_bf16_interface) ask_for(kFirstOpsetWithBf16);
-  if (settings.dtype != DType::int8 && is_integer(settings.weights_dtype.value_or(DType::fp32)))
-    ask_for(kWeightOnlyOpset);
+  const Scheme scheme = requested_scheme(settings);
+  if (is_half(scheme.compute)) ask_for(half_opset(model, scheme.compute, settings));
+  if (has_scales(scheme.weights)) ask_for(quantization_opset(model, settings));
+  const bool has_bf16_interface = settings.half.convert_io && scheme.compute == DType::bf16;
+  if (scheme.weights == DType::bf16 || has_bf16_interface) ask_for(kFirstOpsetWithBf16);
   return opset;
 }
 
 PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {
   PrecisionPlan plan;
   for (const Node* node : prepared.graph->all_nodes()) {
-    if (const DType dtype = native_dtype(*node); dtype != DType::undefined) {
-      plan.nodes[node->name] = {.float_dtype = dtype, .reason = std::string(reason)};
+    const DType dtype = native_dtype(*node);
+    if (is_quantized_product(*node)) {
+      plan.nodes[node->name] = {.scheme = {.activations = quantized_format(*node), .compute = dtype},
+                                .pinned = true,
+                                .reason = "already quantized"};
+    } else if (dtype != DType::undefined) {
+      plan.nodes[node->name] = {.scheme = {.compute = dtype}, .reason = std::string(reason)};
     }
   }
   return plan;
@@ -78,21 +81,32 @@ PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {
 
 PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   const PassSettings& settings = context.settings;
-  PrecisionPlan plan =
-      unchanged_plan(prepared, settings.dtype == DType::int8 ? "not quantized" : "computes in fp32, as asked");
-  if (settings.half.convert_io && float_dtype(settings) == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
+  const Scheme scheme = requested_scheme(settings);
+  PrecisionPlan plan = unchanged_plan(prepared, scheme.is_quantized() ? "not quantized" : "computes in fp32, as asked");
+  if (settings.half.convert_io && scheme.compute == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
     throw InputError("bf16 inputs and outputs need opset ", kFirstOpsetWithBf16, ", and the model has ",
                      prepared.opset());
   }
   apply_overrides(prepared, settings, plan);
-  if (is_half(float_dtype(settings))) plan_half(prepared, float_dtype(settings), context, plan);
-  if (settings.dtype == DType::fp32) {
-    for (auto& [name, entry] : plan.nodes) entry.float_dtype = DType::fp32;
+  if (is_half(scheme.compute)) {
+    plan_half(prepared, scheme.compute, context, plan);
+  } else if (!scheme.is_quantized()) {
+    for (auto& [name, entry] : plan.nodes)
+      entry.scheme.compute = entry.scheme.is_quantized() ? entry.scheme.compute : DType::fp32;
   }
-  if (settings.dtype == DType::int8) plan_int8(prepared, context, plan);
-  const DType storage = settings.weights_dtype.value_or(settings.dtype);
-  if (storage != settings.dtype && is_compute_float(storage)) plan_storage(prepared, storage, context, plan);
-  plan_weight_only(prepared, context, plan);
+  if (has_scales(scheme.weights)) {
+    plan_quantization(prepared, context, plan);
+  } else if (scheme.weights != scheme.compute) {
+    plan_storage(prepared, scheme.weights, [](const Node&) { return true; }, context, plan);
+  } else if (is_half(scheme.weights)) {
+    // A product that the target can't compute in this type still stores its weights in it.
+    const auto is_vetoed = [&](const Node& node) {
+      return has_trait(node, kProduct) && !target_obstacle(node, scheme.compute, settings).empty();
+    };
+    if (std::ranges::any_of(prepared.graph->all_nodes(), [&](const Node* node) { return is_vetoed(*node); })) {
+      plan_storage(prepared, scheme.weights, is_vetoed, context, plan);
+    }
+  }
   return plan;
 }
 

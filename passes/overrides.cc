@@ -53,16 +53,16 @@ void apply_overrides(const Model& prepared, const PassSettings& settings, Precis
   for (const Node* node : prepared.graph->all_nodes()) {
     const auto winner =
         std::find_if(overrides.rbegin(), overrides.rend(), [&](const Override& entry) { return entry.matches(node); });
-    if (winner == overrides.rend() || !plan.nodes.contains(node->name)) continue;
+    if (winner == overrides.rend() || !plan.nodes.contains(node->name) || plan.nodes[node->name].pinned) continue;
     NodePlan& entry = plan.nodes[node->name];
     entry.pinned = true;
     entry.reason = cat(winner->flag, ' ', winner->pattern);
     if (winner->flag != "--force") {
-      entry.float_dtype = entry.weights_dtype = DType::fp32;
-    } else if (settings.dtype == DType::int8) {
-      entry.quantized = true;
+      entry.scheme = {.weights = DType::fp32, .compute = DType::fp32};
+    } else if (const Scheme wanted = requested_scheme(settings); wanted.is_quantized()) {
+      entry.scheme.activations = wanted.activations;
     } else {
-      entry.float_dtype = settings.dtype;
+      entry.scheme.compute = wanted.compute;
     }
   }
 }

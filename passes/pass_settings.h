@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "calibration/calibration_settings.h"
-#include "core/dtype.h"
+#include "core/number_format.h"
 #include "targets/target.h"
 
 namespace mpconvert {
@@ -34,8 +34,9 @@ struct RangeOverride {
   std::optional<double> min, max;
 };
 
+// For every quantized format, whatever the name says.
 struct Int8Settings {
-  enum class OutType : uint8_t { automatic, int8, uint8 };
+  enum class OutType : uint8_t { automatic, int8, uint8, uint16 };
   CalibrationMethod method = CalibrationMethod::automatic;
   double percentile = 99.99;
   OutType out_type = OutType::automatic;
@@ -47,15 +48,18 @@ struct Int8Settings {
 };
 
 struct PassSettings {
-  DType dtype = DType::fp32;           // fp32, fp16, bf16 or int8
+  DType dtype = DType::fp32;           // fp32, fp16, bf16, int8, fp8e4m3fn or fp4e2m1
   std::optional<DType> weights_dtype;  // absent: as dtype
-  DType float_dtype = DType::fp32;     // with int8: all that is not quantized
-  int64_t block_size = 0;              // for weight-only int8 and int4; 0: the type's default
+  DType float_dtype = DType::fp32;     // with a quantized dtype: all that is not quantized
+  int64_t block_size = 0;              // for quantized weights alone; 0: the format's default
   int64_t max_opset = 0;               // 0: no limit
   Target target = Target::generic;
   Overrides overrides;
   HalfSettings half;
   Int8Settings int8;
 };
+
+// What the settings ask of each node, as far as the target has it. Its weights' type is always set.
+Scheme requested_scheme(const PassSettings& settings);
 
 }  // namespace mpconvert

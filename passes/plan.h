@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "calibration/statistics.h"
@@ -12,20 +13,16 @@
 namespace mpconvert {
 
 struct NodePlan {
-  // The type of its float inputs and outputs. Undefined leaves them as they are.
-  DType float_dtype = DType::undefined;
-  // Whether it computes on int8. Its neighbours' Q/DQ pairs follow from this when the plan is applied.
-  bool quantized = false;
-  // With `quantized`: leave its result in float, even where a Q after it would let it fuse.
+  // The Q/DQ pairs of its neighbours follow from this when the plan is applied.
+  Scheme scheme;
+  // Leave a quantized node's result in float, even where a Q after it would let it fuse.
   bool float_output = false;
-  // How its weights are stored, if not as it computes: behind a Cast or a DequantizeLinear.
-  DType weights_dtype = DType::undefined;
-  // The user chose its format, so nothing else may change it.
+  // The user chose its scheme, or the model came with it, so nothing else may change it.
   bool pinned = false;
   std::string reason;
 
-  // What the report calls its format.
-  DType format() const { return quantized ? DType::int8 : float_dtype; }
+  // By --keep-fp32.
+  bool is_kept() const { return pinned && scheme.weights == DType::fp32; }
 };
 
 // How an activation is quantized, if a quantized node needs it to be.
@@ -35,16 +32,14 @@ struct ValueRange {
   std::string note;
 };
 
-// Tuned weights and biases of one node, defined by the passes that make and use them.
-struct Int8Tuning;
-struct WeightOnlyTuning;
+struct Ladder;
 
 struct PrecisionPlan {
   std::map<std::string, NodePlan> nodes;
   std::map<std::string, ValueRange> ranges;
-  std::map<std::string, int> scale_exponents;  // a 16-bit value is held times 2 to this power
-  std::map<std::string, std::shared_ptr<const Int8Tuning>> int8_tuning;
-  std::map<std::string, std::shared_ptr<const WeightOnlyTuning>> weight_only_tuning;
+  std::map<std::string, int> scale_exponents;                    // a 16-bit value is held times 2 to this power
+  std::map<std::string, std::shared_ptr<const Ladder>> ladders;  // of the nodes that have quantized schemes
+  std::set<std::string> fenced;  // nodes that the runtime must not fuse with their neighbours
 };
 
 // All that the planning passes may draw on.

@@ -16,10 +16,11 @@
 #include "options/check_against_model.h"
 #include "options/check_options.h"
 #include "passes/apply_plan.h"
-#include "passes/int8/int8.h"
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
+#include "passes/rescale/rescale.h"
 #include "passes/simplify/simplify.h"
+#include "pipeline/fix_shapes.h"
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
@@ -29,23 +30,17 @@
 #include "report/report_files.h"
 #include "search/pinned_plan.h"
 #include "search/search.h"
+#include "targets/profile.h"
 #include "validation/compare.h"
 #include "validation/first_fault.h"
 
 namespace mpconvert {
 namespace {
 
-DType narrowest_type(const PassSettings& settings) {
-  for (const DType dtype : {DType::int4, DType::int8, DType::bf16, DType::fp16}) {
-    if (settings.dtype == dtype || settings.weights_dtype == dtype) return dtype;
-  }
-  return DType::fp32;
-}
-
-std::vector<std::pair<std::string, std::string>> type_metadata(const PassSettings& settings) {
-  return {{"mpconvert.dtype", cat(settings.dtype)},
-          {"mpconvert.weights_dtype", cat(settings.weights_dtype.value_or(settings.dtype))},
-          {"mpconvert.float_dtype", cat(settings.dtype == DType::int8 ? settings.float_dtype : settings.dtype)}};
+std::vector<std::pair<std::string, std::string>> type_metadata(const Scheme& scheme) {
+  return {{"mpconvert.dtype", cat(format_name(scheme.format()))},
+          {"mpconvert.weights_dtype", cat(format_name(scheme.weights))},
+          {"mpconvert.float_dtype", cat(scheme.compute)}};
 }
 
 class Conversion {
@@ -53,8 +48,7 @@ class Conversion {
   explicit Conversion(const Options& options) : report_{.options = resolve_options(options)} {
     report_.warnings = options_.warnings;
     apply_process_settings(options_);
-    adapt_to_target();
-    report_.budget = complete_budget(options_.budget, default_budget(narrowest_type(settings_)));
+    report_.budget = complete_budget(options_.budget, default_budget(scheme_.narrowest()));
   }
 
   Report run() {
@@ -91,19 +85,6 @@ class Conversion {
   void warn(const std::string& message) { report_.warnings.push_back(message); }
   const ModelStatistics* statistics() const { return observed_.statistics ? &*observed_.statistics : nullptr; }
 
-  void adapt_to_target() {
-    if (settings_.dtype != DType::bf16) return;
-    if (settings_.target == Target::generic) {
-      warn(
-          "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
-          "in fp32");
-    } else if (settings_.target == Target::ort_cpu || settings_.target == Target::ort_cpu_vnni) {
-      warn("this target has no bf16 kernels, so the model stores bf16 weights and computes in fp32");
-      report_.options.passes.weights_dtype = settings_.weights_dtype.value_or(DType::bf16);
-      report_.options.passes.dtype = DType::fp32;
-    }
-  }
-
   void load() {
     original_ = open_model(options_.model);
     original_hash_ = std::async(std::launch::async, [this] { return hash_model_files(original_); });
@@ -111,33 +92,36 @@ class Conversion {
     check_against_model(options_, original_);
     for (const auto& file : original_.files) report_.original.bytes += file->bytes().size();
     // What a conversion left in fp32, it left there for a reason.
-    const auto types = type_metadata(settings_);
+    const auto types = type_metadata(scheme_);
     is_converted_ = !options_.stats_only && settings_.overrides.force.empty() && !settings_.half.pure &&
                     !settings_.half.convert_io &&
                     std::all_of(types.begin(), types.end(),
                                 [&](const auto& entry) {
                                   return std::count(original_.metadata.begin(), original_.metadata.end(), entry) > 0;
                                 }) &&
-                    narrowest_type(settings_) != DType::fp32;
+                    scheme_.narrowest() != DType::fp32;
     if (is_converted_) warn("mpconvert has converted this model to these types before, so it is left as it is");
   }
 
   void prepare() {
-    prepared_ = original_.clone();
+    Model source = original_.clone();
+    if (options_.fix_shapes) fix_shapes(source, options_);
+    prepared_ = source.clone();
     if (options_.simplify && !is_converted_) {
       std::vector<std::string> notes;
       // Statistics must serve every type, and int8 needs the most.
       const PassSettings goal = options_.stats_only ? PassSettings{.dtype = DType::int8} : settings_;
-      if (narrowest_type(goal) != DType::fp32) narrow_doubles(prepared_, notes);
+      if (requested_scheme(goal).narrowest() != DType::fp32) narrow_doubles(prepared_, notes);
       simplify(prepared_, notes, hidden_products(goal, prepared_.opset()));
       // Shapes that folding reveals can trip the checker: in a branch that is never taken, or on what runtimes forgive.
       const std::string fault = notes.empty() ? "" : find_onnx_fault(prepared_);
       if (!fault.empty() && find_onnx_fault(original_).empty()) {
         notes = {cat("not simplified, as the result would fail ONNX's check: ", fault)};
-        prepared_ = original_.clone();
+        prepared_ = source.clone();
       }
       report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
     }
+    if (options_.fix_shapes) fix_output_shapes(prepared_);
     // A model of custom operators alone needs the standard domain for its Casts.
     if (settings_.half.convert_io) prepared_.opsets.emplace("", kFirstOpsetWithBf16);
     check_overrides(original_, prepared_, settings_.overrides, report_.warnings);
@@ -150,10 +134,11 @@ class Conversion {
     } catch (const UnsupportedError& error) {
       warn(cat(error.what(), "; what needs that opset stays as it is"));
     }
+    if (!is_converted_ && scheme_.narrowest() != DType::fp32) target_profile(settings_.target).prepare(prepared_);
   }
 
   void plan(const PlanContext& context) {
-    if (settings_.dtype == DType::int8 && options_.simplify && !is_converted_ && observed_.statistics) {
+    if (scheme_.is_quantized() && options_.simplify && !is_converted_ && observed_.statistics) {
       scale_rows(prepared_, *observed_.statistics, context);
       equalize(prepared_, *observed_.statistics, context);
       verify(prepared_, "equalizing");
@@ -211,7 +196,7 @@ class Conversion {
         validation.reason += cat("; the error starts at ", printable(fault->op_type), " node ", quote(fault->node));
     }
     describe_plan(prepared_, plan_, rewritten_, work_, statistics(), report_);
-    if (report_.multiply_add_share + report_.weight_share == 0 && narrowest_type(settings_) != DType::fp32 &&
+    if (report_.multiply_add_share + report_.weight_share == 0 && scheme_.narrowest() != DType::fp32 &&
         !is_converted_ && std::ranges::none_of(report_.nodes, [](const NodeReport& node) {
           return node.format != DType::undefined && node.format != DType::fp32;
         })) {
@@ -227,7 +212,7 @@ class Conversion {
     Model& model = rewritten_.model;
     const Verdict verdict = report_.validation.verdict;
     model.set_metadata("mpconvert.version", std::string(version()));
-    for (const auto& [key, value] : type_metadata(settings_)) model.set_metadata(key, value);
+    for (const auto& [key, value] : type_metadata(scheme_)) model.set_metadata(key, value);
     model.set_metadata("mpconvert.verdict", verdict == Verdict::pass   ? "pass"
                                             : verdict == Verdict::fail ? "fail"
                                                                        : "not_validated");
@@ -256,6 +241,7 @@ class Conversion {
   Report report_;
   const Options& options_ = report_.options;
   const PassSettings& settings_ = options_.passes;
+  const Scheme scheme_ = requested_scheme(settings_);
   Model original_, prepared_;
   std::shared_future<std::string> original_hash_;  // after original_, which it reads until it is done
   bool is_converted_ = false;

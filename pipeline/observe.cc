@@ -67,12 +67,12 @@ void calibrate(const Model& prepared, const std::shared_future<std::string>& mod
 
 // Only as much as the plan can use: extremes matter to fp16 and int8 alone, and fp32 needs just the work counted.
 ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& samples, const Options& options) {
-  const DType dtype = options.passes.dtype;
+  const Scheme scheme = requested_scheme(options.passes);
+  const DType dtype = scheme.format();
   const DatasetPtr chosen = dtype == DType::fp32   ? spread(samples, 2)
                             : dtype == DType::bf16 ? spread(samples, 12)
                                                    : samples;
-  const bool needs_values =
-      dtype != DType::fp32 && (dtype != DType::int8 || !options.data.empty() || is_half(options.passes.float_dtype));
+  const bool needs_values = dtype != DType::fp32 && (!options.data.empty() || is_half(scheme.compute));
   const WatchList watched = needs_values ? WatchList() : [](const Value&) { return false; };
   return collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched);
 }

@@ -3,6 +3,7 @@
 #include "core/mapped_file.h"
 #include "core/parallel.h"
 #include "report/wording.h"
+#include "targets/profile.h"
 #include "validation/metrics.h"
 #include "validation/proof.h"
 
@@ -18,7 +19,7 @@ constexpr RoundLimits kCarefulTiming{.least = 15, .most = 2000, .seconds = 2};
 constexpr double kNoticeablySlower = 0.95;
 
 bool targets_the_cpu(const Options& options) {
-  return options.passes.target == Target::ort_cpu || options.passes.target == Target::ort_cpu_vnni;
+  return target_profile(options.passes.target).runs_on_ort_cpu && options.passes.target != Target::generic;
 }
 
 std::string why_not_by_default(const Options& options, const Model& original) {

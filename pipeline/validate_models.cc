@@ -15,8 +15,8 @@
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
-#include "pipeline/saturation/saturation.h"
 #include "report/describe_plan.h"
+#include "targets/saturation/saturation.h"
 #include "validation/first_fault.h"
 
 namespace mpconvert {
@@ -34,8 +34,9 @@ std::map<DType, int64_t> count_types(const Model& model) {
 // The narrowest type that the conversion has added.
 DType narrowest_type(const Model& original, const Model& converted) {
   std::map<DType, int64_t> before = count_types(original), after = count_types(converted);
-  for (const DType dtype : {DType::int4, DType::uint4, DType::int8, DType::uint8, DType::bf16, DType::fp16}) {
-    if (after[dtype] > before[dtype]) return dtype;
+  after[DType::int4] += after[DType::uint4] - before[DType::uint4];
+  for (const NumberFormat& format : number_formats()) {
+    if (after[format.element] > before[format.element]) return format.element;
   }
   return DType::fp32;
 }
@@ -213,14 +214,14 @@ class Comparison {
     double all = 0, reduced = 0;
     for (const Node* node : converted_.graph->all_nodes()) {
       NodeReport& entry = report_.nodes.emplace_back(node->name, node->op_type);
-      entry.format = is_quantized_product(*node) ? DType::int8 : native_dtype(*node);
+      entry.format = Scheme{.activations = quantized_format(*node), .compute = native_dtype(*node)}.format();
       entry.reason = "as the converted model has it";
       if (const auto found = saturating_.find(node->name); found != saturating_.end()) {
         entry.reason = cat("saturates without VNNI, which leaves its result at ", fixed(found->second, 1), " dB");
       }
       entry.multiply_adds = work_.contains(node->name) ? work_.at(node->name) : 0;
       all += static_cast<double>(entry.multiply_adds);
-      if (entry.format == DType::int8 || is_half(entry.format)) reduced += static_cast<double>(entry.multiply_adds);
+      if (has_scales(entry.format) || is_half(entry.format)) reduced += static_cast<double>(entry.multiply_adds);
     }
     report_.multiply_add_share = all > 0 ? reduced / all : 0;
     report_.weight_share = reduced_weight_share(original_, converted_);

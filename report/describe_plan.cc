@@ -6,7 +6,6 @@
 
 #include "core/text.h"
 #include "graph/traits.h"
-#include "passes/half/slots.h"
 
 namespace mpconvert {
 namespace {
@@ -16,11 +15,13 @@ constexpr int kHistogramBins = 64;
 
 bool is_narrow(DType dtype) { return dtype != DType::undefined && dtype != DType::fp32; }
 
-// Of the bytes of float weights, the part that is no longer stored in 32 bits.
-double reduced_weight_share(const Model& prepared, const Model& rewritten) {
+// Of the bytes of float weights, the part that is now quantized, or if that was not asked, stored in under 32 bits.
+double reduced_weight_share(const Model& prepared, const Model& rewritten, const Scheme& wanted) {
+  const bool is_weight_only = has_scales(wanted.weights) && !wanted.is_quantized();
   std::unordered_set<std::string_view> still_wide;
   for (const Value* value : rewritten.graph->all_values()) {
-    if (value->constant && value->dtype() == DType::fp32) still_wide.insert(value->origin_name());
+    const bool is_wide = is_weight_only ? is_compute_float(value->dtype()) : value->dtype() == DType::fp32;
+    if (value->constant && is_wide) still_wide.insert(value->origin_name());
   }
   double all = 0, reduced = 0;
   for (const Value* value : prepared.graph->all_values()) {
@@ -34,30 +35,31 @@ double reduced_weight_share(const Model& prepared, const Model& rewritten) {
 void describe_nodes(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
                     Report& report) {
   double all = 0, reduced = 0;
-  const DType wanted = report.options.passes.dtype;
+  const Scheme wanted = requested_scheme(report.options.passes);
   for (const Node* node : prepared.graph->all_nodes()) {
     NodeReport& described = report.nodes.emplace_back(
         NodeReport{.name = node->name, .op_type = node->op_type, .reason = "handles no floats"});
     if (const auto entry = plan.nodes.find(node->name); entry != plan.nodes.end()) {
-      described.format = entry->second.format();
-      described.weights_dtype = entry->second.weights_dtype;
+      const Scheme& scheme = entry->second.scheme;
+      described.format = scheme.format();
+      if (scheme.weights != described.format || !scheme.is_quantized()) described.weights_dtype = scheme.weights;
       described.reason = entry->second.reason;
     }
     if (const auto outcome = rewritten.outcomes.find(node->name); outcome != rewritten.outcomes.end()) {
-      if (outcome->second.quantized) described.format = DType::int8;
+      described.format = Scheme{.activations = outcome->second.activations}.format();
       if (!outcome->second.note.empty()) described.reason = outcome->second.note;
       described.fuses_as = outcome->second.fuses_as;
       described.saturation_loss_db = outcome->second.saturation_loss_db;
     }
-    if (is_quantized_product(*node)) described.format = DType::int8;
     if (const auto found = work.find(node->name); found != work.end()) described.multiply_adds = found->second;
     all += static_cast<double>(described.multiply_adds);
-    if (wanted == DType::int8 ? described.format == wanted : is_narrow(described.format))
+    if (wanted.is_quantized() ? has_scales(described.format) : is_narrow(described.format))
       reduced += static_cast<double>(described.multiply_adds);
   }
   report.multiply_add_share = all > 0 ? reduced / all : 0;
-  report.weight_share = reduced_weight_share(prepared, rewritten.model);
-  const bool is_weight_only = wanted == DType::fp32 && report.options.passes.weights_dtype;
+  report.weight_share = reduced_weight_share(prepared, rewritten.model, wanted);
+  const bool is_weight_only = !wanted.is_quantized() && (has_scales(wanted.weights) || wanted.compute == DType::fp32) &&
+                              wanted.weights != DType::fp32;
   report.share = is_weight_only || all == 0 ? report.weight_share : report.multiply_add_share;
 }
 

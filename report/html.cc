@@ -33,7 +33,8 @@ std::string number_cell(
 std::string format_text(const NodeReport& node) {
   if (node.format == DType::undefined) return "";
   const bool stored_apart = node.weights_dtype != DType::undefined && node.weights_dtype != node.format;
-  return stored_apart ? cat(node.format, ", ", node.weights_dtype, " weights") : cat(node.format);
+  return stored_apart ? cat(format_name(node.format), ", ", format_name(node.weights_dtype), " weights")
+                      : cat(format_name(node.format));
 }
 
 // A # before a column's title makes it one of numbers.

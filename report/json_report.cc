@@ -29,7 +29,9 @@ class Object {
   Object& text_or_null(const char* key, const std::string& value) {
     return put(key, value.empty() ? Json() : Json(value));
   }
-  Object& type(const char* key, DType dtype) { return text_or_null(key, dtype == DType::undefined ? "" : cat(dtype)); }
+  Object& type(const char* key, DType dtype) {
+    return text_or_null(key, dtype == DType::undefined ? "" : cat(format_name(dtype)));
+  }
   Object& range(const char* key, const std::optional<Range>& range) {
     return put(key, range ? Json(std::vector<double>{range->min, range->max}) : Json());
   }

@@ -38,11 +38,10 @@ std::string option_text(const Options& options, const char* key) {
 }
 
 std::string type_text(const Report& report) {
-  const PassSettings& passes = report.options.passes;
-  std::string text = cat(passes.dtype);
-  if (passes.weights_dtype.value_or(passes.dtype) != passes.dtype)
-    text += cat(" with ", *passes.weights_dtype, " weights");
-  if (passes.float_dtype != DType::fp32) text += cat(" and ", passes.float_dtype);
+  const Scheme scheme = requested_scheme(report.options.passes);
+  std::string text(format_name(scheme.format()));
+  if (scheme.weights != scheme.format()) text += cat(" with ", format_name(scheme.weights), " weights");
+  if (scheme.is_quantized() && scheme.compute != DType::fp32) text += cat(" and ", scheme.compute);
   text += cat(", target ", option_text(report.options, "target"));
   if (report.converted.opset) text += cat(", opset ", report.converted.opset);
   if (report.converted.opset > report.original.opset) text += cat(" (was ", report.original.opset, ')');
@@ -53,8 +52,8 @@ std::string node_counts(const Report& report) {
   std::map<DType, uint64_t> counts;
   for (const NodeReport& node : report.nodes) ++counts[node.format];
   std::vector<std::string> parts;
-  for (const DType format : {DType::int8, DType::fp16, DType::bf16, DType::fp32}) {
-    if (counts[format]) parts.push_back(cat(counts[format], ' ', format));
+  for (const NumberFormat& format : number_formats()) {
+    if (counts[format.element]) parts.push_back(cat(counts[format.element], ' ', format.name));
   }
   return join(parts);
 }

@@ -10,6 +10,7 @@
 #include "runtime/constants.h"
 #include "runtime/control_flow.h"
 #include "runtime/fusion.h"
+#include "runtime/low_bit_products.h"
 #include "runtime/ort_operator.h"
 
 namespace mpconvert {
@@ -240,6 +241,7 @@ class Planner {
       step.traits = function_depth_ == 0 ? traits : traits & ~kProduct;
       step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
+      if (settings_.fuses_block_weights) round_as_fused(step);
       return;
     }
     if (row) return implement_by_body(step, setup);

@@ -8,8 +8,8 @@
 namespace mpconvert {
 namespace {
 
-constexpr float kWidening = 1.4F;
-constexpr double kMostFreedWork = 0.08;
+constexpr float kWidening = 1.4F;        // half a bit
+constexpr double kMostFreedWork = 0.08;  // of the multiply-adds: so little that the time does not show it
 
 bool is_bounded(const Value& value) {
   const Node* node = value.producer();
@@ -17,7 +17,7 @@ bool is_bounded(const Value& value) {
     node = node->input(0)->producer();
   }
   const Node* reader = value.sole_reader();
-  return !node || node->is_any({"Clip", "Sigmoid", "HardSigmoid", "Tanh", "Softmax"}) || (reader && reader->is("Clip"));
+  return !node || has_trait(*node, kBounded) || (reader && reader->is("Clip"));
 }
 
 }  // namespace

@@ -283,7 +283,7 @@ class Search {
     SearchReport report = report_;
     for (const auto& [name, node] : plan.nodes) {
       const NodePlan& before = first_.nodes.at(name);
-      report.nodes_raised += node.format() != before.format() || node.weights_dtype != before.weights_dtype;
+      report.nodes_raised += node.scheme != before.scheme;
     }
     for (const Choice& choice : choices) report.repairs += choice.float_output + choice.method.has_value();
     report.plans_tried = effort_.trials();

@@ -6,7 +6,8 @@
 #include "calibration/methods.h"
 #include "core/text.h"
 #include "graph/traits.h"
-#include "passes/int8/grid.h"
+#include "passes/quantize/grid.h"
+#include "passes/quantize/ladder.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -16,45 +17,8 @@ namespace {
 constexpr double kChangePrice = 0.001;
 constexpr double kFileSizePrice = 0.4;   // for growing the file by all of the original's weights
 constexpr double kUnfusedPrice = 0.125;  // of a product's work, for an integer kernel that the runtime may lose
-// Smaller weights save fewer bytes than the nodes that widen them take.
-constexpr int64_t kLeastStoredSmall = 256;
 
-int64_t weight_count(const Node& node) {
-  int64_t count = 0;
-  for (const Value* input : node.inputs()) {
-    if (input && input->constant && is_float(input->dtype())) count += input->constant->size();
-  }
-  return count;
-}
-
-// One step toward fp32. False if it is there already.
-bool raise(NodePlan& plan, const Node& node) {
-  const DType stored_small = weight_count(node) >= kLeastStoredSmall ? plan.format() : DType::undefined;
-  const bool weights_follow = plan.weights_dtype == DType::undefined;
-  if (plan.weights_dtype == DType::int4) {
-    plan.weights_dtype = DType::int8;
-  } else if (plan.quantized) {
-    if (weights_follow && !node.is("Gather")) plan.weights_dtype = stored_small;  // a table is nothing but storage
-    plan.quantized = plan.float_output = false;
-  } else if (plan.weights_dtype == DType::int8) {
-    plan.weights_dtype = DType::undefined;
-  } else if (is_half(plan.float_dtype)) {
-    if (weights_follow) plan.weights_dtype = stored_small;
-    plan.float_dtype = DType::fp32;
-  } else if (is_half(plan.weights_dtype)) {
-    plan.weights_dtype = DType::undefined;
-  } else {
-    return false;
-  }
-  return true;
-}
-
-int weight_bits(const NodePlan& plan) {
-  const DType dtype = plan.weights_dtype == DType::undefined ? plan.format() : plan.weights_dtype;
-  return dtype == DType::undefined ? 32 : info(dtype).bits;
-}
-
-bool is_activation(const Node& node) { return node.is_any({"Relu", "Clip"}); }
+bool is_activation(const Node& node) { return has_trait(node, kClamps); }
 
 bool fuses_into_product(const Node& node) {
   const bool bias = node.is("Add") && (node.constant_input(0) || node.constant_input(1));
@@ -76,12 +40,14 @@ std::vector<const Value*> integer_trail(const Value* value) {
 }
 
 std::string describe(const NodePlan& before, const NodePlan& after, const Choice& choice) {
-  if (after.quantized && after.weights_dtype == before.weights_dtype) {
+  if (after.scheme.is_quantized() && after.scheme == before.scheme) {
     if (choice.method == CalibrationMethod::none) return "the search left its input's range to run time";
     return choice.method ? "the search chose another range for its input" : "the search left its result in float";
   }
-  if (after.format() == before.format()) return "the search stored its weights more finely";
-  return cat("the search raised it from ", before.format());
+  if (after.scheme.format() != before.scheme.format())
+    return cat("the search raised it from ", format_name(before.scheme.format()));
+  return after.scheme.weights == before.scheme.weights ? "the search kept it from the kernel that rounds its input"
+                                                       : "the search stored its weights more finely";
 }
 
 }  // namespace
@@ -101,7 +67,7 @@ void Units::form_units() {
     if (product) last_product = units_.size();
     const auto entry = first_.nodes.find(node->name);
     if (entry == first_.nodes.end() || entry->second.pinned) continue;
-    if (NodePlan trial = entry->second; !raise(trial, *node)) continue;
+    if (NodePlan trial = entry->second; !raise(trial, *node, first_)) continue;
 
     std::optional<size_t> home;
     for (const Value* input : node->inputs()) {
@@ -117,9 +83,9 @@ void Units::form_units() {
     }
     Unit& unit = units_[unit_of_[node] = *home];
     unit.nodes.push_back(node);
-    unit.quantized |= product && entry->second.quantized;
-    unit.passive &= has_trait(*node, kMovesData | kReadsShape) && !node->is("Concat") && weight_count(*node) == 0 &&
-                    !entry->second.quantized;
+    unit.quantized |= product && entry->second.scheme.is_quantized();
+    unit.passive &= has_trait(*node, kMovesData | kReadsShape) && !node->is("Concat") &&
+                    weight_bytes(*node, {}, first_) == 0 && !entry->second.scheme.is_quantized();
   }
 }
 
@@ -145,7 +111,7 @@ void Units::link_quantized() {
 void Units::price_levels(const WorkTable& multiply_adds) {
   double all_work = 0, all_weights = 1;
   for (const auto& [name, work] : multiply_adds) all_work += static_cast<double>(work);
-  for (const Node* node : prepared_.graph->all_nodes()) all_weights += static_cast<double>(weight_count(*node));
+  for (const Node* node : prepared_.graph->all_nodes()) all_weights += weight_bytes(*node, {}, first_);
   const auto work_of = [&](const Node& node) {
     const auto work = multiply_adds.find(node.name);
     return work == multiply_adds.end() ? 0 : static_cast<double>(work->second) / std::max(all_work, 1.0);
@@ -163,10 +129,11 @@ void Units::price_levels(const WorkTable& multiply_adds) {
       for (size_t at = 0; at < plans.size(); ++at) {
         const Node& node = *unit.nodes[at];
         const NodePlan& before = first_.nodes.at(node.name);
-        raised |= raise(plans[at], node);
-        if (plans[at].format() != before.format()) cost += work_of(node);
-        cost += kFileSizePrice * static_cast<double>(weight_count(node)) / all_weights *
-                (weight_bits(plans[at]) - weight_bits(before)) / 32;
+        raised |= raise(plans[at], node, first_);
+        const Scheme& scheme = plans[at].scheme;
+        // A wider quantized format keeps about half of the gain.
+        if (scheme.format() != before.scheme.format()) cost += work_of(node) * (scheme.is_quantized() ? 0.5 : 1);
+        cost += kFileSizePrice * added_bytes(node, before.scheme, scheme, first_) / all_weights;
       }
       if (raised) unit.level_costs.push_back(cost);
     }
@@ -202,7 +169,9 @@ std::vector<CalibrationMethod> Units::other_methods(size_t unit) const {
   // A slightly narrower range would only trade the room for unseen values for a gain on the seen ones.
   constexpr double kWider = 1.15, kNarrower = 2.5;
   std::vector<CalibrationMethod> methods;
-  if (!context_.statistics || context_.settings.int8.method != CalibrationMethod::automatic) return methods;
+  const bool clipping_matters = is_integer(requested_scheme(context_.settings).activations);
+  if (!context_.statistics || !clipping_matters || context_.settings.int8.method != CalibrationMethod::automatic)
+    return methods;
   const auto width = [&](std::optional<CalibrationMethod> method) {
     double sum = 0;
     for (const Value* value : units_[unit].ranges) {
@@ -226,7 +195,8 @@ std::vector<Choice> Units::raisings(size_t unit, const Choice& from) const {
   std::vector<Choice> choices;
   for (int level = from.level + 1; level <= top_level(unit); ++level) choices.push_back({level});
   if (from.level > 0 || !units_[unit].quantized) return choices;
-  if (!from.float_output && !units_[unit].feeds_quantized && units_[unit].nodes.front()->is("Conv")) {
+  if (target_profile(context_.settings.target).pairs != PairPlacement::everywhere && !from.float_output &&
+      !units_[unit].feeds_quantized && units_[unit].nodes.front()->is("Conv")) {
     choices.push_back({0, true, from.method});
   }
   for (const CalibrationMethod method : other_methods(unit)) {
@@ -240,10 +210,11 @@ void Units::edit(PrecisionPlan& plan, size_t unit, const Choice& choice, const s
   for (const Node* node : units_[unit].nodes) {
     const NodePlan& before = first_.nodes.at(node->name);
     NodePlan& after = plan.nodes[node->name] = before;
-    for (int step = 0; step < choice.level; ++step) raise(after, *node);
-    after.float_output |= after.quantized && choice.float_output && node->is("Conv");
-    const bool changed = after.format() != before.format() || after.weights_dtype != before.weights_dtype ||
-                         after.float_output != before.float_output || (after.quantized && choice.method);
+    for (int step = 0; step < choice.level; ++step) raise(after, *node, first_);
+    const bool quantized = after.scheme.is_quantized();
+    after.float_output |= quantized && choice.float_output && node->is("Conv");
+    const bool changed =
+        after.scheme != before.scheme || after.float_output != before.float_output || (quantized && choice.method);
     if (changed) after.reason = cat(describe(before, after, choice), why.empty() ? "" : ": ", why);
   }
   if (!choice.method || choice.level > 0) return;
@@ -254,7 +225,7 @@ void Units::edit(PrecisionPlan& plan, size_t unit, const Choice& choice, const s
 void Units::raise_islands(PrecisionPlan& plan, const Choices& choices) const {
   for (size_t index = 0; index < units_.size(); ++index) {
     const Unit& unit = units_[index];
-    const bool computes_in_half = is_half(plan.nodes.at(unit.nodes.front()->name).format());
+    const bool computes_in_half = is_half(plan.nodes.at(unit.nodes.front()->name).scheme.format());
     if (unit.has_product || !computes_in_half) continue;
     bool beside_raised = false, beside_half = false;
     const auto look_at = [&](const Node* neighbour) {
@@ -262,7 +233,7 @@ void Units::raise_islands(PrecisionPlan& plan, const Choices& choices) const {
       const auto home = unit_of_.find(neighbour);
       if (entry == plan.nodes.end() || has_trait(*neighbour, kReadsShape)) return;
       if (home != unit_of_.end() && home->second == index) return;
-      beside_half |= is_half(entry->second.float_dtype);
+      beside_half |= is_half(entry->second.scheme.compute);
       beside_raised |= home != unit_of_.end() && choices[home->second].level > 0;
     };
     for (const Node* node : unit.nodes) {

@@ -1,26 +1,41 @@
 #include "targets/profile.h"
 
-#include <algorithm>
-#include <array>
-
 namespace mpconvert {
+
+// Each is defined in its runtime's file.
+using ProfileGetter = const TargetProfile&();
+ProfileGetter generic_target, ort_cpu_target, ort_cpu_vnni_target, tensorrt_target, openvino_target, cuda_target,
+    qnn_target, webgpu_target;
+
 namespace {
 
-// clang-format off
-constexpr std::array<TargetProfile, 5> kTargets{{
-  //                     name            symmetric  run-time  pairing            groups  residual                    vector
-  {Target::generic,      "generic",      false,     true,     Pairing::flat,     true,   ResidualStyle::chain,       true},
-  {Target::ort_cpu,      "ort-cpu",      false,     true,     Pairing::flat,     true,   ResidualStyle::chain,       true},
-  {Target::ort_cpu_vnni, "ort-cpu-vnni", false,     true,     Pairing::none,     true,   ResidualStyle::chain,       true},
-  {Target::tensorrt,     "tensorrt",     true,      false,    Pairing::none,     false,  ResidualStyle::skip_input,  false},
-  {Target::openvino,     "openvino",     false,     true,     Pairing::channels, false,  ResidualStyle::both_inputs, true},
-}};
-// clang-format on
+// In the order of the enum.
+constexpr ProfileGetter* kTargets[] = {generic_target,  ort_cpu_target, ort_cpu_vnni_target, tensorrt_target,
+                                       openvino_target, cuda_target,    qnn_target,          webgpu_target};
 
 }  // namespace
 
-const TargetProfile& target_profile(Target target) {
-  return *std::find_if(kTargets.begin(), kTargets.end(), [&](const auto& row) { return row.target == target; });
+// A Gather can't read 4-bit codes. Blocks of 8-bit codes pay only where a low-bit MatMul takes them.
+std::optional<WeightForm> TargetProfile::weight_form(const WeightOperand& weight, DType format, int64_t block) const {
+  if (info(format).bits >= 8) return WeightForm{.block = weight.role == WeightRole::factor ? block : 0};
+  if (weight.role == WeightRole::table) return std::nullopt;
+  return WeightForm{.block = block, .zero_points = is_integer(format)};
+}
+
+const TargetProfile& target_profile(Target target) { return kTargets[static_cast<size_t>(target)](); }
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names;
+  for (ProfileGetter* target : kTargets) names.emplace_back(target().name);
+  return names;
+}
+
+std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block) {
+  constexpr int64_t kLeastBlock = 16;
+  for (auto size = static_cast<int64_t>(std::bit_floor<uint64_t>(block)); size >= kLeastBlock; size /= 2) {
+    if (matrix.columns() % size == 0) return size;
+  }
+  return std::nullopt;
 }
 
 }  // namespace mpconvert

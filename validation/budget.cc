@@ -6,6 +6,8 @@
 #include "core/text.h"
 #include "validation/metrics.h"
 
+#include "core/number_format.h"
+
 namespace mpconvert {
 
 bool Limits::any() const {
@@ -29,13 +31,8 @@ Budget complete_budget(Budget stated, const Budget& by_default) {
 }
 
 Budget default_budget(DType narrowest) {
-  // fp32 stands for rewrites that should change nothing but the order of sums. Types with no row need only stay finite.
-  constexpr std::pair<DType, double> kMinSqnrDb[] = {
-      {DType::fp32, 60}, {DType::fp16, 35}, {DType::bf16, 25}, {DType::int8, 20}, {DType::uint8, 20}};
   Budget budget;
-  for (const auto& [dtype, db] : kMinSqnrDb) {
-    if (dtype == narrowest) budget.all.min_sqnr_db = db;
-  }
+  if (const NumberFormat* format = find_format(narrowest)) budget.all.min_sqnr_db = format->default_sqnr_db;
   return budget;
 }
 

@@ -225,7 +225,7 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
 
 RunSettings strict(RunSettings settings) {
   settings.math_mode = MathMode::fp32;
-  settings.native_accumulation = false;
+  settings.native_accumulation = settings.fuses_block_weights = false;
   return settings;
 }
 

@@ -75,14 +75,6 @@ struct PackedWeights {
   }
 };
 
-// As MLAS prepares activations for its int8 kernels: each block of a row is scaled so that its peak is ±127.
-Tensor rounded_in_blocks(const Tensor& x, int64_t block) {
-  const Granularity granularity = {-1, block};
-  Tensor scales = block_maxima(x, granularity);
-  for (float& scale : scales.mutable_values<float>()) scale = scale == 0 ? 1 : scale / 127;
-  return dequantize(quantize(x, scales, nullptr, granularity, {DType::int8}), scales, nullptr, granularity);
-}
-
 Kernel matmul_n_bits(Setup& setup) {
   constexpr int64_t kInt8Level = 4, kLargestInt8Block = 256;
   require_compute_float(setup);
@@ -202,6 +194,13 @@ constexpr Operator kRows[] = {
 };
 
 }  // namespace
+
+Tensor rounded_in_blocks(const Tensor& x, int64_t block) {
+  const Granularity granularity = {-1, block};
+  Tensor scales = block_maxima(x, granularity);
+  for (float& scale : scales.mutable_values<float>()) scale = scale == 0 ? 1 : scale / 127;
+  return dequantize(quantize(x, scales, nullptr, granularity, {DType::int8}), scales, nullptr, granularity);
+}
 
 Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale, size_t zero_point) {
   const auto by_column = [](const Tensor& matrix, const Tensor& scales, const Tensor* zeros) {

@@ -8,4 +8,7 @@ namespace mpconvert {
 // the call's inputs at these positions, and may be unloaded.
 Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale, size_t zero_point);
 
+// As MLAS prepares activations for its int8 kernels: each block of a row is scaled so that its peak is ±127.
+Tensor rounded_in_blocks(const Tensor& x, int64_t block);
+
 }  // namespace mpconvert

@@ -31,13 +31,13 @@ class HalfRewriter {
   void run() {
     Graph& graph = *rewritten_.model.graph;
     for (const Node* node : graph.all_nodes()) {
-      if (const NodePlan* entry = plan_of(*node); entry && is_compute_float(entry->float_dtype)) {
-        const DType dtype = entry->float_dtype;
+      if (const NodePlan* entry = plan_of(*node); entry && is_compute_float(entry->scheme.compute)) {
+        const DType dtype = entry->scheme.compute;
         if (dtype != native_dtype(*node) && can_compute_in(*node, dtype, opset_)) new_dtypes_[node] = dtype;
       }
     }
     soften_masks_that_narrow();
-    const DType narrow = settings_.dtype == DType::int8 ? settings_.float_dtype : settings_.dtype;
+    const DType narrow = requested_scheme(settings_).compute;
     rewrite_main(graph, settings_.half.convert_io ? narrow : DType::undefined);
     for (Node* node : spare_casts_) {
       if (!node->output() || (node->output()->is_output() && !node->input(0)->producer())) continue;
@@ -190,7 +190,7 @@ class HalfRewriter {
       input = bound_within(input, std::ldexp(info(dtype).highest, -exponent));
     const NodePlan* entry = plan_of(node);
     const bool is_weight = entry && input->constant->size() >= kLeastStoredWeight;
-    return versions_.get(input, dtype, exponent, &node, is_weight ? entry->weights_dtype : DType::undefined);
+    return versions_.get(input, dtype, exponent, &node, is_weight ? entry->scheme.weights : DType::undefined);
   }
 
   // Exporters write "no bound" as the largest float. The type's own limit means the same.

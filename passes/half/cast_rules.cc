@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/disjoint_sets.h"
 #include "graph/traits.h"
-#include "passes/half/groups.h"
 #include "passes/half/planner.h"
 #include "passes/half/slots.h"
 
@@ -72,7 +72,7 @@ void keep_moves_between_wide_nodes(const HalfPlanner& planner) {
 
 void remove_islands(const HalfPlanner& planner) {
   keep_moves_between_wide_nodes(planner);
-  Groups<Node> islands;
+  DisjointSets<Node> islands;
   const auto connect = [&](const Node* node, const Value* value) {
     if (!is_float_activation(value)) return;
     const Node* source = value->producer() ? value->producer() : value->graph().parent();
@@ -95,7 +95,7 @@ void remove_islands(const HalfPlanner& planner) {
 }
 
 void settle_sequences(const HalfPlanner& planner) {
-  Groups<Node> groups;
+  DisjointSets<Node> groups;
   std::vector<const Node*> members, blockers;
   for (const Value* value : planner.model.graph->all_values()) {
     if (value->type.kind == ValueType::Kind::tensor || !is_compute_float(value->dtype())) continue;
@@ -104,7 +104,7 @@ void settle_sequences(const HalfPlanner& planner) {
     for (const Use& use : value->uses()) members.push_back(use.node);
     for (size_t i = first; i < members.size(); ++i) {
       groups.join(members[first], members[i]);
-      const bool is_interface = value->is_input() || value->is_output() || is_control_flow(*members[i]);
+      const bool is_interface = value->is_input() || value->is_output() || has_trait(*members[i], kControlFlow);
       if (is_interface || !planner.is_reduced(members[i])) blockers.push_back(members[i]);
     }
   }
@@ -112,7 +112,7 @@ void settle_sequences(const HalfPlanner& planner) {
   for (const Node* node : blockers) blocked.insert(groups.leader(node));
   for (const Node* node : members) {
     NodePlan* entry = planner.entry(node);
-    if (!entry || is_control_flow(*node)) continue;
+    if (!entry || has_trait(*node, kControlFlow)) continue;
     entry->pinned = false;
     if (blocked.contains(groups.leader(node))) planner.keep(*node, "a sequence keeps one element type");
     // Nothing may split the group later.

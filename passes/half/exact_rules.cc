@@ -9,9 +9,7 @@
 namespace mpconvert {
 namespace {
 
-bool is_cheap(const Node& node) {
-  return has_trait(node, kElementwise | kMovesData) || node.is_any({"CumSum", "Cast", "Resize"});
-}
+bool is_cheap(const Node& node) { return has_trait(node, kElementwise | kMovesData | kResizes) || node.is("CumSum"); }
 
 bool is_float_activation(const Value* value) { return value && !value->constant && is_float(value->dtype()); }
 
@@ -26,8 +24,7 @@ bool is_outer_product(const Node& node) {
 bool starts_counting(const Node& node) {
   if (node.is("Range")) return true;
   // Bytes fit in either format.
-  return node.is_any({"Cast", "CastLike"}) && is_integer(node.input(0)->dtype()) &&
-         info(node.input(0)->dtype()).bits > 8;
+  return has_trait(node, kCasts) && is_integer(node.input(0)->dtype()) && info(node.input(0)->dtype()).bits > 8;
 }
 
 void keep_what_follows_integers(const HalfPlanner& planner) {
@@ -41,24 +38,26 @@ void keep_what_follows_integers(const HalfPlanner& planner) {
     const bool continues = counted > 0 && ((counted == activations && is_cheap(*node)) || is_outer_product(*node));
     if (!continues && !starts_counting(*node)) continue;
     planner.keep(*node, "arithmetic on shapes, indices or positions");
-    if (!node->is_any({"Sin", "Cos"})) counts.insert(node->outputs().begin(), node->outputs().end());
+    if (!has_trait(*node, kPeriodic)) counts.insert(node->outputs().begin(), node->outputs().end());
   }
 }
 
 // Whether the node turns this input into a position or a whole number, where a small error makes a large one.
 bool reads_exactly(const Node& node, size_t input) {
   if (node.is("Cast")) return node.output() && is_integer(node.output()->dtype());
-  if (node.is_any({"Floor", "Ceil", "Round", "Mod", "Range", "AffineGrid"})) return true;
-  if (node.is_any({"Resize", "Upsample", "GridSample", "RoiAlign", "MaxRoiPool"})) return input > 0;
+  if (has_trait(node, kRounds | kExactInputs)) return true;
+  if (has_trait(node, kSamples)) return input > 0;
   if (node.is("OneHot")) return input < 2;
   return node.is("NonMaxSuppression") && input == 0;
 }
 
+constexpr int kAngleBits = 6;  // that an angle must keep after the point: about 40 dB in its sine
+
 // A sine sees only the absolute error of its angle, which grows with the angle. One never seen may be large.
 bool reads_large_angle(const Node& node, DType dtype, const ModelStatistics* statistics) {
-  if (!node.is_any({"Sin", "Cos"})) return false;
+  if (!has_trait(node, kPeriodic)) return false;
   const TensorStatistics* angle = statistics ? statistics->find(node.input(0)->name) : nullptr;
-  return !angle || std::sqrt(angle->mean_square()) > std::ldexp(1.0, info(dtype).precision_bits - 6);
+  return !angle || std::sqrt(angle->mean_square()) > std::ldexp(1.0, info(dtype).precision_bits - kAngleBits);
 }
 
 void keep_what_leads_to_integers(const HalfPlanner& planner, const ModelStatistics* statistics) {
@@ -79,7 +78,7 @@ void keep_what_leads_to_integers(const HalfPlanner& planner, const ModelStatisti
       if (!input || !is_float(input->dtype()) || !(all_exact || reads_exactly(node, i))) continue;
       exact.insert(input);
       // Resize reads its scales in fp32 whatever it computes in.
-      if (computes_exact || !node.is_any({"Resize", "Upsample", "OneHot"}))
+      if (computes_exact || !(has_trait(node, kResizes) || node.is("OneHot")))
         planner.keep(node, "computes indices, coordinates or large angles");
     }
   }
@@ -89,10 +88,8 @@ void keep_what_leads_to_integers(const HalfPlanner& planner, const ModelStatisti
 
 void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* statistics) {
   for (const Node* node : planner.nodes) {
-    if (has_trait(*node, kRandom) || node->is_any({"EyeLike", "MelWeightMatrix"}) ||
-        node->op_type.ends_with("Window")) {
-      if (!node->is("Dropout")) planner.keep(*node, "generates values, which few runtimes do in 16 bits");
-    }
+    if (has_trait(*node, kRandom | kGenerates))
+      planner.keep(*node, "generates values, which few runtimes do in 16 bits");
   }
   keep_what_follows_integers(planner);
   keep_what_leads_to_integers(planner, statistics);

@@ -14,13 +14,11 @@ namespace mpconvert {
 namespace {
 
 bool ends_mask(const Node& node) {
-  return node.is_any({"Softmax", "Exp", "Attention", "ReduceMax", "ReduceMin", "ArgMax", "TopK"});
+  return has_trait(node, kRanks) || node.is("Softmax") || node.is("Exp") || node.op_type.ends_with("Attention");
 }
 
 bool passes_mask(const Node& node) {
-  return has_trait(node, kMovesData) ||
-         node.is_any({"Add", "Sub", "Sum", "Mul", "Div", "Neg", "Min", "Max", "Clip", "Where", "Trilu", "Cast",
-                      "CastLike", "Equal", "Not", "And", "Or"});
+  return has_trait(node, kMovesData | kAdds | kMultiplies | kExtremum | kCasts | kLogical) || node.is("Neg");
 }
 
 const Weight* contents(const Value& value) {

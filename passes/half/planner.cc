@@ -4,9 +4,10 @@
 #include <set>
 
 #include "core/text.h"
+#include "graph/product.h"
 #include "graph/schema.h"
-#include "graph/traits.h"
 #include "passes/half/slots.h"
+#include "targets/profile.h"
 
 namespace mpconvert {
 namespace {
@@ -21,14 +22,17 @@ int64_t first_opset_for(const Node& node, DType dtype, int64_t from) {
 
 // Casts inside a DQ → operator → Q group would keep runtimes from fusing it.
 bool is_in_quantized_group(const Node& node) {
-  if (has_trait(node, kProduct)) return is_quantized_product(node);
+  if (has_trait(node, kProduct)) return false;
   const Node* reader = node.output() ? node.output()->sole_reader() : nullptr;
   return reader && reader->op_type == "QuantizeLinear" && is_dequantized(node.input(0));
 }
 
 // Empty if nothing stands in the way.
-std::string obstacle(const Node& node, DType dtype, const Model& model) {
-  if (node.op_type.find("Linear") != std::string::npos || is_in_quantized_group(node)) return "already quantized";
+std::string obstacle(const Node& node, DType dtype, const Model& model, const PassSettings& settings, bool is_forced) {
+  if (has_trait(node, kQuantized) || is_in_quantized_group(node)) return "already quantized";
+  // `generic` names no runtime, so there the user's word stands.
+  const bool is_overruled = is_forced && settings.target == Target::generic;
+  if (std::string veto = target_obstacle(node, dtype, settings); !veto.empty() && !is_overruled) return veto;
   if (can_compute_in(node, dtype, model.opset())) return {};
   if (!node.domain.empty() || !find_signature("", node.op_type, model.opset())) return "not a standard ONNX operator";
   if (const int64_t needed = first_opset_for(node, dtype, model.opset()))
@@ -53,21 +57,28 @@ NodePlan* HalfPlanner::entry(const Node* node) const {
   return found == entries_.end() ? nullptr : found->second;
 }
 
-bool HalfPlanner::is_reduced(const Node* node) const { return entry(node) && entry(node)->float_dtype == dtype; }
+bool HalfPlanner::is_reduced(const Node* node) const { return entry(node) && entry(node)->scheme.compute == dtype; }
 
 void HalfPlanner::keep(const Node& node, std::string_view reason) const {
   if (!is_reduced(&node) || entry(&node)->pinned || native_dtype(node) == dtype) return;
-  entry(&node)->float_dtype = native_dtype(node);
+  entry(&node)->scheme.compute = native_dtype(node);
   entry(&node)->reason = reason;
 }
 
-int64_t half_opset(const Model& model, DType dtype, int64_t max_opset) {
+std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings) {
+  if ((settings.half.pure && settings.target == Target::generic) || native_dtype(node) == dtype) return {};
+  return target_profile(settings.target).half_obstacle(node, dtype);
+}
+
+int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings) {
+  const int64_t max_opset = settings.max_opset;
   // A cheap node is not worth shutting out older runtimes; every one that runs bf16 knows opset 17.
   const int64_t limit_for_cheap_nodes = dtype == DType::bf16 ? 17 : 0;
   int64_t opset = model.opset();
   std::set<std::string_view> seen;
   for (const Node* node : model.graph->all_nodes()) {
     if (native_dtype(*node) == DType::undefined || !seen.insert(node->op_type).second) continue;
+    if (!target_obstacle(*node, dtype, settings).empty()) continue;
     const int64_t needed = first_opset_for(*node, dtype, opset);
     if (needed == 0) seen.erase(node->op_type);
     const bool worth_it = has_trait(*node, kProduct) || needed <= limit_for_cheap_nodes;
@@ -82,21 +93,21 @@ void plan_half(const Model& prepared, DType dtype, const PlanContext& context, P
   for (const Node* node : planner.nodes) {
     NodePlan* entry = planner.entry(node);
     if (!entry) continue;
-    const bool is_forced = entry->pinned && (entry->float_dtype == dtype || entry->quantized);
-    if (entry->pinned && !is_forced) continue;
-    if (std::string reason = obstacle(*node, dtype, prepared); !reason.empty()) {
-      if (is_forced && !entry->quantized)
+    const bool is_forced = entry->pinned && (entry->scheme.compute == dtype || entry->scheme.is_quantized());
+    if ((entry->pinned && !is_forced) || is_quantized_product(*node)) continue;
+    if (std::string reason = obstacle(*node, dtype, prepared, context.settings, is_forced); !reason.empty()) {
+      if (is_forced && !entry->scheme.is_quantized())
         context.notes.push_back(cat(*node, " can't be forced to ", dtype, ": ", reason));
-      entry->float_dtype = native_dtype(*node);
+      entry->scheme.compute = native_dtype(*node);
       entry->reason = std::move(reason);
       continue;
     }
-    entry->float_dtype = dtype;
+    entry->scheme.compute = dtype;
     if (!is_forced)
       entry->reason = native_dtype(*node) == dtype ? cat("already ", dtype)
                       : settings.pure              ? "pure mode"
                                                    : "no rule keeps it in fp32";
-    entry->pinned |= settings.pure && context.settings.dtype == dtype;
+    entry->pinned |= settings.pure && !requested_scheme(context.settings).is_quantized();
   }
   if (!settings.pure) {
     const ModelStatistics* real_statistics = context.real_data ? context.statistics : nullptr;

@@ -28,7 +28,10 @@ class HalfPlanner {
 };
 
 // The opset that the model needs to compute in `dtype`: its own if that will do.
-int64_t half_opset(const Model& model, DType dtype, int64_t max_opset);
+int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings);
+
+// Why the target can't compute the node in `dtype`; empty if it can.
+std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings);
 
 // Plans all nodes that `plan` lists, apart from those that the user keeps in fp32.
 void plan_half(const Model& prepared, DType dtype, const PlanContext& context, PrecisionPlan& plan);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "graph/traits.h"
 #include "passes/half/magnitudes.h"
 #include "passes/half/masks.h"
 #include "passes/half/range_scaling.h"
@@ -63,8 +64,9 @@ class RangeChecker {
       const bool is_clamped = clip && !planner_.is_reduced(input.producer()) &&
                               std::ldexp(*clip, exponents.inputs[i]) <= info(planner_.dtype).highest;
       // A tiny addend or bias is lost in the sum in any case.
-      const bool is_addend =
-          node.is_any({"Add", "Sub", "Sum", "Concat", "Where", "Pad", "Max", "Min", "LSTM", "GRU", "RNN"}) || i >= 2;
+      const bool is_addend = has_trait(node, kAdds | kRecurrent) || (has_trait(node, kExtremum) && !node.is("Clip")) ||
+                             (has_trait(node, kMovesData) && node.inputs().size() > 1 && !has_trait(node, kSelects)) ||
+                             i >= 2;
       check(node, input, exponents.inputs[i], !is_clamped, !is_addend);
       const bool is_divisor = (node.is("Div") && i == 1) || (node.is("BatchNormalization") && i == 4);
       if (is_divisor && input.constant &&
@@ -135,7 +137,8 @@ void fit_ranges(const HalfPlanner& planner, const PlanContext& context) {
   const HalfSettings& settings = context.settings.half;
   checker.keep_masks_on_large_scores();
   // Quantized values have ranges of their own, which a factor would upset.
-  const bool may_scale = context.settings.dtype == DType::fp16 && settings.scaling != HalfSettings::Scaling::off;
+  const bool may_scale = planner.dtype == DType::fp16 && !requested_scheme(context.settings).is_quantized() &&
+                         settings.scaling != HalfSettings::Scaling::off;
   if (may_scale && (context.statistics || settings.gradient_scale)) {
     choose_scales(planner, settings, [&](const Value& value) { return checker.room(value); });
   }

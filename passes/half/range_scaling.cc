@@ -4,9 +4,9 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "core/disjoint_sets.h"
 #include "core/error.h"
 #include "graph/traits.h"
-#include "passes/half/groups.h"
 #include "passes/half/scale_algebra.h"
 
 namespace mpconvert {
@@ -30,8 +30,8 @@ ExponentRange intersect(ExponentRange first, ExponentRange second) {
 
 bool is_activation(const Value* value) { return value && !value->constant && is_compute_float(value->dtype()); }
 
-Groups<Value> find_regions(const HalfPlanner& planner, FunctionRef<ExponentRange(const Value&)> room) {
-  Groups<Value> regions;
+DisjointSets<Value> find_regions(const HalfPlanner& planner, FunctionRef<ExponentRange(const Value&)> room) {
+  DisjointSets<Value> regions;
   for (const Node* node : planner.nodes) {
     if (!planner.is_reduced(node) || !is_activation(node->output())) continue;
     if (node->is("Mul") && is_activation(node->input(0)) && is_activation(node->input(1))) {
@@ -77,7 +77,7 @@ std::unordered_set<const Value*> find_gradients(const HalfPlanner& planner, cons
 
 // The exponents that suit a region. If none suits all its values, those that the products touch come first, and the
 // nodes around the others fall back to fp32.
-std::unordered_map<const Value*, ExponentRange> region_ranges(std::vector<Value*> values, Groups<Value>& regions,
+std::unordered_map<const Value*, ExponentRange> region_ranges(std::vector<Value*> values, DisjointSets<Value>& regions,
                                                               FunctionRef<ExponentRange(const Value&)> room) {
   std::stable_partition(values.begin(), values.end(), [](const Value* value) {
     const auto is_product = [](const Use& use) { return has_trait(*use.node, kProduct); };
@@ -108,7 +108,7 @@ int choose_exponent(ExponentRange range, const HalfSettings& settings) {
 void choose_scales(const HalfPlanner& planner, const HalfSettings& settings,
                    FunctionRef<ExponentRange(const Value&)> room) {
   if (settings.scale) exponent_of(*settings.scale);
-  Groups<Value> regions = find_regions(planner, room);
+  DisjointSets<Value> regions = find_regions(planner, room);
   std::vector<Value*> values = planner.model.graph->all_values();
   std::erase_if(values, [&](const Value* value) {
     const auto& uses = value->uses();

@@ -1,16 +1,15 @@
 #include "passes/half/scale_algebra.h"
 
+#include "graph/traits.h"
+
 namespace mpconvert {
 
 ScaleLaw scale_law(const Node& node) {
-  if (node.is_any({"Conv", "ConvTranspose", "MatMul", "Gemm", "Mul"})) return ScaleLaw::product;
+  if (has_trait(node, kConvolution | kMatrixProduct) || node.is("Mul")) return ScaleLaw::product;
   if (node.is("Div")) return ScaleLaw::quotient;
   const bool one_output = !node.output(1) && !node.output(2);
   if (node.is("BatchNormalization") && one_output) return ScaleLaw::affine;
-  if (node.is_any({"LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"}) &&
-      one_output) {
-    return ScaleLaw::normalizing;
-  }
+  if (has_trait(node, kScaleInvariant) && one_output) return ScaleLaw::normalizing;
   // Attributes that hold a value would have to be scaled too.
   if (node.has("min") || node.has("max") || node.has("value") || node.real("extrapolation_value", 0) != 0)
     return ScaleLaw::none;
@@ -18,55 +17,12 @@ ScaleLaw scale_law(const Node& node) {
       is_compute_float(node.output()->dtype())) {
     return ScaleLaw::homogeneous;
   }
-  const bool homogeneous = node.is_any({"Add",
-                                        "Sub",
-                                        "Sum",
-                                        "Mean",
-                                        "Max",
-                                        "Min",
-                                        "Neg",
-                                        "Abs",
-                                        "Relu",
-                                        "LeakyRelu",
-                                        "PRelu",
-                                        "Clip",
-                                        "Where",
-                                        "Identity",
-                                        "Reshape",
-                                        "Flatten",
-                                        "Squeeze",
-                                        "Unsqueeze",
-                                        "Transpose",
-                                        "Concat",
-                                        "Split",
-                                        "Slice",
-                                        "Gather",
-                                        "GatherElements",
-                                        "GatherND",
-                                        "Expand",
-                                        "Tile",
-                                        "Pad",
-                                        "Trilu",
-                                        "DepthToSpace",
-                                        "SpaceToDepth",
-                                        "Resize",
-                                        "Upsample",
-                                        "MaxPool",
-                                        "AveragePool",
-                                        "GlobalMaxPool",
-                                        "GlobalAveragePool",
-                                        "ReduceSum",
-                                        "ReduceMean",
-                                        "ReduceMax",
-                                        "ReduceMin",
-                                        "ReduceL1",
-                                        "CumSum"});
-  return homogeneous ? ScaleLaw::homogeneous : ScaleLaw::none;
+  return has_trait(node, kHomogeneous) ? ScaleLaw::homogeneous : ScaleLaw::none;
 }
 
 bool shares_scale(const Node& node, size_t input) {
   const Value* value = node.input(input);
-  return value && is_compute_float(value->dtype()) && (input == 0 || !node.is_any({"PRelu", "Resize", "Upsample"}));
+  return value && is_compute_float(value->dtype()) && (input == 0 || !has_trait(node, kPiecewiseLinear | kResizes));
 }
 
 NodeExponents node_exponents(const Node& node, const PrecisionPlan& plan) {

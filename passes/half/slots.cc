@@ -41,7 +41,7 @@ Slot slot_of(const Node& node, const Value& value, const Formal& formal) {
   const bool is_fixed =
       std::count(std::begin(kFixedFormals), std::end(kFixedFormals), OperatorPart{node.op_type, formal.name});
   // A sequence that crosses a scope keeps its type, as no Cast could mend it on either side.
-  const bool crosses_scope = is_control_flow(node) && value.type.kind != ValueType::Kind::tensor;
+  const bool crosses_scope = has_trait(node, kControlFlow) && value.type.kind != ValueType::Kind::tensor;
   return is_fixed || crosses_scope ? Slot::fixed : Slot::follows;
 }
 
@@ -49,23 +49,11 @@ bool is_float_value(const Value* value) { return value && is_compute_float(value
 
 }  // namespace
 
-bool is_control_flow(const Node& node) { return node.is_any({"If", "Loop", "Scan"}); }
-
-bool is_dequantized(const Value* value) {
-  while (value && value->producer() && has_trait(*value->producer(), kMovesData)) value = value->producer()->input(0);
-  return value && value->producer() && value->producer()->op_type == "DequantizeLinear";
-}
-
-bool is_quantized_product(const Node& node) {
-  if (!has_trait(node, kProduct) || !node.input(0)) return false;
-  return is_integer(node.input(0)->dtype()) ? info(node.input(0)->dtype()).bits == 8
-                                            : is_dequantized(node.input(0)) && is_dequantized(node.input(1));
-}
-
 Slot input_slot(const Node& node, size_t index, int64_t opset) {
   const Signature* signature = signature_of(node, opset);
   if (!is_float_value(node.input(index)) || !signature || signature->inputs.empty()) return Slot::fixed;
-  if (index == 0 && node.is_any({"Cast", "CastLike", "Shape", "Size"})) return Slot::any;
+  if (index == 0 && (has_trait(node, kCasts) || (has_trait(node, kReadsShape) && !is_float_value(node.output()))))
+    return Slot::any;
   return slot_of(node, *node.input(index), signature->input(index));
 }
 
@@ -86,11 +74,9 @@ DType native_dtype(const Node& node) {
 
 bool can_compute_in(const Node& node, DType dtype, int64_t opset) {
   const Signature* signature = signature_of(node, opset);
-  if (!signature || (!is_control_flow(node) && !node.subgraphs().empty())) return false;
+  if (!signature || (!has_trait(node, kControlFlow) && !node.subgraphs().empty())) return false;
   // Their types are set by scales, attributes or a function body that are not ours to change.
-  if (node.is_any({"Constant", "Optional", "BitCast", "MeanVarianceNormalization"}) ||
-      node.op_type.find("Linear") != std::string::npos)
-    return false;
+  if (has_trait(node, kFixedType | kQuantized)) return false;
   for (size_t i = 0; i < node.inputs().size(); ++i) {
     if (node.input(i) && node.input(i)->dtype() == DType::undefined) return false;
     if (input_slot(node, i, opset) != Slot::fixed && !signature->input(i).allows(dtype)) return false;

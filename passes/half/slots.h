@@ -21,13 +21,6 @@ DType native_dtype(const Node& node);
 // Whether the schema at that opset lets all that follows the node be `dtype`. False for unknown operators and types.
 bool can_compute_in(const Node& node, DType dtype, int64_t opset);
 
-bool is_control_flow(const Node& node);
-
-// Whether a DequantizeLinear makes the value, perhaps through nodes that only move data.
-bool is_dequantized(const Value* value);
-// A product that the model already computes on integers.
-bool is_quantized_product(const Node& node);
-
 // Sets the attribute that decides the output type of Cast, ConstantOfShape and their like.
 void set_type_attribute(Node& node, DType dtype);
 

@@ -13,36 +13,35 @@
 namespace mpconvert {
 namespace {
 
-constexpr int64_t kLongSum = 128;
+constexpr int64_t kLongSum = 128;  // terms: past this, a bf16 running sum drops each new one of equal size
 
-bool is_sum(const Node& node) { return node.is_any({"ReduceSum", "ReduceMean", "CumSum"}); }
+bool is_sum(const Node& node) { return has_trait(node, kPlainSum); }
 
 bool is_square(const Node& node) {
   return (node.is("Mul") && node.input(0) == node.input(1)) ||
          (node.is("Pow") && scalar_constant(node.input(1)) == 2.0);
 }
 
-bool is_arithmetic(const Node& node) {
-  return has_trait(node, kElementwise | kMovesData) || node.op_type.starts_with("Reduce");
-}
+bool is_arithmetic(const Node& node) { return has_trait(node, kElementwise | kMovesData | kReduces); }
 
 bool is_logged(const Value* value, int steps = 3) {
   return value && std::any_of(value->uses().begin(), value->uses().end(), [&](const Use& use) {
-           const bool passes = has_trait(*use.node, kMovesData) || use.node->is_any({"Add", "Max", "Clip"});
+           const bool passes = has_trait(*use.node, kMovesData | kExtremum) || use.node->is("Add");
            return use.node->is("Log") || (passes && steps > 0 && is_logged(use.node->output(), steps - 1));
          });
 }
 
 // It sums a power spectrum into bands for a logarithm, which cares as much for the quiet ones as for the loud.
-bool is_filter_bank(const Node& node) { return node.is_any({"MatMul", "Gemm"}) && is_logged(node.output()); }
+bool is_filter_bank(const Node& node) { return has_trait(node, kMatrixProduct) && is_logged(node.output()); }
 
 // Whether the value is summed, or has its root taken, within a few steps.
 bool is_gathered(const Value* value, int steps = 4) {
   return value && std::any_of(value->uses().begin(), value->uses().end(), [&](const Use& use) {
            const Node& reader = *use.node;
-           if (is_sum(reader) || is_filter_bank(reader) || reader.is_any({"Sqrt", "GlobalAveragePool", "AveragePool"}))
+           if (is_sum(reader) || is_filter_bank(reader) || has_trait(reader, kAveragePool) || reader.is("Sqrt"))
              return true;
-           const bool passes = has_trait(reader, kMovesData) || reader.is_any({"Add", "Sum", "Mul", "Cast", "Where"});
+           const bool passes = has_trait(reader, kMovesData | kCasts) ||
+                               (has_trait(reader, kAdds) && !reader.is("Sub")) || reader.is("Mul");
            return passes && steps > 0 && is_gathered(reader.output(), steps - 1);
          });
 }
@@ -55,14 +54,13 @@ bool is_squared(const Value* value, int steps = 3) {
            const Node& reader = *use.node;
            const bool passes =
                has_trait(reader, kMovesData) ||
-               (reader.is_any({"Mul", "Div"}) && (reader.constant_input(0) || reader.constant_input(1)));
+               (has_trait(reader, kMultiplies) && (reader.constant_input(0) || reader.constant_input(1)));
            return is_square(reader) || (passes && steps > 0 && is_squared(reader.output(), steps - 1));
          });
 }
 
 bool is_long_sum(const Node& node) {
-  if (node.is_any({"ReduceSumSquare", "ReduceL2", "ReduceProd", "ReduceLogSum", "ReduceLogSumExp", "CumSum"}))
-    return true;
+  if (has_trait(node, kWideSum)) return true;
   if (!is_sum(node) && !node.is("ReduceL1")) return false;
   const auto& shape = node.input(0)->type.shape;
   if (!shape || (node.input(1) && !node.constant_input(1))) return true;
@@ -79,7 +77,7 @@ bool is_long_sum(const Node& node) {
 }
 
 std::optional<double> small_epsilon(const Node& node, DType dtype) {
-  if (!node.is_any({"Add", "Sum", "Max", "Clip", "Where"})) return std::nullopt;
+  if (!has_trait(node, kAdds | kExtremum) && !node.is("Where")) return std::nullopt;
   const auto is_small = [&](double number) { return number != 0 && std::fabs(number) < info(dtype).smallest_normal; };
   if (node.is("Clip") && is_small(node.real("min", 0))) return node.real("min", 0);
   for (const Value* input : node.inputs()) {
@@ -132,16 +130,14 @@ void keep_wide_statistics(const HalfPlanner& planner, const HalfSettings& settin
         meets_signal |= found == wide.end() && input && !input->constant && is_float(input->dtype());
       }
     }
-    if (reason.empty() ||
-        !(is_arithmetic(*node) || is_filter_bank(*node) || node->is_any({"GlobalAveragePool", "AveragePool"})))
-      continue;
+    if (reason.empty() || !(is_arithmetic(*node) || is_filter_bank(*node) || has_trait(*node, kAveragePool))) continue;
     planner.keep(*node, reason);
     // A ratio of two wide values, or a logarithm, is back in an ordinary range.
     const bool is_ratio = node->is("Div") && !node->constant_input(0) && !node->constant_input(1);
-    const bool is_weighted_term = node->is_any({"Mul", "Where"}) && is_summed(node->output());
+    const bool is_weighted_term = (node->is("Mul") || node->is("Where")) && is_summed(node->output());
     const bool applies = is_ratio || (meets_signal && !is_weighted_term);
     if (applies) keep_gain_and_bias(planner, node, reason);
-    if (applies || node->is_any({"Log", "Sigmoid", "Tanh"})) continue;
+    if (applies || node->is("Log") || (has_trait(*node, kBounded) && !node->is("Clip"))) continue;
     for (const Value* output : node->outputs()) {
       if (output && is_float(output->dtype())) wide[output] = reason;
     }
@@ -157,7 +153,7 @@ void keep_coarse_values(const HalfPlanner& planner, const ModelStatistics& stati
     const double mean = observed->mean(), spread = std::sqrt(std::max(observed->mean_square() - mean * mean, 0.0));
     // Only a reader that takes the offset away again makes the loss matter.
     const bool is_centred = std::any_of(value->uses().begin(), value->uses().end(), [](const Use& use) {
-      return use.node->is_any({"Sub", "Sin", "Cos", "Softmax", "LogSoftmax"}) || has_trait(*use.node, kNormalization);
+      return use.node->is("Sub") || has_trait(*use.node, kPeriodic | kSoftmax | kNormalization);
     });
     if (!is_centred || observed->largest_size() < 2 || spread >= least_variation * std::fabs(mean)) continue;
     const std::string reason =

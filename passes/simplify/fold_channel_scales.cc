@@ -7,41 +7,23 @@
 
 #include "core/cast.h"
 #include "core/hash.h"
+#include "graph/product.h"
 #include "passes/simplify/rewrites.h"
 
 namespace mpconvert {
 namespace {
 
-// Where the output channels lie in a weight: it is `groups` blocks of [outer, channels / groups, inner].
-struct ChannelLayout {
-  int64_t channels, groups, outer, inner;
-  size_t output_rank;
-};
-
 struct Affine {
   std::vector<double> scale, shift;
 };
 
-const Weight* float_constant(const Value* value) {
+const Weight* fp32_constant(const Value* value) {
   return value && value->constant && !value->is_input() && value->dtype() == DType::fp32 ? &*value->constant : nullptr;
-}
-
-std::optional<ChannelLayout> channel_layout(const Node& product) {
-  const Weight* weight = float_constant(product.input(1));
-  if (!weight || weight->size() == 0 || weight->shape().size() < 2) return std::nullopt;
-  const Shape& shape = weight->shape();
-  const int64_t groups = product.is("ConvTranspose") ? product.integer("group", 1) : 1;
-  if (groups < 1 || shape[0] % groups != 0) return std::nullopt;
-  if (product.is("Conv") || (product.is("Gemm") && product.integer("transB", 0) != 0)) {
-    return ChannelLayout{shape[0], 1, 1, weight->size() / shape[0], shape.size()};
-  }
-  return ChannelLayout{shape[1] * groups, groups, shape[0] / groups, weight->size() / shape[0] / shape[1],
-                       shape.size()};
 }
 
 // A number for each channel, if `value` is a constant that varies along axis 1 alone once it is broadcast to `rank`.
 std::optional<std::vector<double>> per_channel(const Value* value, size_t rank, int64_t channels) {
-  const Weight* weight = float_constant(value);
+  const Weight* weight = fp32_constant(value);
   if (!weight || weight->shape().size() > rank) return std::nullopt;
   Shape shape = weight->shape();
   shape.insert(shape.begin(), rank - shape.size(), 1);
@@ -67,11 +49,11 @@ std::optional<Affine> batch_norm_affine(const Node& node, int64_t channels) {
 }
 
 // What `node` does to each channel of `input`.
-std::optional<Affine> affine_of(const Node& node, const Value* input, const ChannelLayout& layout) {
+std::optional<Affine> affine_of(const Node& node, const Value* input, int64_t channels, size_t rank) {
   const bool first = node.input(0) == input;
-  if (node.is("BatchNormalization") && first) return batch_norm_affine(node, layout.channels);
+  if (node.is("BatchNormalization") && first) return batch_norm_affine(node, channels);
   if (!node.is_any({"Mul", "Add", "Sub"}) && !(node.is("Div") && first)) return std::nullopt;
-  const auto operand = per_channel(node.input(first ? 1 : 0), layout.output_rank, layout.channels);
+  const auto operand = per_channel(node.input(first ? 1 : 0), rank, channels);
   if (!operand) return std::nullopt;
   const double sign = node.is("Sub") ? -1 : 1;
   Affine affine;
@@ -83,17 +65,16 @@ std::optional<Affine> affine_of(const Node& node, const Value* input, const Chan
   return affine;
 }
 
-Weight scaled_weight(const Weight& weight, const ChannelLayout& layout, const std::vector<float>& scales) {
-  const auto produce = [weight, layout, scales] {
+Weight scaled_weight(const Weight& weight, const WeightMatrix& matrix, const std::vector<float>& scales) {
+  const auto produce = [weight, matrix, scales] {
     const Tensor original = weight.load();
     Tensor scaled(DType::fp32, weight.shape());
     const float* in = original.data<float>();
     float* out = scaled.mutable_data<float>();
-    const int64_t per_group = layout.channels / layout.groups;
-    for (int64_t row = 0; row < layout.groups * layout.outer; ++row) {
-      for (int64_t channel = 0; channel < per_group; ++channel) {
-        const float scale = scales[row / layout.outer * per_group + channel];
-        for (int64_t i = 0; i < layout.inner; ++i) *out++ = *in++ * scale;
+    for (int64_t column = 0; column < matrix.columns(); column += matrix.inner) {
+      for (int64_t channel = 0; channel < matrix.channels; ++channel) {
+        const float scale = scales[matrix.output_of(channel, column)];
+        for (int64_t i = 0; i < matrix.inner; ++i) *out++ = *in++ * scale;
       }
     }
     return scaled;
@@ -105,22 +86,26 @@ Weight scaled_weight(const Weight& weight, const ChannelLayout& layout, const st
 // Folds the only reader of the product's result into it.
 bool fold_reader(Node& product) {
   Node* reader = product.output() ? product.output()->sole_reader() : nullptr;
-  const auto layout = channel_layout(product);
-  if (!layout || !reader || &reader->graph() != &product.graph() || !reader->output()) return false;
-  const auto affine = affine_of(*reader, product.output(), *layout);
+  const std::optional<Product> layer = fp32_constant(product.input(1)) ? find_product(product) : std::nullopt;
+  if (!layer || !layer->weight || !layer->weight->axis || !reader || &reader->graph() != &product.graph() ||
+      !reader->output())
+    return false;
+  const WeightMatrix& matrix = layer->weight->matrix;
+  const int64_t channels = matrix.outputs();
+  const auto affine = affine_of(*reader, product.output(), channels, product.constant_input(1)->shape().size());
   Value *weight = product.input(1), *old_bias = product.input(2);
-  const auto bias = old_bias ? per_channel(old_bias, 2, layout->channels) : std::vector<double>(layout->channels);
+  const auto bias = old_bias ? per_channel(old_bias, 2, channels) : std::vector<double>(channels);
   if (!affine || !bias) return false;
 
   const std::vector<float> scales(affine->scale.begin(), affine->scale.end());
   std::vector<float> new_bias;
-  for (int64_t c = 0; c < layout->channels; ++c) {
+  for (int64_t c = 0; c < channels; ++c) {
     new_bias.push_back(static_cast<float>((*bias)[c] * product.real("beta", 1) * affine->scale[c] + affine->shift[c]));
     if (!std::isfinite(scales[c]) || !std::isfinite(new_bias[c])) return false;
   }
   if (std::any_of(scales.begin(), scales.end(), [](float scale) { return scale != 1; })) {
     if (weight->uses().size() > 1 || weight->is_output()) return false;
-    weight->set_constant(scaled_weight(*weight->constant, *layout, scales));
+    weight->set_constant(scaled_weight(*weight->constant, matrix, scales));
   }
   if (old_bias && old_bias->uses().size() == 1 && !old_bias->is_output()) {
     old_bias->set_constant(Tensor::vector(new_bias));
@@ -140,7 +125,7 @@ size_t fold_channel_scales(Model& model) {
   constexpr size_t kLongestChain = 16;
   size_t count = 0;
   for (Node* node : model.graph->all_nodes()) {
-    if (!node->is_any({"Conv", "ConvTranspose", "Gemm"})) continue;
+    if (!has_trait(*node, kConvolution) && !node->is("Gemm")) continue;
     for (size_t length = 0; length < kLongestChain && fold_reader(*node); ++length) ++count;
   }
   return count;

@@ -90,6 +90,7 @@ def test_the_runtime_does_not_quantize_a_kept_convolution(tmp_path):
 
 def test_the_report_gives_the_error_as_deployed(tmp_path):
     model, samples = residual_network()
+    samples = samples[:11]  # too few to hold any out, so that both figures are of the same samples
     converted = quantize(tmp_path, model, samples)
     assert converted.report["outputs"][0]["sqnr_db"] == pytest.approx(deployed_sqnr(model, converted, samples), abs=1)
 
@@ -154,8 +155,8 @@ def test_tensorrt_gets_symmetric_pairs_on_inputs_only(tmp_path):
     written = Written(converted.model)
     assert not {"QLinearConv", "MatMulInteger", "DynamicQuantizeLinear"} & set(converted.ops())
     for node in written.of_type("QuantizeLinear") + written.of_type("DequantizeLinear"):
-        zero_point = written.constants[node.input[2]]
-        assert zero_point.dtype == np.int8 and not zero_point.any()
+        for zero_point in map(written.constants.get, node.input[2:]):
+            assert zero_point.dtype == np.int8 and not zero_point.any()
         assert (written.constants[node.input[1]] > 0).all()
     for name in ("stem", "spread", "mixed", "side"):
         assert written.source(name, 0) == "DequantizeLinear" and written.dequantized(name, 1)[3] == 0

@@ -49,11 +49,11 @@ def test_ranges_found_at_run_time_follow_any_input(tmp_path, with_data, options)
 
 @pytest.mark.parametrize(("name", "code"), [("fp16", TensorProto.FLOAT16), ("bf16", TensorProto.BFLOAT16)])
 def test_quantizers_take_16_bit_values_directly(tmp_path, name, code):
-    converted = quantize(tmp_path, *residual_network(), "--float-dtype", name)
+    converted = quantize(tmp_path, *residual_network(), "--float-dtype", name, "--target", "tensorrt")
     written = Written(converted.model)
     types = {tensor.name: tensor.data_type for tensor in converted.model.graph.initializer}
     inner = [node for node in written.of_type("QuantizeLinear") if node not in converted.model.graph.node[:2]]
-    assert len(inner) == 4
+    assert len(inner) == 3
     assert all(types[node.input[1]] == code and written.source(node.name, 0) != "Cast" for node in inner)
     assert converted.report["min_sqnr_db"] > 25
 
@@ -64,7 +64,7 @@ def test_a_model_in_fp16_is_quantized(tmp_path):
     )
     samples = [{"x": sample["x"].astype(np.float16)} for sample in draws(8, 64)]
     converted = quantize(tmp_path, model, samples)
-    assert sorted(converted.ops()) == ["DequantizeLinear", "DequantizeLinear", "MatMul", "QuantizeLinear"]
+    assert sorted(converted.ops()) == ["Cast", "DequantizeLinear", "DequantizeLinear", "MatMul", "QuantizeLinear"]
     assert deployed_sqnr(model, converted, samples) > 30
 
 

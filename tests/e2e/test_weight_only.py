@@ -45,7 +45,7 @@ def ops_in_onnx_runtime(folder):
 def test_products_fuse_and_stay_close(tmp_path, dtype, weights, stored, least_db):
     result = convert(tmp_path, layers(), [], "--dtype", dtype, "--weights-dtype", weights)
     assert stored_types(result) == [stored, stored]
-    assert result.report["share"] > 0.99
+    assert 0.99 < result.report["share"] < 1  # the bias is not quantized, in fp16 either
     assert quality(layers(), result, correlated(2, 5)) > least_db
     assert ops_in_onnx_runtime(tmp_path).count("MatMulNBits") == 2
 
@@ -100,9 +100,10 @@ def test_a_tied_table_is_looked_up_before_it_is_dequantized(tmp_path):
     model = make_model(text, T=np.random.default_rng(0).normal(size=(300, 80)))
     samples = [{"ids": np.arange(start, start + 50)[None]} for start in (0, -50)]
     result = convert(tmp_path, model, samples, "--weights-dtype", "int4")
-    assert result.ops() == ["Gather", "Gather", "DequantizeLinear", "DequantizeLinear", "MatMul"]
-    assert stored_types(result) == [TensorProto.INT8, TensorProto.INT4]
-    assert quality(model, result, samples) > 18
+    assert result.ops() == ["Gather", "Cast", "Gather", "Mul", "Transpose", "DequantizeLinear", "MatMul"]
+    assert stored_types(result) == [TensorProto.INT8]
+    assert "MatMulNBits" in ops_in_onnx_runtime(tmp_path)
+    assert quality(model, result, samples) > 35
 
 
 def test_convolutions_cells_and_shared_weights(tmp_path):
@@ -127,7 +128,7 @@ def test_weights_in_branches_and_behind_casts(tmp_path):
     model = make_model(text, H=random.normal(size=(100, 64)).astype(np.float16), W=random.normal(size=(64, 64)))
     samples = [sample | {"flag": index == 0} for index, sample in enumerate(correlated(2, 2))]
     result = convert(tmp_path, model, samples, "--weights-dtype", "int4")
-    assert stored_types(result) == [TensorProto.INT4]
+    assert stored_types(result) == [TensorProto.INT4] * 2  # the branches share one
     assert result.ops().count("DequantizeLinear") == 4
     assert sqnr_db(ort_outputs(model, samples)[0], ort_outputs(result.model, samples)[0]) > 15
 
@@ -140,6 +141,20 @@ def test_what_must_stay_float_does(tmp_path):
     table = np.where(np.eye(40), 0, -np.inf)
     model = make_model("g (int64[N] ids) => (float[N, 40] y) { y = Gather(T, ids) }", T=table)
     assert convert(tmp_path / "mask", model, [], "--weights-dtype", "int8").ops() == ["Gather"]
+
+
+def test_the_report_includes_the_fused_kernels_rounding_and_the_search_avoids_it(tmp_path):
+    random = np.random.default_rng(0)
+    weight = random.normal(size=(64, 64))
+    weight[::32] = 0
+    model = make_model("g (float[N, 64] x) => (float[N, 64] y) { y = MatMul(x, W) }", W=weight)
+    samples = [{"x": random.normal(size=(16, 64)) * np.where(np.arange(64) % 32, 1, 50)} for _ in range(4)]
+    for options, least_db, most_db in [(["--no-search"], 15, 28), (["--min-sqnr", "35"], 35, 60)]:
+        result = convert(tmp_path, model, samples, "--weights-dtype", "int8", *options, expect=None)
+        deployed = sqnr_db(ort_outputs(model, samples)[0], ort_outputs(result.model, samples)[0])
+        assert least_db < deployed < most_db
+        assert result.report["min_sqnr_db"] == pytest.approx(deployed, abs=0.5)
+        assert stored_types(result) == [TensorProto.INT8]
 
 
 def test_tensorrt_gets_no_zero_points(tmp_path):

@@ -1,0 +1,153 @@
+#include "calibration/hessian.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/parallel.h"
+#include "kernels/gemm.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr int64_t kPanel = Hessian::kPanel;
+constexpr int64_t kRowsAtOnce = 128, kStripRows = 256;  // enough for a matrix product to run near its peak
+// GPTQ damps the diagonal by 1%. Here that follows the inputs for each row seen, as with few rows much of the
+// correlation is chance. The two figures were tuned on held-out samples.
+constexpr double kLeastDamping = 0.0005, kDampingPerInput = 0.1;
+// Of the mean energy, the part that is damped into every input: one that the samples left at zero may be used later.
+constexpr double kSharedEnergy = 0.1;
+
+// Columns [first, first + count) of a row-major matrix.
+std::vector<float> columns_of(const float* matrix, int64_t rows, int64_t width, int64_t first, int64_t count) {
+  std::vector<float> part(rows * count);
+  for (int64_t row = 0; row < rows; ++row) std::copy_n(matrix + row * width + first, count, &part[row * count]);
+  return part;
+}
+
+// Turns a symmetric matrix with a unit diagonal into U, above the diagonal. No pivot is truly below `least_pivot`.
+void cholesky(std::vector<float>& matrix, int64_t size, float least_pivot) {
+  for (int64_t start = 0; start < size; start += kPanel) {
+    const int64_t count = std::min(kPanel, size - start);
+    if (start > 0) {
+      const std::vector<float> above = columns_of(matrix.data(), start, size, start, count);
+      gemm(true, false, count, size, start, -1, above.data(), matrix.data(), 1, &matrix[start * size]);
+    }
+    for (int64_t i = start; i < start + count; ++i) {
+      float* row = &matrix[i * size];
+      for (int64_t earlier = start; earlier < i; ++earlier) {
+        const float* other = &matrix[earlier * size];
+        const float factor = other[i];
+        for (int64_t j = i; j < size; ++j) row[j] -= factor * other[j];
+      }
+      const float pivot = std::sqrt(std::max(row[i], least_pivot));
+      std::fill(row, row + i, 0.0F);
+      for (int64_t j = i; j < size; ++j) row[j] /= pivot;
+      row[i] = pivot;
+    }
+  }
+}
+
+}  // namespace
+
+Hessian::Hessian(int64_t depth, int64_t widest_segment) : depth_(depth), means_(depth) {
+  const int64_t segments = widest_segment == 0 ? 0 : (depth - 1) / widest_segment + 1;
+  for (int64_t segment = 0; segment < segments; ++segment) {
+    const int64_t end = depth * (segment + 1) / segments;
+    for (int64_t first = depth * segment / segments; first < end; first += kStripRows) {
+      const int64_t count = std::min(kStripRows, end - first);
+      strips_.push_back({first, count, end, std::vector<float>(count * (end - first))});
+    }
+  }
+}
+
+size_t Hessian::bytes_needed(int64_t depth, int64_t widest_segment) {
+  const int64_t size = std::min(depth, widest_segment);
+  return sizeof(float) * depth * (std::min(size, (size + kStripRows) / 2) + kRowsAtOnce);
+}
+
+void Hessian::add(const float* row) {
+  ++rows_;
+  for (int64_t k = 0; k < depth_; ++k) means_[k] += row[k];
+  if (strips_.empty()) return;
+  pending_.insert(pending_.end(), row, row + depth_);
+  if (rows_ % kRowsAtOnce == 0) flush();
+}
+
+// Each strip stays on one thread, so the sums do not depend on the number of threads.
+void Hessian::flush() {
+  const int64_t rows = std::ssize(pending_) / depth_;
+  if (rows == 0) return;
+  parallel_tasks(std::ssize(strips_), [&](int64_t index) {
+    auto& [first, count, end, sums] = strips_[index];
+    const std::vector<float> left = columns_of(pending_.data(), rows, depth_, first, count);
+    const std::vector<float> right = columns_of(pending_.data(), rows, depth_, first, end - first);
+    gemm(true, false, count, end - first, rows, 1, left.data(), right.data(), 1, sums.data());
+  });
+  pending_.clear();
+}
+
+Hessian::Segment Hessian::make_segment(std::span<const Strip> strips, float damping, float input_noise) {
+  const int64_t first = strips[0].first, size = strips[0].end - first;
+  const auto at = [&](int64_t a, int64_t b) {
+    const auto [i, j] = std::minmax(a, b);
+    const int64_t start = i / kStripRows * kStripRows;
+    return strips[i / kStripRows].sums[(i - start) * (size - start) + j - start] / static_cast<float>(rows_);
+  };
+  double mean = 0;
+  for (int64_t k = 0; k < size; ++k) mean += at(k, k) / static_cast<double>(size);
+  const auto floor = static_cast<float>(damping * kSharedEnergy * mean + input_noise + 1e-30);
+  float* energy = &energies_[first];
+  for (int64_t k = 0; k < size; ++k) energy[k] = at(k, k) * (1 + damping) + floor;
+  if (!std::isfinite(floor)) return {};
+
+  Segment segment{std::vector<int64_t>(size)};
+  std::vector<int64_t>& order = segment.order;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t input) { return energy[input]; });
+  std::vector<float> norms, matrix(size * size);
+  for (const int64_t input : order) norms.push_back(std::sqrt(energy[input]));
+  for (int64_t i = 0; i < size; ++i) {
+    matrix[i * size + i] = 1;
+    for (int64_t j = i + 1; j < size; ++j) matrix[i * size + j] = at(order[i], order[j]) / (norms[i] * norms[j]);
+  }
+  cholesky(matrix, size, damping / (1 + damping));
+
+  for (int64_t i = 0; i < size; ++i) segment.pivots.push_back(std::pow(matrix[i * size + i] * norms[i], 2.F));
+  for (int64_t start = 0; start < size; start += kPanel) {
+    const int64_t end = std::min(start + kPanel, size);
+    std::vector<float>& panel = segment.panels.emplace_back();
+    panel.reserve((end - start) * (size - start));
+    for (const auto& [from, to] : {std::pair(start, end), std::pair(end, size)}) {
+      for (int64_t i = start; i < end; ++i) {
+        const float inverse = 1 / (matrix[i * size + i] * norms[i]);
+        for (int64_t j = from; j < to; ++j) panel.push_back(matrix[i * size + j] * norms[j] * inverse);
+      }
+    }
+  }
+  for (int64_t& input : order) input += first;
+  return segment;
+}
+
+void Hessian::factorize(float input_noise) {
+  if (rows_ == 0) return;
+  flush();
+  for (float& sum : means_) sum /= static_cast<float>(rows_);
+  std::vector<std::span<const Strip>> runs;
+  for (auto start = strips_.begin(); start != strips_.end(); start += std::ssize(runs.back())) {
+    runs.emplace_back(start, (start->end - start->first - 1) / kStripRows + 1);
+  }
+  energies_.resize(runs.empty() ? 0 : depth_);
+  segments_.resize(runs.size());
+  parallel_tasks(std::ssize(runs), [&](int64_t index) {
+    const auto size = static_cast<double>(runs[index][0].end - runs[index][0].first);
+    const auto damping = static_cast<float>(kLeastDamping + kDampingPerInput * size / static_cast<double>(rows_));
+    segments_[index] = make_segment(runs[index], damping, input_noise);
+  });
+  strips_ = {};
+  pending_ = {};
+  const auto is_usable = [](const Segment& segment) { return !segment.order.empty(); };
+  if (!std::ranges::all_of(segments_, is_usable)) segments_.clear();
+}
+
+}  // namespace mpconvert

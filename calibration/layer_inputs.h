@@ -1,0 +1,31 @@
+// Collects the Hessians of layers, from the rows or patches that they multiply.
+#pragma once
+
+#include "calibration/hessian.h"
+#include "data/dataset.h"
+#include "graph/product.h"
+#include "runtime/run_settings.h"
+
+namespace mpconvert {
+
+struct HessianSettings {
+  int64_t widest_segment;
+  size_t most_samples;
+  bool all_rows;  // of a matrix product's input; else a seeded subset, as always of a convolution's patches
+};
+
+struct ObservedLayer {
+  Product product;
+  float input_noise = 0;  // the variance that quantizing adds to each input
+};
+
+// Whether collect_hessians() knows how the product reads its input.
+bool can_collect_hessian(const Product& product);
+
+// Calls `use` with the index of each layer that the samples reach, and a factorized Hessian for each of its groups.
+// It makes as many passes over the samples as keep it within cache_limit(); the results do not depend on their number.
+void collect_hessians(const Model& model, const std::vector<ObservedLayer>& layers, const HessianSettings& settings,
+                      const Dataset& samples, const RunSettings& run,
+                      FunctionRef<void(size_t, std::span<const Hessian>)> use);
+
+}  // namespace mpconvert

@@ -1,0 +1,93 @@
+#include "passes/quantize/fit_weights.h"
+
+#include <cmath>
+
+#include "calibration/layer_inputs.h"
+#include "core/cast.h"
+#include "core/text.h"
+#include "passes/quantize/grid.h"
+
+namespace mpconvert {
+namespace {
+
+// At 8 bits the weights are the smaller part of the error, and time grows with the segment: short segments and a few
+// samples give nearly all of the gain. At 4 bits the whole Hessian pays, up to about 128 samples.
+HessianSettings hessian_settings(DType format, int64_t weights) {
+  constexpr int64_t kSmallModel = 4'000'000;
+  if (info(format).bits < 8) return {.widest_segment = 4096, .most_samples = 128, .all_rows = true};
+  return {.widest_segment = weights < kSmallModel ? 512 : 144, .most_samples = 24, .all_rows = false};
+}
+
+}  // namespace
+
+void fit_weights(const Model& prepared, const PlanContext& context, const PrecisionPlan& plan,
+                 const std::vector<std::pair<Node*, Ladder*>>& ladders) {
+  const Int8Settings& settings = context.settings.int8;
+  const Scheme requested = requested_scheme(context.settings);
+  std::vector<ObservedLayer> layers;
+  std::vector<Ladder*> fitted;
+  std::map<const QuantizedWeight*, int> products;
+  int64_t weights = 0;
+  for (const auto& [node, ladder] : ladders) {
+    const std::optional<Product> product = find_product(*node);
+    const Ladder::Rung& rung = ladder->rungs[0];
+    if (!product || rung.codes.empty()) continue;
+    ++products[rung.codes[0].get()];
+    // Beside float activations, the error of 8-bit integers is too small to be worth a pass.
+    const bool is_fine =
+        !rung.scheme.is_quantized() && is_integer(rung.scheme.weights) && info(rung.scheme.weights).bits == 8;
+    if (is_fine || !can_collect_hessian(*product) || ladder->weights[0].matrix != product->weight->matrix) continue;
+    const std::optional<Grid> grid =
+        rung.scheme.is_quantized() ? planned_grid(*node->input(0), rung.scheme.activations, plan) : std::nullopt;
+    layers.push_back({*product, grid ? static_cast<float>(rounding_noise(*grid)) : 0});
+    fitted.push_back(ladder);
+    weights += rung.codes[0]->codes.size();
+  }
+  const bool corrects = settings.bias_correction && requested.is_quantized();
+  if (layers.empty() || !(settings.optimize_weights || corrects)) return;
+  if (!context.samples || !context.statistics) {
+    if (context.samples || requested.is_quantized()) {
+      context.notes.emplace_back("Weight fitting and bias correction were skipped: they need to run samples.");
+    }
+    return;
+  }
+  HessianSettings wanted = hessian_settings(requested.weights, weights);
+  if (!settings.optimize_weights) wanted.widest_segment = 0;
+  size_t count = 0;
+  collect_hessians(prepared, layers, wanted, *context.samples, context.run,
+                   [&](size_t index, std::span<const Hessian> hessians) {
+                     Ladder& ladder = *fitted[index];
+                     QuantizedWeight& codes = *ladder.rungs[0].codes[0];
+                     // Codes that several layers share can't suit the inputs of one.
+                     if (settings.optimize_weights && products[&codes] == 1) {
+                       codes.fit(ladder.weights[0], hessians);
+                       ++count;
+                     }
+                     if (corrects && codes.rules.form.block == 0) {
+                       ladder.bias_shift = codes.bias_shift(ladder.weights[0], hessians);
+                     }
+                   });
+  if (count > 0) context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by GPTQ on the samples."));
+}
+
+std::vector<float> importance_from_gain(const WeightOperand& weight) {
+  const Node& product = *weight.use.node;
+  const int64_t depth = weight.matrix.depth;
+  if (weight.role != WeightRole::factor || product.integer("transA", 0) != 0) return {};
+  const Node* node = product.input(0)->producer();
+  while (node && (has_trait(*node, kReshapes) || (node->is("Add") && node->constant_input(1)))) {
+    node = node->input(0)->producer();
+  }
+  if (!node || !(has_trait(*node, kRowGain) || node->is("Mul"))) return {};
+  const Weight* gain = node->constant_input(node->constant_input(1) ? 1 : 0);
+  if (!gain || gain->shape() != Shape{depth}) return {};
+  std::vector<float> importance = to_floats(gain->load());
+  float average = 0;
+  for (float& entry : importance) average += (entry *= entry) / static_cast<float>(depth);
+  if (!std::isnormal(average)) return {};
+  // The average is added, as a small gain often meets a large input.
+  for (float& entry : importance) entry = entry / average + 1;
+  return importance;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,35 @@
+#include "passes/quantize/grid.h"
+
+#include <cmath>
+
+namespace mpconvert {
+
+QuantizationGrid activation_levels(const PassSettings& settings) {
+  const NumberFormat* format = find_format(requested_scheme(settings).activations);
+  return format && !format->is_affine() ? QuantizationGrid{true, 255} : QuantizationGrid{false, 256};
+}
+
+Grid static_grid(Range range, DType format, DType float_dtype) {
+  constexpr float kLeastScale = 1e-15F;  // times the least weight scale, it is still a normal number
+  const NumberFormat& row = format_of(format);
+  Grid grid{.dtype = format, .range = {std::min(range.min, 0.F), std::max(range.max, 0.F)}};
+  const auto [low, high] = grid.range;
+  float scale = row.is_affine() ? static_cast<float>((static_cast<double>(high) - low) / row.highest)
+                                : std::max(-low, high) / row.highest;
+  if (row.block_scale != DType::undefined) scale /= format_of(row.block_scale).highest;
+  // A Clip can be left to the quantizer only if the last code does not overshoot its bound.
+  if (row.is_affine() && low == 0 && scale * row.highest > high) scale = std::nextafter(scale, 0.F);
+  grid.scale = legal_scale(std::max(scale, kLeastScale), float_dtype);
+  if (row.is_affine()) grid.zero_point = static_cast<int>(row.round(-low / grid.scale));
+  return grid;
+}
+
+std::optional<Grid> planned_grid(const Value& value, DType format, const PrecisionPlan& plan) {
+  const auto found = plan.ranges.find(value.origin_name());
+  if (found == plan.ranges.end() || !is_compute_float(value.dtype())) return std::nullopt;
+  if (found->second.method == CalibrationMethod::none) return Grid{.dtype = format};
+  const Range range = found->second.range;
+  return static_grid({range.min * value.scale, range.max * value.scale}, format, value.dtype());
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,77 @@
+#include "passes/quantize/ladder.h"
+
+namespace mpconvert {
+namespace {
+
+// Smaller weights save fewer bytes than the Cast that widens them takes.
+constexpr int64_t kLeastStoredSmall = 256;
+
+int64_t weight_count(const Node& node, const Ladder* ladder) {
+  int64_t count = 0;
+  for (const Value* input : node.inputs()) {
+    if (input && input->constant && is_float(input->dtype())) count += input->constant->size();
+  }
+  for (const WeightOperand& weight : ladder ? ladder->weights : std::vector<WeightOperand>{}) {
+    if (std::ranges::count(node.inputs(), weight.constant) == 0) count += weight.constant->constant->size();
+  }
+  return count;
+}
+
+}  // namespace
+
+const Ladder::Rung* Ladder::find(const Scheme& scheme) const {
+  const Scheme wanted{.activations = scheme.activations, .weights = scheme.weights, .expanded = scheme.expanded};
+  const auto found = std::ranges::find(rungs, wanted, &Rung::scheme);
+  return found == rungs.end() ? nullptr : &*found;
+}
+
+const Ladder* ladder_of(const PrecisionPlan& plan, const std::string& node) {
+  const auto found = plan.ladders.find(node);
+  return found == plan.ladders.end() ? nullptr : found->second.get();
+}
+
+void take_rung(NodePlan& entry, const Scheme& scheme) {
+  entry.scheme = {scheme.activations, scheme.weights, entry.scheme.compute, scheme.expanded};
+  entry.float_output = entry.float_output && scheme.is_quantized();
+}
+
+bool raise(NodePlan& entry, const Node& node, const PrecisionPlan& plan) {
+  Scheme& scheme = entry.scheme;
+  const Ladder* ladder = ladder_of(plan, node.name);
+  if (const Ladder::Rung* rung = ladder ? ladder->find(scheme) : nullptr) {
+    take_rung(entry, rung == &ladder->rungs.back() ? Scheme{} : rung[1].scheme);
+  } else if (is_half(scheme.compute)) {
+    if (scheme.weights == DType::undefined && weight_count(node, nullptr) >= kLeastStoredSmall) {
+      scheme.weights = scheme.compute;
+    }
+    scheme.compute = DType::fp32;
+  } else if (is_half(scheme.weights)) {
+    scheme.weights = DType::undefined;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+double weight_bytes(const Node& node, const Scheme& scheme, const PrecisionPlan& plan) {
+  const Ladder* ladder = ladder_of(plan, node.name);
+  int64_t floats = weight_count(node, ladder);
+  double bytes = 0;
+  if (const Ladder::Rung* rung = ladder ? ladder->find(scheme) : nullptr) {
+    for (const auto& codes : rung->codes) {
+      bytes += codes->bytes();
+      floats -= codes->codes.size();
+    }
+  }
+  const DType stored = is_compute_float(scheme.weights) ? scheme.weights : scheme.compute;
+  return bytes +
+         static_cast<double>(storage_bytes(is_half(stored) ? stored : DType::fp32, std::max<int64_t>(floats, 0)));
+}
+
+double added_bytes(const Node& node, const Scheme& from, const Scheme& to, const PrecisionPlan& plan) {
+  const double before = weight_bytes(node, from, plan), after = weight_bytes(node, to, plan);
+  const Ladder* ladder = ladder_of(plan, node.name);
+  return ladder && ladder->shares_weights && after != before ? after : after - before;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,38 @@
+// The schemes that a node can take, from its first one up to fp32.
+#pragma once
+
+#include "passes/plan.h"
+#include "passes/quantize/weight_codes.h"
+
+namespace mpconvert {
+
+// A node's quantized schemes, narrowest first. It points into the prepared graph.
+struct Ladder {
+  struct Rung {
+    Scheme scheme;                                        // with no compute type, which is chosen apart
+    std::vector<std::shared_ptr<QuantizedWeight>> codes;  // for each weight; equal rules share them
+  };
+  std::vector<WeightOperand> weights;
+  std::vector<Rung> rungs;
+  bool shares_weights = false;    // other nodes read them too
+  std::vector<float> bias_shift;  // for the first rung's codes; empty if it was not measured
+
+  // Null if the scheme has nothing quantized, or is not one of these.
+  const Rung* find(const Scheme& scheme) const;
+};
+
+// Null if the node has none.
+const Ladder* ladder_of(const PrecisionPlan& plan, const std::string& node);
+// Puts the node on a rung.
+void take_rung(NodePlan& entry, const Scheme& scheme);
+
+// One step toward fp32: up the ladder, then to float weights, then to fp32 with 16-bit weights, then all fp32. False
+// if it is there already.
+bool raise(NodePlan& entry, const Node& node, const PrecisionPlan& plan);
+
+// The bytes that the node's weights take in a scheme.
+double weight_bytes(const Node& node, const Scheme& scheme, const PrecisionPlan& plan);
+// What going from one scheme to another adds to the file. Weights that other nodes still read stay there.
+double added_bytes(const Node& node, const Scheme& from, const Scheme& to, const PrecisionPlan& plan);
+
+}  // namespace mpconvert

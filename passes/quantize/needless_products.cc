@@ -1,0 +1,49 @@
+#include "passes/quantize/needless_products.h"
+
+#include "passes/rescale/row_scaling.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+namespace {
+
+bool weighs_by_softmax(const Node& node) {
+  if (!node.is("MatMul") || node.constant_input(1)) return false;
+  const Node* producer = node.input(0)->producer();
+  while (producer && (has_trait(*producer, kSelects | kCasts) || find_row_scaling(*producer))) {
+    producer = producer->input(0)->producer();
+  }
+  return producer && producer->is("Softmax");
+}
+
+// Most attention weights are below one step of a grid that must reach 1, so these products add much noise for their
+// work.
+bool is_attention_negligible(const Model& model, const ModelStatistics* statistics) {
+  constexpr double kMostShare = 0.02;
+  if (!statistics) return false;
+  double all = 0, attention = 0;
+  for (const Node* node : model.graph->all_nodes()) {
+    const auto work = statistics->multiply_adds.find(node->name);
+    if (work == statistics->multiply_adds.end()) continue;
+    all += static_cast<double>(work->second);
+    if (weighs_by_softmax(*node)) attention += static_cast<double>(work->second);
+  }
+  return attention < kMostShare * all;
+}
+
+}  // namespace
+
+NeedlessProducts::NeedlessProducts(const Model& model, const PlanContext& context)
+    : settings_(context.settings), negligible_attention_(is_attention_negligible(model, context.statistics)) {}
+
+std::string_view NeedlessProducts::reason(const Product& product, DType format) const {
+  if (settings_.int8.quantize_all) return {};
+  const TargetProfile& target = target_profile(settings_.target);
+  if (const std::string_view why = target.no_gain(product, format); !why.empty()) return why;
+  const bool is_coarse = is_integer(format) && target.pairs != PairPlacement::everywhere;
+  if (is_coarse && negligible_attention_ && weighs_by_softmax(*product.node)) {
+    return "attention weights lose much in 8 bits, and these products are under 2% of the work";
+  }
+  return {};
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,20 @@
+// The products that `smart` mode leaves in float, as quantizing would gain too little on them.
+#pragma once
+
+#include "graph/product.h"
+#include "passes/plan.h"
+
+namespace mpconvert {
+
+class NeedlessProducts {
+ public:
+  NeedlessProducts(const Model& model, const PlanContext& context);
+  // Empty if the product is worth quantizing.
+  std::string_view reason(const Product& product, DType format) const;
+
+ private:
+  const PassSettings& settings_;
+  bool negligible_attention_;
+};
+
+}  // namespace mpconvert

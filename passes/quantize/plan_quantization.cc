@@ -1,0 +1,326 @@
+// Builds each node's ladder of schemes, and puts the node on its first rung.
+#include <cmath>
+
+#include "core/error.h"
+#include "passes/half/scale_algebra.h"
+#include "passes/quantize/fit_weights.h"
+#include "passes/quantize/grid.h"
+#include "passes/quantize/needless_products.h"
+#include "passes/quantize/placement.h"
+#include "passes/quantize/quantize.h"
+#include "passes/quantize/ranges.h"
+
+namespace mpconvert {
+namespace {
+
+// Well inside int32, to leave room for the sum and for an input range that the search narrows.
+constexpr float kLargestBiasCode = 0x1p27F;
+
+// Whether codes save more than their scales and two more nodes take.
+bool storage_pays(const WeightOperand& weight) {
+  constexpr int64_t kNodeBytes = 256;
+  const Weight& constant = *weight.constant->constant;
+  return static_cast<int64_t>(constant.byte_size()) > constant.size() + 4 * weight.matrix.channels + kNodeBytes;
+}
+
+// Scales by channel need a later opset than 8-bit integers as such.
+int64_t least_opset(DType format) {
+  const int64_t opset = format_of(format).opset;
+  return opset == kPerChannelOpset ? kQuantizeOpset : opset;
+}
+
+class Planner {
+ public:
+  Planner(const Model& model, const PlanContext& context, PrecisionPlan& plan)
+      : model_(model), context_(context), settings_(context.settings), plan_(plan) {}
+
+  void run() {
+    std::vector<Node*> nodes = model_.graph->all_nodes();
+    std::erase_if(nodes, [&](const Node* node) { return !plan_.nodes.contains(node->name); });
+    for (Node* node : nodes) {
+      for (const WeightOperand& weight : find_weights(*node)) readers_[weight.constant].push_back(weight);
+    }
+    // Tables come last, so that one that is tied to a product takes that one's codes, and is stored once.
+    std::ranges::stable_partition(nodes, [](const Node* node) { return !has_trait(*node, kLookup); });
+    std::vector<std::pair<Node*, Ladder*>> ladders;
+    for (Node* node : nodes) {
+      NodePlan& entry = plan_.nodes.at(node->name);
+      if (entry.is_kept() || is_quantized_product(*node)) continue;
+      const auto ladder = std::make_shared<Ladder>();
+      const std::string reason = wanted_.is_quantized() ? plan_activations(*node, entry, *ladder) : "";
+      const bool is_lookup = ladder->rungs.empty() && has_trait(*node, kLookup);
+      if (!wanted_.is_quantized() || is_integer(wanted_.weights)) plan_storage(*node, *ladder);
+      // A lookup has nothing to compute, so its codes make it a quantized node.
+      if (is_lookup && !ladder->rungs.empty()) ladder->rungs[0].scheme.activations = wanted_.activations;
+      settle(*node, entry, *ladder, reason);
+      if (ladder->rungs.empty()) continue;
+      plan_.ladders[node->name] = ladder;
+      ladders.emplace_back(node, ladder.get());
+    }
+    fit_weights(model_, context_, plan_, ladders);
+  }
+
+ private:
+  void settle(const Node& node, NodePlan& entry, Ladder& ladder, std::string reason) const {
+    if (!ladder.rungs.empty()) {
+      take_rung(entry, ladder.rungs[0].scheme);
+      ladder.shares_weights =
+          std::ranges::any_of(ladder.weights, [&](const auto& weight) { return readers(weight).size() > 1; });
+    } else if (entry.scheme.is_quantized() && !(wanted_.is_quantized() && can_follow(node))) {
+      entry.scheme.activations = DType::undefined;
+      if (reason.empty()) reason = cat("--force has no effect: this ", node.op_type, " has no quantized form");
+    }
+    if (reason.empty() && !ladder.rungs.empty()) reason = describe(node, entry, ladder);
+    if (!reason.empty() && !(entry.pinned && entry.scheme.is_quantized())) entry.reason = std::move(reason);
+  }
+
+  std::string describe(const Node& node, const NodePlan& entry, const Ladder& ladder) const {
+    if (entry.scheme.is_quantized()) {
+      return has_trait(node, kLookup) && !ladder.weights.empty() ? "embedding table"
+             : has_trait(node, kConvolution)                     ? "convolution"
+             : has_trait(node, kProduct)                         ? "matrix product"
+                                                                 : "the target quantizes every operator";
+    }
+    const CodeRules& rules = ladder.rungs[0].codes[0]->rules;
+    std::string text = cat(format_name(rules.format), " weights");
+    text += rules.form.block > 0 ? cat(" in blocks of ", rules.form.block) : " with a scale for each channel";
+    if (rules.format != wanted_.weights) {
+      text += is_tied(ladder.weights[0]) || ladder.weights[0].role == WeightRole::table
+                  ? ", as Gather can't read 4-bit codes"
+                  : cat(", as the target has no ", format_name(wanted_.weights), " form of them");
+    }
+    return is_half(entry.scheme.compute) ? cat(entry.reason, "; ", text) : text;
+  }
+
+  std::span<const WeightOperand> readers(const WeightOperand& weight) const {
+    const auto found = readers_.find(weight.constant);
+    return found == readers_.end() ? std::span<const WeightOperand>() : found->second;
+  }
+
+  // A table that is also the output layer: one set of codes can serve both.
+  bool is_tied(const WeightOperand& weight) const {
+    return target_.computes_on_codes && weight.role == WeightRole::factor &&
+           std::ranges::any_of(readers(weight), [&](const WeightOperand& other) {
+             return other.role == WeightRole::table && other.matrix == weight.matrix;
+           });
+  }
+
+  // The activation formats to try, narrowest first.
+  std::vector<DType> activation_formats() const {
+    std::vector<DType> formats{wanted_.activations};
+    const bool may_widen = !is_integer(formats[0]) || (target_.pairs == PairPlacement::everywhere &&
+                                                       settings_.int8.out_type == Int8Settings::OutType::automatic);
+    const DType wider = format_of(formats[0]).wider;
+    if (may_widen && target_.has_activations(wider)) formats.push_back(wider);
+    return formats;
+  }
+
+  // Adds the rungs with quantized activations. Returns why the node is not on the one that was asked for, if it could
+  // be.
+  std::string plan_activations(Node& node, NodePlan& entry, Ladder& ladder) {
+    const std::optional<Product> product = find_product(node);
+    if (!product && has_trait(node, kRecurrent)) return "ONNX has no quantized recurrent cell";
+    if (!product && has_trait(node, kProduct)) return cat("no runtime has a quantized ", node.op_type);
+    if (!product && target_.pairs != PairPlacement::everywhere) return {};
+    std::string reason;
+    std::vector<DType> formats;
+    for (const DType format : activation_formats()) {
+      std::string obstacle = product ? find_obstacle(*product, format, entry) : find_obstacle(node, format);
+      if (obstacle.empty()) formats.push_back(format);
+      if (formats.empty()) reason = std::move(obstacle);
+    }
+    if (!formats.empty() && is_half(entry.scheme.compute) && model_.opset() < kHalfQuantizeOpset) {
+      entry.scheme.compute = DType::fp32;
+    }
+    for (const DType format : formats) {
+      Ladder::Rung rung{{.activations = format}};
+      if (product && product->weight) {
+        ladder.weights = {*product->weight};
+        rung.scheme.weights = format_of(format).weights;
+        rung.codes = {codes_for(node, *product->weight, product_rules(*product, format, formats.back()))};
+        if (!rung.codes[0]) return "its weights are not all finite";
+      }
+      ladder.rungs.push_back(std::move(rung));
+    }
+    return reason;
+  }
+
+  // Empty if the product can be quantized.
+  std::string find_obstacle(const Product& product, DType format, const NodePlan& entry) const {
+    const Node& node = *product.node;
+    const int64_t needed = std::max(least_opset(format), is_half(node.input(0)->dtype()) ? kHalfQuantizeOpset : 0);
+    if (model_.opset() < needed) return cat("quantizing it needs opset ", needed);
+    if (is_dequantized(node.input(1))) return "its weights are already quantized, for a float input";
+    for (const size_t input : product.activations) {
+      if (!plan_.ranges.contains(node.input(input)->name)) return "no sample reached it, so its input has no range";
+    }
+    std::string obstacle = target_.product_obstacle(product, format);
+    return !obstacle.empty() || entry.pinned ? obstacle : std::string(needless_.reason(product, format));
+  }
+
+  // The same for another operator, on a target that quantizes them all.
+  std::string find_obstacle(const Node& node, DType format) const {
+    if (model_.opset() < least_opset(format)) return cat("quantizing it needs opset ", least_opset(format));
+    if (has_trait(node, kControlFlow | kQuantized | kReadsShape)) return "it computes nothing in float";
+    for (const auto* values : {&node.inputs(), &node.outputs()}) {
+      for (const Value* value : *values) {
+        if (value && !value->constant && is_compute_float(value->dtype()) && !plan_.ranges.contains(value->name)) {
+          return cat(quote(value->name), " has no range: it is a mask, must be exact, or no sample reached it");
+        }
+      }
+    }
+    return {};
+  }
+
+  // `finest` is the format in which the input has the smallest scale, and the bias the largest codes.
+  CodeRules product_rules(const Product& product, DType format, DType finest) const {
+    const WeightOperand& weight = *product.weight;
+    const ProductForm form = target_.product_form(product, format);
+    CodeRules rules{
+        .format = format_of(format).weights,
+        .form = {.block = format_of(format).block},
+        .per_channel = format_of(format).block > 0 || (has_channel_scales() && weight.axis && form.per_channel),
+        .transposed = weight.transposed && weight.role == WeightRole::factor && !is_tied(weight),
+        .pairing = form.pairing};
+    const Node& node = *product.node;
+    if (rules.form.block > 0) rules.transposed = weight.transposed != (node.integer("transB", 0) != 0);
+    const float input_scale = planned_grid(*node.input(product.activations[0]), finest, plan_)->scale;
+    if (product.bias && form.integer_bias && input_scale > 0 && compute_dtype(node) == DType::fp32) {
+      rules.least_scales = bias_values(product);
+      const float unit = input_scale * std::abs(node.real("alpha", 1)) * kLargestBiasCode;
+      for (float& scale : rules.least_scales) scale = std::isfinite(scale / unit) ? std::abs(scale) / unit : 0;
+    }
+    return rules;
+  }
+
+  // Adds the rungs on which only the weights are quantized.
+  void plan_storage(Node& node, Ladder& ladder) {
+    const bool is_forced = plan_.nodes.at(node.name).pinned && has_trait(node, kLookup);
+    if (!ladder.rungs.empty()) {
+      if (ladder.weights.empty() || !storage_pays(ladder.weights[0])) return;
+      if (!target_.weight_form(ladder.weights[0], wanted_.weights, 0)) return;
+      return ladder.rungs.push_back(
+          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, ladder.rungs.back().codes});
+    }
+    ladder.weights = find_weights(node);
+    std::erase_if(ladder.weights, [&](const WeightOperand& weight) { return !storage_pays(weight) && !is_forced; });
+    if (ladder.weights.empty()) return;
+    const bool can_fuse = ladder.weights[0].role == WeightRole::factor && !wanted_.is_quantized();
+    for (DType format = wanted_.weights; format != DType::undefined; format = format_of(format).wider) {
+      const bool is_fixed = format != wanted_.weights || format_of(format).block_scale != DType::undefined;
+      add_storage_rung(node, ladder, format,
+                       settings_.block_size > 0 && !is_fixed ? settings_.block_size : format_of(format).block,
+                       can_fuse);
+    }
+    if (can_fuse && target_.rounds_activations && !ladder.rungs.empty()) {
+      add_storage_rung(node, ladder, ladder.rungs.back().scheme.weights, 0, false);
+    }
+  }
+
+  void add_storage_rung(const Node& node, Ladder& ladder, DType format, int64_t block, bool fused) {
+    Ladder::Rung rung{{.weights = format}};
+    for (const WeightOperand& weight : ladder.weights) {
+      if (is_tied(weight) && info(format).bits < 8) return;
+      const std::optional<WeightForm> form = target_.weight_form(weight, format, is_tied(weight) ? 0 : block);
+      if (!form ||
+          model_.opset() < (form->block > 0 ? std::max(kBlockOpset, least_opset(format)) : least_opset(format)))
+        return;
+      rung.scheme.expanded = !fused && form->block == 0 && target_.computes_on_codes && is_integer(format);
+      if (!rung.scheme.expanded && is_half(compute_dtype(node)) && model_.opset() < kHalfQuantizeOpset) return;
+      const bool per_channel =
+          form->block > 0 || (rung.scheme.expanded ? settings_.int8.per_channel : has_channel_scales());
+      rung.codes.push_back(codes_for(node, weight, {format, *form, per_channel, stores_transposed(weight)}));
+      if (!rung.codes.back()) return;
+    }
+    ladder.rungs.push_back(std::move(rung));
+  }
+
+  // Low-bit kernels take [depth, channels]. Codes that a table or several graphs share are stored the other way and
+  // read through a Transpose, which is folded: ONNX Runtime fails to load a fusable weight from an outer scope.
+  bool stores_transposed(const WeightOperand& weight) const {
+    if (weight.role != WeightRole::factor || wanted_.is_quantized()) {
+      return weight.transposed && weight.role == WeightRole::factor && !is_tied(weight);
+    }
+    const bool is_shared = is_tied(weight) || std::ranges::any_of(readers(weight), [&](const WeightOperand& other) {
+                             return target_.computes_on_codes && &other.use.node->graph() != &weight.use.node->graph();
+                           });
+    return (weight.matrix.outer == 1) != is_shared;
+  }
+
+  bool has_channel_scales() const { return settings_.int8.per_channel && model_.opset() >= kPerChannelOpset; }
+
+  DType compute_dtype(const Node& node) const { return plan_.nodes.at(node.name).scheme.compute; }
+
+  // Null if the weight is not finite.
+  std::shared_ptr<QuantizedWeight> codes_for(const Node& node, const WeightOperand& weight, CodeRules rules) {
+    rules.scale_dtype = compute_dtype(node);
+    if (rules.scale_dtype == DType::fp16 && weight.use.node == &node) {
+      rules.range_scale = std::ldexp(1.F, node_exponents(node, plan_).inputs[weight.use.index]);
+    }
+    auto& known = codes_[{weight.constant, weight.matrix}];
+    for (const auto& [other, codes] : known) {
+      const bool has_layout =
+          other.format == rules.format && other.form.block == rules.form.block && other.transposed == rules.transposed;
+      const bool is_same = other.per_channel == rules.per_channel && other.pairing == rules.pairing &&
+                           other.scale_dtype == rules.scale_dtype && other.range_scale == rules.range_scale &&
+                           other.least_scales == rules.least_scales;
+      if (has_layout && (is_same || weight.role == WeightRole::table)) return codes;
+    }
+    const bool prefers_fp16 = rules.form.block > 0 && is_integer(rules.format) && rules.scale_dtype == DType::fp32 &&
+                              target_.computes_on_codes;
+    std::optional<QuantizedWeight> codes = QuantizedWeight::nearest(
+        weight, rules, prefers_fp16, rules.form.block > 0 ? importance_from_gain(weight) : std::vector<float>());
+    return known.emplace_back(rules, codes ? std::make_shared<QuantizedWeight>(std::move(*codes)) : nullptr).second;
+  }
+
+  const Model& model_;
+  const PlanContext& context_;
+  const PassSettings& settings_;
+  PrecisionPlan& plan_;
+  const TargetProfile& target_ = target_profile(settings_.target);
+  const Scheme wanted_ = requested_scheme(settings_);
+  const NeedlessProducts needless_{model_, context_};
+  std::map<const Value*, std::vector<WeightOperand>> readers_;
+  std::map<std::pair<const Value*, WeightMatrix>, std::vector<std::pair<CodeRules, std::shared_ptr<QuantizedWeight>>>>
+      codes_;
+};
+
+}  // namespace
+
+int64_t quantization_opset(const Model& model, const PassSettings& settings) {
+  const Scheme scheme = requested_scheme(settings);
+  int64_t wanted = format_of(scheme.weights).opset;
+  if (scheme.is_quantized()) wanted = std::max(wanted, format_of(scheme.activations).opset);
+  const bool may_widen = target_profile(settings.target).pairs == PairPlacement::everywhere;
+  if (may_widen || (!scheme.is_quantized() && settings.block_size > 0)) wanted = std::max(wanted, kBlockOpset);
+  bool half = is_half(scheme.compute);
+  for (Node* node : model.graph->all_nodes()) half = half || (find_product(*node) && is_half(node->input(0)->dtype()));
+  if (half) wanted = std::max(wanted, kHalfQuantizeOpset);
+  // ONNX Runtime's integer kernels for pooling and resizing start at 12 and 11, so per-tensor scales gain by 13 too.
+  for (const int64_t opset : {wanted, kPerChannelOpset, kDynamicQuantizeOpset, kQuantizeOpset}) {
+    if (settings.max_opset == 0 || opset <= settings.max_opset) return std::max(model.opset(), opset);
+  }
+  return model.opset();
+}
+
+void plan_quantization(const Model& prepared, const PlanContext& context, PrecisionPlan& plan) {
+  const PassSettings& settings = context.settings;
+  const Scheme scheme = requested_scheme(settings);
+  const TargetProfile& target = target_profile(settings.target);
+  if (scheme.is_quantized()) {
+    if (!target.run_time_ranges && !context.real_data) {
+      throw InputError("--target ", target.name, " can't find ranges at run time: calibrate with --data or --stats");
+    }
+    plan_ranges(prepared, context, plan);
+  } else if (const int64_t needed = least_opset(scheme.weights); prepared.opset() < needed) {
+    return context.notes.push_back(
+        cat("Weights stay float: ", format_name(scheme.weights), " needs opset ", needed, '.'));
+  }
+  if (settings.int8.per_channel && prepared.opset() < kPerChannelOpset) {
+    context.notes.push_back(
+        cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
+  }
+  Planner(prepared, context, plan).run();
+}
+
+}  // namespace mpconvert

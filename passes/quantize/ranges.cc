@@ -1,0 +1,243 @@
+#include "passes/quantize/ranges.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "calibration/headroom.h"
+#include "core/error.h"
+#include "core/parallel.h"
+#include "graph/edit.h"
+#include "graph/product.h"
+#include "passes/quantize/grid.h"
+#include "passes/rescale/row_scaling.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr Range kEverything{-INFINITY, INFINITY};
+// 16-bit codes can spare a bit for values that no sample showed.
+constexpr float kSixteenBitHeadroom = 2;
+
+// The inputs beyond which an activation function no longer changes, to within a small part of one int8 step, and the
+// results that it can have.
+struct Saturating {
+  std::string_view op_type;
+  Range inputs, results;
+};
+constexpr Saturating kSaturating[] = {
+    {"Sigmoid", {-12, 12}, {0, 1}},
+    {"Tanh", {-6, 6}, {-1, 1}},
+    {"Softmax", kEverything, {0, 1}},
+    {"HardSwish", {-3, INFINITY}, {-0.375F, INFINITY}},
+    {"Gelu", {-6, INFINITY}, {-0.171F, INFINITY}},
+};
+
+// If `gate` is a function of x that is 0 for all x below some point, that point.
+std::optional<float> gate_opens_at(const Value& gate, const Value& x) {
+  const Node* node = gate.producer();
+  if (!node) return std::nullopt;
+  if (has_trait(*node, kMultiplies) && scalar_constant(node->input(1))) return gate_opens_at(*node->input(0), x);
+  if (node->is("Sigmoid") && node->input(0) == &x) return -12;
+  if (node->is("HardSigmoid") && node->input(0) == &x && node->real("alpha", 0.2F) > 0) {
+    return -node->real("beta", 0.5F) / node->real("alpha", 0.2F);
+  }
+  const std::optional<Range> bounds = clamp_bounds(*node);
+  const Node* add = bounds && bounds->min == 0 ? node->input(0)->producer() : nullptr;
+  if (!add || !add->is("Add") || add->input(0) != &x || !scalar_constant(add->input(1))) return std::nullopt;
+  return static_cast<float>(-*scalar_constant(add->input(1)));
+}
+
+Range useful_range(const Value& value, int depth = 0);
+
+Range useful_to(const Node& reader, const Value& value, int depth) {
+  if (const std::optional<Range> bounds = clamp_bounds(reader))
+    return reader.input(0) == &value ? *bounds : kEverything;
+  for (const Saturating& row : kSaturating) {
+    if (reader.is(row.op_type)) return row.inputs;
+  }
+  if (reader.is("HardSigmoid")) return {gate_opens_at(*reader.output(), value).value_or(-INFINITY), INFINITY};
+  if (reader.is("Mul")) {
+    const Value* gate = reader.input(reader.input(0) == &value ? 1 : 0);
+    return {gate_opens_at(*gate, value).value_or(-INFINITY), INFINITY};
+  }
+  if (reader.is("Add") && reader.input(0) == &value && scalar_constant(reader.input(1))) {
+    const Range after = useful_range(*reader.output(), depth + 1);
+    const auto offset = static_cast<float>(*scalar_constant(reader.input(1)));
+    return {after.min - offset, after.max - offset};
+  }
+  if (has_trait(reader, kSelects) && reader.input(0) == &value && reader.outputs().size() == 1) {
+    return useful_range(*reader.output(), depth + 1);
+  }
+  return kEverything;
+}
+
+// Clamping the value to this range changes nothing that its readers compute.
+Range useful_range(const Value& value, int depth) {
+  constexpr int kDeepest = 6;
+  if (value.is_output() || depth > kDeepest) return kEverything;
+  Range hull{0, 0};
+  for (const Use& use : value.uses()) {
+    if (use.node->is("Shape")) continue;
+    const Range range = useful_to(*use.node, value, depth);
+    hull = {std::min(hull.min, range.min), std::max(hull.max, range.max)};
+  }
+  return hull;
+}
+
+// What the value can't exceed on any input.
+Range possible_range(const Value& value) {
+  const Node* node = producer_through(&value, kSelects);
+  if (!node) return kEverything;
+  if (const std::optional<RowScaling> rows = find_row_scaling(*node)) return {rows->is_signed ? -1 : -INFINITY, 1};
+  for (const Saturating& row : kSaturating) {
+    if (node->is(row.op_type)) return row.results;
+  }
+  return clamp_bounds(*node).value_or(kEverything);
+}
+
+bool looks_masked(const TensorStatistics& statistics) {
+  constexpr float kWeakestMask = -9000;  // older exports add -10000
+  const Range range = statistics.range();
+  return statistics.mask_count() + statistics.infinity_count() + statistics.nan_count() > 0 ||
+         (range.min < kWeakestMask && range.min < -100 * range.max);
+}
+
+// Whether the value turns into an integer or steers a shape, where the least error would count in full.
+bool must_be_exact(const Value& value) {
+  return std::any_of(value.uses().begin(), value.uses().end(), [](const Use& use) {
+    if (use.node->is("Cast")) return !is_float(use.node->output()->dtype());
+    return has_trait(*use.node, kRounds | kExactInputs) || use.node->is("Equal") ||
+           (use.index > 0 && has_trait(*use.node, kSamples));
+  });
+}
+
+struct Roles {
+  std::set<const Value*> operands;     // of products
+  std::set<const Value*> activations;  // floats computed from a product's result
+  std::set<const Value*> hidden;       // a product is computed from them
+};
+
+Roles find_roles(const Graph& graph) {
+  Roles roles;
+  const std::vector<Node*> nodes = graph.all_nodes();
+  for (Node* node : nodes) {
+    const std::optional<Product> product = find_product(*node);
+    if (product) {
+      for (const size_t input : product->activations) roles.operands.insert(node->input(input));
+    }
+    const auto is_activation = [&](const Value* input) { return roles.activations.contains(input); };
+    if (!product && std::none_of(node->inputs().begin(), node->inputs().end(), is_activation)) continue;
+    for (const Value* output : node->outputs()) {
+      if (output && is_compute_float(output->dtype())) roles.activations.insert(output);
+    }
+  }
+  roles.hidden = roles.operands;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const auto is_hidden = [&](const Value* output) { return roles.hidden.contains(output); };
+    if ((*node)->is("Shape") || std::none_of((*node)->outputs().begin(), (*node)->outputs().end(), is_hidden)) continue;
+    roles.hidden.insert((*node)->inputs().begin(), (*node)->inputs().end());
+  }
+  return roles;
+}
+
+// The largest values tend to matter most, so they are clipped only for a far smaller error, and never in a head's
+// result, where they are the detections.
+CalibratedRange automatic_range(const TensorStatistics& statistics, QuantizationGrid levels, bool may_clip) {
+  constexpr double kLeastClippingGain = 4;
+  CalibratedRange whole = choose_range(statistics, CalibrationMethod::naive, levels);
+  if (!whole.note.empty()) return whole;
+  if (may_clip) {
+    CalibratedRange best = choose_range(statistics, CalibrationMethod::automatic, levels);
+    if (quantization_error(statistics, best.range, levels) * kLeastClippingGain <
+        quantization_error(statistics, whole.range, levels))
+      return best;
+  }
+  const Range roomy = range_with_headroom(statistics);
+  if (roomy.min >= whole.range.min && roomy.max <= whole.range.max) return whole;
+  return {{std::min(roomy.min, whole.range.min), std::max(roomy.max, whole.range.max)},
+          whole.method,
+          "widened for values that the samples were too few to show"};
+}
+
+std::optional<ValueRange> calibrated_range(const Value& value, const Roles& roles, const PlanContext& context) {
+  const Int8Settings& settings = context.settings.int8;
+  const bool operand = roles.operands.contains(&value);
+  const bool everywhere = target_profile(context.settings.target).pairs == PairPlacement::everywhere;
+  const bool is_activation =
+      everywhere ? is_compute_float(value.dtype()) && !value.constant : roles.activations.contains(&value);
+  if (!operand && (!is_activation || must_be_exact(value))) return std::nullopt;
+  if (!context.real_data || !context.statistics || settings.method == CalibrationMethod::none) {
+    if (!operand) return std::nullopt;
+    return ValueRange{.method = CalibrationMethod::none};
+  }
+  // Only what passes a clamp needs to be told apart.
+  const Node* reader = value.sole_reader();
+  const bool clamped = reader && clamp_bounds(*reader) && reader->input(0) == &value;
+  const TensorStatistics* statistics = clamped ? context.statistics->find(reader->output()->name) : nullptr;
+  if (!statistics) statistics = context.statistics->find(value.name);
+  if (!statistics || (!operand && looks_masked(*statistics))) return std::nullopt;
+
+  const QuantizationGrid levels = activation_levels(context.settings);
+  // Only 8-bit integers gain by clipping.
+  const DType format = requested_scheme(context.settings).activations;
+  const bool is_coarse = is_integer(format) && info(format).bits == 8;
+  CalibratedRange chosen = settings.method == CalibrationMethod::automatic
+                               ? automatic_range(*statistics, levels, is_coarse && roles.hidden.contains(&value))
+                               : choose_range(*statistics, settings.method, levels, settings.percentile);
+  if (settings.method == CalibrationMethod::automatic) {
+    const Node* source = producer_through(&value, kSelects);
+    if (source && source->is("Softmax")) {
+      chosen = {{0, 1}, CalibrationMethod::naive, "a Softmax can always reach 1"};
+    } else if (info(format).bits == 16) {
+      chosen.range = {chosen.range.min * kSixteenBitHeadroom, chosen.range.max * kSixteenBitHeadroom};
+    }
+  }
+  const Range useful = useful_range(value);
+  const Range possible = possible_range(value);
+  const Range narrowed{std::max({chosen.range.min, useful.min, std::min(possible.min, 0.F)}),
+                       std::min({chosen.range.max, useful.max, std::max(possible.max, 0.F)})};
+  // If hardly anything is inside, the function's flat tail is all the signal there is.
+  const bool overlaps = narrowed.min < narrowed.max && statistics->range().max > useful.min / 2;
+  return ValueRange{overlaps ? narrowed : chosen.range, chosen.method, chosen.note};
+}
+
+void apply_overrides(const std::vector<Value*>& values, const PlanContext& context, PrecisionPlan& plan) {
+  for (const auto& [name, stated] : context.settings.int8.ranges) {
+    const auto named = [&name](const Value* value) { return value->name == name && is_compute_float(value->dtype()); };
+    if (std::none_of(values.begin(), values.end(), named)) {
+      throw InputError("a calibration range is set for ", quote(name), ", but the model has no such float tensor; ",
+                       "if it was folded away, use --opt-level O0");
+    }
+    const auto known = plan.ranges.find(name);
+    const bool calibrated = known != plan.ranges.end() && known->second.method != CalibrationMethod::none;
+    if (!calibrated && !(stated.min && stated.max)) {
+      throw InputError(quote(name), " has no calibrated range, so it needs both min_calib_range and max_calib_range");
+    }
+    const Range base = calibrated ? known->second.range : Range{};
+    const Range range{static_cast<float>(stated.min.value_or(base.min)),
+                      static_cast<float>(stated.max.value_or(base.max))};
+    if (!(range.min < range.max) || !std::isfinite(range.min) || !std::isfinite(range.max)) {
+      throw InputError("the calibration range of ", quote(name), ", ", range.min, " to ", range.max,
+                       ", is empty or not finite");
+    }
+    plan.ranges[name] = {range, CalibrationMethod::naive, "set by the configuration"};
+  }
+}
+
+}  // namespace
+
+void plan_ranges(const Model& prepared, const PlanContext& context, PrecisionPlan& plan) {
+  const Roles roles = find_roles(*prepared.graph);
+  const std::vector<Value*> values = prepared.graph->all_values();
+  std::vector<std::optional<ValueRange>> ranges(values.size());
+  parallel_tasks(static_cast<int64_t>(values.size()),
+                 [&](int64_t index) { ranges[index] = calibrated_range(*values[index], roles, context); });
+  for (size_t index = 0; index < values.size(); ++index) {
+    if (ranges[index]) plan.ranges[values[index]->name] = *ranges[index];
+  }
+  apply_overrides(values, context, plan);
+}
+
+}  // namespace mpconvert

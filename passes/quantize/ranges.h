@@ -1,0 +1,11 @@
+#pragma once
+
+#include "passes/plan.h"
+
+namespace mpconvert {
+
+// Gives a range to the operands of products and to the activations computed from their results. Shapes, indices and
+// masks get none, and so are never quantized.
+void plan_ranges(const Model& prepared, const PlanContext& context, PrecisionPlan& plan);
+
+}  // namespace mpconvert

@@ -1,0 +1,32 @@
+// A weight in one quantized format.
+#pragma once
+
+#include "passes/quantize/gptq.h"
+
+namespace mpconvert {
+
+// It is rounded once, when its codes are first read. Large results then wait in a mapped temporary file, so memory
+// does not grow with the model.
+struct QuantizedWeight {
+  CodeRules rules;
+  ScaleBounds bounds;
+  Weight codes, scales;  // as in RoundedWeight
+  std::optional<Weight> zero_points;
+  // How much more rounding noise it has for the guard against saturation.
+  std::optional<double> saturation_loss_db;
+
+  // Rounds to nearest; absent if a weight is not finite. `importance` is as in round_weights(). With
+  // `prefers_fp16_scales`, block scales are made exact in fp16 if they fit there.
+  static std::optional<QuantizedWeight> nearest(const WeightOperand& weight, CodeRules rules,
+                                                bool prefers_fp16_scales = false,
+                                                const std::vector<float>& importance = {});
+  // Rounds again, by GPTQ, and at once, as the Hessians are too large to keep.
+  void fit(const WeightOperand& weight, std::span<const Hessian> hessians);
+
+  // Bias correction: (W − dequantize(Q)) · E[x] for each channel. For scales by channel.
+  std::vector<float> bias_shift(const WeightOperand& weight, std::span<const Hessian> hessians) const;
+  // As stored, with scales.
+  double bytes() const;
+};
+
+}  // namespace mpconvert

@@ -1,0 +1,171 @@
+#include "passes/quantize/weight_writer.h"
+
+#include "core/cast.h"
+#include "core/hash.h"
+#include "graph/splice.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr int kUnsignedShift = 128;
+
+const Value& replaced(const WeightSite& site) { return *site.use.node->input(site.use.index); }
+
+// The graph that holds the float weight.
+Graph& home_of(const WeightSite& site) {
+  const Value* value = &replaced(site);
+  while (value->producer()) value = value->producer()->input(0);
+  return value->graph();
+}
+
+std::string stem_of(const WeightSite& site) { return short_stem(site.weight.constant->name); }
+
+Weight shifted_to_unsigned(const Weight& codes) {
+  const auto shift = [codes] {
+    const Tensor source = codes.load();
+    Tensor result(dtype_of<uint8_t>(), source.shape());
+    std::ranges::transform(source.values<int8_t>(), result.mutable_data<uint8_t>(),
+                           [](int8_t code) { return static_cast<uint8_t>(code + kUnsignedShift); });
+    return result;
+  };
+  return Weight::deferred(dtype_of<uint8_t>(), codes.shape(), shift, mix(codes.id(), "unsigned"));
+}
+
+Value* transpose_if(bool wanted, Node& node, Value* matrix, const std::string& stem) {
+  if (!wanted) return matrix;
+  const Shape shape = *matrix->type.static_shape();
+  return node.graph().emit(&node, "Transpose", stem + "_t", {matrix},
+                           ValueType::tensor(matrix->dtype(), {shape[1], shape[0]}));
+}
+
+}  // namespace
+
+std::vector<float> WeightWriter::channel_scales(const WeightSite& site) {
+  std::vector<float> scales = to_floats(site.codes.scales.load());
+  for (float& scale : scales) scale *= replaced(site).scale * site.factor;
+  return scales;
+}
+
+Value* WeightWriter::block_scales(const WeightSite& site, Graph& home, bool transposed, const std::string& stem) {
+  Node& node = *site.use.node;
+  const QuantizedWeight& codes = site.codes;
+  const DType dtype = replaced(site).dtype(), coded = format_of(codes.rules.format).block_scale;
+  const float factor = replaced(site).scale * site.factor;
+  const auto store = [&](const Weight& scales) {
+    return transpose_if(transposed, node, writer_.constant(home, stem + "_s", scales), stem);
+  };
+  if (coded != DType::undefined) {
+    const float unit = codes.bounds.tensor_scale;
+    const auto encode = [scales = codes.scales.converted(DType::fp32, 1 / unit), coded] {
+      return cast(scales.load(), coded);
+    };
+    Value* stored = store(Weight::deferred(coded, codes.scales.shape(), encode, mix(codes.scales.id(), "coded")));
+    return node.graph().emit(&node, "DequantizeLinear", stem + "_sdq",
+                             {stored, writer_.floats(node.graph(), stem + "_g", {unit * factor}, {}, dtype)},
+                             ValueType::tensor(dtype, *stored->type.static_shape()));
+  }
+  const bool is_narrower = target_.computes_on_codes && codes.rules.scale_dtype == DType::fp16 &&
+                           dtype == DType::fp32 && factor == codes.rules.range_scale;
+  return emit_cast(node.graph(), &node, store(codes.scales.converted(is_narrower ? DType::fp16 : dtype, factor)), dtype,
+                   stem + "_sc");
+}
+
+// Each reader gets its own DequantizeLinear, as runtimes fuse only those with a single reader.
+void WeightWriter::dequantize(const WeightSite& site, bool integer_kernel, bool as_unsigned) {
+  Node& node = *site.use.node;
+  Graph& graph = node.graph();
+  const WeightOperand& weight = site.weight;
+  const CodeRules& rules = site.codes.rules;
+  const DType dtype = replaced(site).dtype();
+  const std::string stem = stem_of(site);
+  const bool is_factor = weight.role == WeightRole::factor, has_blocks = rules.form.block > 0;
+  // Low-bit kernels take [depth, channels].
+  const bool drops_transb = is_factor && (!integer_kernel || has_blocks) && node.integer("transB", 0) != 0;
+  if (drops_transb) node.attributes.erase("transB");
+  const bool transposed = (weight.transposed != rules.transposed) != drops_transb;
+  Graph& home = integer_kernel || transposed || !is_factor ? home_of(site) : graph;
+
+  Weight codes = as_unsigned ? shifted_to_unsigned(site.codes.codes) : site.codes.codes;
+  // Channels that span several axes need one of their own.
+  if (!has_blocks && !weight.axis && rules.per_channel) {
+    const Shape rows{weight.matrix.channels, weight.matrix.columns()};
+    codes = Weight::deferred(
+        codes.dtype(), rows, [codes, rows] { return codes.load().reshaped(rows); }, mix(codes.id(), "rows"));
+  }
+  std::vector<Value*> inputs{transpose_if(transposed, node, writer_.constant(home, stem + "_q", codes), stem)};
+  const int64_t channel_axis = drops_transb ? 1 : weight.axis.value_or(0);
+  decltype(Node::attributes) attributes;
+  if (has_blocks) {
+    inputs.push_back(block_scales(site, home, transposed, stem));
+    if (const auto& points = site.codes.zero_points) {
+      inputs.push_back(transpose_if(transposed, node, writer_.constant(home, stem + "_zp", *points), stem));
+    }
+    attributes = {{"axis", 1 - channel_axis}, {"block_size", rules.form.block}};
+  } else {
+    const std::vector<float> scales = channel_scales(site);
+    const Shape shape = vector_shape(scales.size());
+    inputs.push_back(writer_.floats(integer_kernel ? home : graph, stem + "_s", scales, shape, dtype));
+    if (integer_kernel)
+      inputs.push_back(writer_.zero_points(graph, codes.dtype(), as_unsigned ? kUnsignedShift : 0, shape));
+    if (!shape.empty()) attributes["axis"] = channel_axis;
+  }
+  Value* restored = graph.emit(&node, "DequantizeLinear", stem + "_dq", inputs,
+                               ValueType::tensor(dtype, *inputs[0]->type.static_shape()), attributes);
+  if (!is_factor && !weight.transposed) {
+    restored = emit_reshape(graph, &node, restored, weight.constant->constant->shape(), stem + "_r");
+  }
+  node.set_input(site.use.index, restored);
+}
+
+void WeightWriter::expand(const WeightSite& site) {
+  Node& node = *site.use.node;
+  Graph& home = home_of(site);
+  const Weight& codes = site.codes.codes;
+  const WeightMatrix& matrix = site.weight.matrix;
+  const DType dtype = replaced(site).dtype();
+  const std::string stem = stem_of(site);
+  const std::vector<float> scales = channel_scales(site);
+  // The axes of the channels keep their sizes, and the others become 1.
+  Shape shape = scales.size() == 1 ? Shape{} : codes.shape();
+  const int64_t inner = site.codes.rules.transposed ? matrix.outer : matrix.inner;
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= codes.shape()[axis]) {
+    if (stride < inner || stride >= inner * matrix.channels) shape[axis] = 1;
+  }
+  Value *stored = writer_.constant(home, stem + "_q", codes),
+        *factors = writer_.floats(home, stem + "_s", scales, shape, dtype);
+  Value*& restored = expanded_[{stored, factors}];
+  if (!restored) {
+    // In the weight's own graph, so that all of its readers share one copy.
+    Node* position = &node;
+    while (&position->graph() != &home) position = position->graph().parent();
+    if (site.weight.constant->uses().size() > 1 || site.weight.transposed) position = home.first_node();
+    Value* wide = emit_cast(home, position, stored, dtype, stem + "_c");
+    restored = home.emit(position, "Mul", stem + "_dq", {wide, factors}, wide->type);
+  }
+  node.set_input(site.use.index,
+                 transpose_if(site.weight.transposed != site.codes.rules.transposed, node, restored, stem));
+}
+
+void WeightWriter::look_up(const WeightSite& site) {
+  Node& gather = *site.use.node;
+  Graph &graph = gather.graph(), &home = home_of(site);
+  Value& result = *gather.output();
+  Node* position = gather.next();
+  const std::string stem = stem_of(site);
+  const std::vector<float> scales = channel_scales(site);
+  gather.set_input(0, writer_.constant(home, stem + "_q", site.codes.codes));
+  Value* rows = detach_result(result, "_q");
+  rows->type.dtype = site.codes.rules.format;
+  Value* wide = emit_cast(graph, position, rows, result.dtype(), stem + "_c");
+  const Shape shape = scales.size() == 1 ? Shape{} : Shape{std::ssize(scales), 1};
+  Value* factors = writer_.floats(home, stem + "_s", scales, shape, result.dtype());
+  if (!shape.empty()) {
+    ValueType type = result.type;
+    if (type.shape) type.shape->back() = {1};
+    factors = graph.emit(position, "Gather", stem + "_rs", {factors, gather.input(1)}, type);
+  }
+  produce(result, position, "Mul", "_dq", {wide, factors});
+}
+
+}  // namespace mpconvert

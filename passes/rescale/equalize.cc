@@ -1,0 +1,168 @@
+// Cross-layer equalization and SmoothQuant, which are one rewrite:
+//
+//   y = Conv(Relu(Conv(x, w1, b1)), w2)     ->   y = Conv(Relu(Conv(x, w1 / s, b1 / s)), w2 * s)
+//   y = MatMul(LayerNorm(x, g, b), w)       ->   y = MatMul(LayerNorm(x, g / s, b / s), w * s)
+//   y = MatMul(x, w)                        ->   y = MatMul(Mul(x, 1 / s), w * s)
+#include <algorithm>
+#include <set>
+
+#include "core/log.h"
+#include "core/parallel.h"
+#include "core/text.h"
+#include "graph/edit.h"
+#include "graph/splice.h"
+#include "passes/rescale/channel_factors.h"
+#include "passes/rescale/rescale.h"
+#include "passes/rescale/row_scaling.h"
+
+namespace mpconvert {
+namespace {
+
+// The least expected gain, for factors that cost nothing and for those that cost a Mul.
+constexpr double kLeastFreeGainDb = 0.3, kLeastPaidGainDb = 2.5;
+// Channel extremes are carried over from all samples; so many are enough for the histograms' shapes.
+constexpr size_t kMostSamples = 24;
+
+bool is_smoothing(const ChannelGroup& group) {
+  return group.needs_multiply || !group.readers.front().product.is_convolution();
+}
+
+bool is_allowed(const ChannelGroup& group, const PassSettings& passes) {
+  const Int8Settings& settings = passes.int8;
+  // A minifloat's error is relative, so factors gain it too little to pay for a Mul.
+  if (group.needs_multiply && !is_integer(requested_scheme(passes).activations)) return false;
+  const auto has_stated_range = [&](const ChannelGroup::Member& member) {
+    return settings.ranges.contains(member.value->name);
+  };
+  // A factor for each channel would take the rows beyond their range again.
+  const Node* source = group.members.front().value->producer();
+  if (source && find_row_scaling(*source)) return false;
+  return (is_smoothing(group) ? settings.smooth_quant : settings.equalize) &&
+         std::none_of(group.members.begin(), group.members.end(), has_stated_range);
+}
+
+void apply_edit(const ConstantEdit& edit, const std::vector<float>& divisors) {
+  Value& constant = *edit.use.node->input(edit.use.index);
+  std::vector<float> factors;
+  for (const int id : edit.ids) factors.push_back(edit.divide ? 1 / divisors[id] : divisors[id]);
+  const auto produce = [source = *constant.constant, shape = edit.shape, inner = edit.inner, factors] {
+    const Tensor stored = source.load();
+    Tensor result(DType::fp32, shape);
+    const float* in = stored.data<float>();
+    float* out = result.mutable_data<float>();
+    const int64_t step = stored.size() == 1 ? 0 : 1;
+    for (int64_t at = 0; at < result.size();) {
+      for (const float factor : factors) {
+        for (const int64_t end = at + inner; at < end; ++at) out[at] = in[at * step] * factor;
+      }
+    }
+    return result;
+  };
+  const Weight scaled = Weight::deferred(DType::fp32, edit.shape, produce);
+  if (constant.uses().size() == 1 && !constant.is_output()) {
+    constant.set_constant(scaled);
+  } else {
+    edit.use.node->set_input(edit.use.index, constant.graph().add_constant(short_stem(constant.name) + "_eq", scaled));
+  }
+}
+
+// A value after rescaling, and the extremes that its channels had over all samples, if they are known.
+struct Rescaled {
+  const Value* value;
+  std::optional<int64_t> axis;
+  std::vector<float> extremes;  // all minima, then all maxima
+};
+
+Rescaled describe(const ChannelGroup::Member& member, const std::vector<float>& divisors,
+                  const ModelStatistics& statistics) {
+  Rescaled result{member.value};
+  const TensorStatistics* known = statistics.find(member.value->name);
+  const std::vector<Range> ranges = known ? known->channel_ranges() : std::vector<Range>{};
+  const auto& shape = member.value->type.shape;
+  if (ranges.size() != member.map.ids.size() || known->channel_axis() == 0 || (known->channel_axis() == 1 && !shape))
+    return result;
+  if (!is_single_axis(member.map, known->channel_axis() == 1 ? shape->size() - 2 : 0)) return result;
+  result.axis = known->channel_axis();
+  for (const auto end : {&Range::min, &Range::max}) {
+    for (size_t channel = 0; channel < ranges.size(); ++channel) {
+      result.extremes.push_back(ranges[channel].*end / divisors[member.map.ids[channel]]);
+    }
+  }
+  return result;
+}
+
+Value* insert_multiply(const ChannelGroup& group, const std::vector<float>& divisors) {
+  Value& value = *group.members[0].value;
+  Graph& graph = value.graph();
+  std::vector<float> factors;
+  for (const float divisor : divisors) factors.push_back(1 / divisor);
+  const std::string stem = short_stem(value.name);
+  Value* constant = graph.add_constant(stem + "_factors", Tensor::from(group.members[0].map.dims, factors));
+  Value* result = graph.emit(position_after(value), "Mul", stem + "_eq", {&value, constant}, value.type);
+  for (const ChannelGroup::Layer& reader : group.readers) reader.product.node->set_input(0, result);
+  return result;
+}
+
+void observe_again(const Model& model, const std::vector<Rescaled>& rescaled, ModelStatistics& statistics,
+                   const PlanContext& context) {
+  std::set<const Value*> watched;
+  for (const Rescaled& entry : rescaled) watched.insert(entry.value);
+  const CalibrationMethod method = context.settings.int8.method;
+  const bool needs_all = method != CalibrationMethod::automatic && method != CalibrationMethod::naive;
+  const size_t count = context.samples->size();
+  const DatasetPtr samples =
+      subset(context.samples, choose_indices(count, needs_all ? count : kMostSamples, context.run.seed));
+  ModelStatistics fresh = collect_statistics(model, *prefetched(samples), context.run,
+                                             [&](const Value& value) { return watched.contains(&value); });
+  for (const Rescaled& entry : rescaled) {
+    if (entry.axis && samples->size() < count) {
+      fresh.tensors[entry.value->name].add(Tensor::from({2, std::ssize(entry.extremes) / 2}, entry.extremes),
+                                           entry.axis);
+    }
+    if (const TensorStatistics* seen = fresh.find(entry.value->name)) statistics.tensors[entry.value->name] = *seen;
+  }
+}
+
+}  // namespace
+
+void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& context) {
+  const Int8Settings& settings = context.settings.int8;
+  if (!context.real_data || !(settings.equalize || settings.smooth_quant)) return;
+  if (!context.samples) {
+    context.notes.emplace_back("Equalization and SmoothQuant were skipped: they need to run samples.");
+    return;
+  }
+  const std::vector<ChannelGroup> groups = find_channel_groups(*prepared.graph);
+  std::vector<ChannelFactors> factors(groups.size());
+  parallel_tasks(std::ssize(groups), [&](int64_t index) {
+    if (is_allowed(groups[index], context.settings))
+      factors[index] = choose_factors(groups[index], statistics, context.settings);
+  });
+
+  std::vector<Rescaled> rescaled;
+  size_t equalized = 0, smoothed = 0;
+  for (size_t index = 0; index < groups.size(); ++index) {
+    const ChannelGroup& group = groups[index];
+    const auto& [divisors, gain_db] = factors[index];
+    if (gain_db < (group.needs_multiply ? kLeastPaidGainDb : kLeastFreeGainDb)) continue;
+    log_detail(cat("rescaling the channels of ", quote(group.readers[0].product.node->input(0)->name), ": ",
+                   fixed(gain_db, 1), " dB less noise expected"));
+    (is_smoothing(group) ? smoothed : equalized) += group.readers.size();
+    for (const ConstantEdit& edit : group.edits) apply_edit(edit, divisors);
+    for (const ChannelGroup::Member& member : group.members) {
+      rescaled.push_back(describe(member, divisors, statistics));
+      if (group.needs_multiply) {
+        rescaled.back().value = insert_multiply(group, divisors);
+      } else {
+        // It no longer holds what it did under that name, and must not be compared with it.
+        member.value->name = member.value->graph().unique_value_name(member.value->name + "_eq");
+      }
+    }
+  }
+  if (rescaled.empty()) return;
+  context.notes.push_back(cat("Channels were rescaled before ", counted(equalized, "layer"), " by equalization and ",
+                              counted(smoothed, "layer"), " by SmoothQuant."));
+  observe_again(prepared, rescaled, statistics, context);
+}
+
+}  // namespace mpconvert

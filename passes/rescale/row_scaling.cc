@@ -1,0 +1,221 @@
+// A scale for each token, in standard operators:
+//
+//   y = MatMul(x, w)   ->   p = Max(ReduceMax(x, -1), floor);  y = MatMul(x / p, w) * p
+//
+// After a GELU or a Softmax, a few tokens reach values tens of times those of the others, and the next input does so
+// in other channels than the samples did. It costs two passes over x, so it is done only where most rows would be left
+// with few codes.
+#include "passes/rescale/row_scaling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "graph/edit.h"
+#include "graph/splice.h"
+#include "passes/make_plan.h"
+#include "passes/overrides.h"
+#include "passes/quantize/grid.h"
+#include "passes/quantize/needless_products.h"
+#include "passes/quantize/ranges.h"
+#include "passes/rescale/rescale.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+namespace {
+
+// A typical row's SQNR with one range for all must be below this, and gain so much. The outliers of a signed value
+// mostly keep to a few channels, which SmoothQuant mends for less.
+constexpr double kPoorDb = 30, kLeastGainDb = 4, kLeastSignedGainDb = 16;
+// No value whose SQNR as a whole is above this is looked at row by row.
+constexpr double kFineDb = 40;
+constexpr size_t kMostSamples = 8;
+constexpr int64_t kNegativeAxesOpset = 11, kAxesAsInputOpset = 18;
+// The floor keeps the lower end of a lopsided value within -1 / kLopsided, and rows of zeros from being divided by 0.
+constexpr float kLopsided = 3, kLeastFloor = 0x1p-10F;
+
+double rounding_noise(Range range, const PassSettings& settings) {
+  return rounding_noise(static_grid(range, requested_scheme(settings).activations));
+}
+
+struct Candidate {
+  Value* value;
+  std::vector<Node*> readers;
+  double plain_noise;
+  bool is_signed;
+  float floor;
+
+  // Sums over the rows that are not all zero, of logarithms, so that no single row decides.
+  double rows = 0, log_powers = 0, log_peaks = 0;
+  TensorStatistics scaled;
+
+  void observe(const Tensor& tensor) {
+    const int64_t width = tensor.shape().back();
+    Tensor result = tensor.clone();
+    for (int64_t start = 0; start < result.size(); start += width) {
+      const std::span<float> row = result.mutable_values<float>().subspan(start, width);
+      float peak = floor;
+      double power = 0;
+      for (const float element : row) {
+        peak = std::max(peak, is_signed ? std::abs(element) : element);
+        power += static_cast<double>(element) * element;
+      }
+      for (float& element : row) element /= peak;
+      if (power == 0) continue;
+      ++rows;
+      log_powers += std::log10(power / static_cast<double>(width));
+      log_peaks += std::log10(peak);
+    }
+    scaled.add(result);
+  }
+
+  double typical_sqnr_db() const { return 10 * (log_powers / rows - std::log10(plain_noise)); }
+  double gain_db(const PassSettings& settings) const {
+    return 10 * std::log10(plain_noise / rounding_noise(scaled.range(), settings)) - 20 * log_peaks / rows;
+  }
+};
+
+using Candidates = std::map<std::string, Candidate>;  // by the value's name
+
+bool can_scale(const Product& product) {
+  const Node& node = *product.node;
+  const auto& shape = node.input(1)->type.shape;
+  return !product.is_convolution() && product.activations.front() == 0 && node.input(0)->dtype() == DType::fp32 &&
+         !is_dequantized(node.input(0)) && !is_dequantized(node.input(1)) && shape && shape->size() >= 2 &&
+         node.integer("transA", 0) == 0 && node.real("beta", 1) == 1;
+}
+
+Candidates find_candidates(const Model& model, const ModelStatistics& statistics, const PlanContext& context) {
+  const PassSettings& settings = context.settings;
+  PrecisionPlan plan = unchanged_plan(model, "");
+  apply_overrides(model, settings, plan);
+  plan_ranges(model, context, plan);
+  const NeedlessProducts needless(model, context);
+  Candidates candidates;
+  for (Node* node : model.graph->all_nodes()) {
+    const std::optional<Product> product = find_product(*node);
+    if (!product || !can_scale(*product)) continue;
+    const NodePlan& entry = plan.nodes[node->name];
+    if (entry.pinned ? !entry.scheme.is_quantized()
+                     : !needless.reason(*product, requested_scheme(settings).activations).empty())
+      continue;
+    Value* value = node->input(0);
+    const TensorStatistics* known = statistics.find(value->name);
+    if (!known || !plan.ranges.contains(value->name) || settings.int8.ranges.contains(value->name)) continue;
+    if (known->nan_count() + known->infinity_count() + known->mask_count() > 0) continue;
+    const double noise = rounding_noise(plan.ranges.at(value->name).range, settings);
+    const float least_floor = kLeastFloor * known->max_magnitude();
+    if (!std::isnormal(least_floor) || 10 * std::log10(known->mean_square() / noise) > kFineDb) continue;
+    // A lopsided value needs no Abs, which would be a third pass.
+    const float lopsided_floor = -kLopsided * known->range().min;
+    const bool is_signed = kLopsided * lopsided_floor > known->range().max;
+    const float floor = is_signed ? least_floor : std::max(least_floor, lopsided_floor);
+    candidates.try_emplace(value->name, Candidate{value, {}, noise, is_signed, floor})
+        .first->second.readers.push_back(node);
+  }
+  return candidates;
+}
+
+void observe_rows(const Model& model, Candidates& candidates, const PlanContext& context) {
+  struct RowObserver : Observer {
+    Candidates* candidates;
+    void on_value(const Value& value, const Tensor& tensor) override {
+      if (tensor.size() > 0 && tensor.rank() > 0) candidates->at(value.name).observe(tensor);
+    }
+  } observer;
+  observer.candidates = &candidates;
+  const Interpreter interpreter(model, context.run,
+                                [&](const Value& value) { return candidates.contains(value.name); });
+  for (const size_t index : choose_indices(context.samples->size(), kMostSamples, context.run.seed)) {
+    interpreter.run(context.samples->load(index), &observer, index);
+  }
+}
+
+Value* emit_peaks(const Candidate& candidate, Node* position, int64_t opset) {
+  Value* value = candidate.value;
+  Graph& graph = value->graph();
+  const std::string stem = short_stem(value->name);
+  ValueType type = value->type;
+  if (type.shape) type.shape->back() = {1};
+  std::vector<Value*> inputs{candidate.is_signed ? graph.emit(position, "Abs", stem + "_abs", {value}, value->type)
+                                                 : value};
+  if (opset >= kAxesAsInputOpset) inputs.push_back(graph.add_constant("last_axis", Tensor::vector(Shape{-1})));
+  Value* largest = graph.emit(position, "ReduceMax", stem + "_max", inputs, type);
+  if (opset < kAxesAsInputOpset) largest->producer()->attributes["axes"] = Shape{-1};
+  Value* floor = graph.add_constant(stem + "_floor", Tensor::from(Shape{}, std::vector{candidate.floor}));
+  return graph.emit(position, "Max", stem + "_peak", {largest, floor}, type);
+}
+
+void restore_rows(Node& product, Value* peaks) {
+  Value &result = *product.output(), *bias = product.input(2);
+  Node* position = product.next();
+  Value* scaled = detach_result(result, "_rows");
+  if (!bias) {
+    produce(result, position, "Mul", "_unscale", {scaled, peaks});
+    return;
+  }
+  product.set_inputs({product.input(0), product.input(1)});
+  Value* whole =
+      result.graph().emit(position, "Mul", short_stem(result.name) + "_unscale", {scaled, peaks}, result.type);
+  produce(result, position, "Add", "_bias", {whole, bias});
+}
+
+// Returns what the readers now read.
+const Value* rewrite(const Candidate& candidate, int64_t opset) {
+  Value& value = *candidate.value;
+  Node* position = position_after(value);
+  Value* peaks = emit_peaks(candidate, position, opset);
+  Value* scaled = value.graph().emit(position, "Div", short_stem(value.name) + "_rows", {&value, peaks}, value.type);
+  for (Node* reader : candidate.readers) {
+    reader->set_input(0, scaled);
+    restore_rows(*reader, peaks);
+  }
+  return scaled;
+}
+
+}  // namespace
+
+std::optional<RowScaling> find_row_scaling(const Node& node) {
+  const auto made_by = [](const Value* value, std::string_view op_type) {
+    return value && value->producer() && value->producer()->is(op_type) ? value->producer() : nullptr;
+  };
+  const Node* floor = node.is("Div") ? made_by(node.input(1), "Max") : nullptr;
+  const Node* peak = floor && scalar_constant(floor->input(1)) > 0.0 ? made_by(floor->input(0), "ReduceMax") : nullptr;
+  if (!peak || peak->integer("keepdims", 1) == 0) return std::nullopt;
+  if (peak->input(0) == node.input(0)) return RowScaling{false};
+  const Node* magnitudes = made_by(peak->input(0), "Abs");
+  return magnitudes && magnitudes->input(0) == node.input(0) ? std::optional(RowScaling{true}) : std::nullopt;
+}
+
+void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext& context) {
+  const PassSettings& settings = context.settings;
+  if (!settings.int8.scale_rows || !is_integer(requested_scheme(settings).activations) ||
+      settings.int8.method != CalibrationMethod::automatic || !context.samples ||
+      !target_profile(settings.target).run_time_ranges || prepared.opset() < kNegativeAxesOpset)
+    return;
+  Candidates candidates = find_candidates(prepared, statistics, context);
+  if (candidates.empty()) return;
+  observe_rows(prepared, candidates, context);
+  size_t layers = 0;
+  for (const auto& [name, candidate] : candidates) {
+    if (candidate.rows == 0) continue;
+    const double gain_db = candidate.gain_db(settings);
+    if (candidate.typical_sqnr_db() > kPoorDb) continue;
+    if (gain_db < (candidate.is_signed ? kLeastSignedGainDb : kLeastGainDb)) continue;
+    log_detail(cat("scaling the rows of ", quote(name), ": ", fixed(gain_db, 1), " dB less noise expected"));
+    statistics.tensors[rewrite(candidate, prepared.opset())->name] = candidate.scaled;
+    layers += candidate.readers.size();
+  }
+  if (layers == 0) return;
+  context.notes.push_back(cat("Each row has its own scale before ", counted(layers, "layer"), "."));
+  if (!is_half(requested_scheme(settings).compute)) return;
+  // The 16-bit rules need to know the peaks' range too.
+  const DatasetPtr few =
+      subset(context.samples, choose_indices(context.samples->size(), kMostSamples, context.run.seed));
+  const auto is_new = [&](const Value& value) { return !statistics.find(value.name); };
+  statistics.tensors.merge(collect_statistics(prepared, *few, context.run, is_new).tensors);
+}
+
+}  // namespace mpconvert

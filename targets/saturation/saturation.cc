@@ -1,0 +1,73 @@
+#include "targets/saturation/saturation.h"
+
+#include <set>
+
+#include "core/cast.h"
+#include "core/log.h"
+#include "targets/saturation/saturating_layer.h"
+
+namespace mpconvert {
+namespace {
+
+// Stops after each layer, and puts the saturated result in place of the exact one.
+std::vector<Datum> run_saturating(const Interpreter& interpreter, const std::map<size_t, SaturatingLayer>& layers,
+                                  const Feed& feed, size_t sample, std::vector<ErrorSums>& sums) {
+  ValueRecorder recorder;
+  Frame frame = interpreter.start(feed, &recorder, sample);
+  for (const auto& [end, layer] : layers) {
+    interpreter.advance(frame, end, &recorder);
+    ErrorSums& error = sums.emplace_back();
+    const auto live = frame.live.find(layer.node().output()->name);
+    if (live == frame.live.end()) continue;
+    const Tensor exact = cast(live->second.tensor, DType::fp32);
+    live->second.tensor = layer.result(live->second.tensor, recorder.values);
+    error = sum_errors(exact.data<float>(), cast(live->second.tensor, DType::fp32).data<float>(), exact.size());
+  }
+  return interpreter.finish(std::move(frame));
+}
+
+}  // namespace
+
+Saturation simulate_saturation(const Model& converted, const TargetProfile& target, const Reference& reference,
+                               const Dataset& samples, const RunSettings& settings) {
+  Saturation result;
+  std::map<size_t, SaturatingLayer> layers;  // by the position after the node
+  std::set<const Value*> watched;
+  size_t end = 0;
+  for (const Node* node : converted.graph->all_nodes()) {
+    end += !node->graph().parent();
+    std::optional<SaturatingLayer> layer = SaturatingLayer::find(*node, target);
+    if (!layer) continue;
+    if (node->graph().parent()) {
+      result.not_simulated.push_back(node->name);
+      continue;
+    }
+    for (const Value* value : layer->operands()) watched.insert(value);
+    layers.emplace(end, std::move(*layer));
+  }
+  if (layers.empty()) return result;
+
+  const Interpreter interpreter(converted, settings, [&](const Value& value) { return watched.contains(&value); });
+  std::vector<SampleErrors> errors(samples.size());
+  std::vector<std::vector<ErrorSums>> sums(samples.size());
+  Progress progress("simulating saturation", static_cast<int64_t>(samples.size()));
+  interpreter.for_each_sample(samples.size(), [&](size_t sample) {
+    const Feed feed = feed_for(converted, samples.load(sample));
+    errors[sample] =
+        reference.compare(sample, converted, run_saturating(interpreter, layers, feed, sample, sums[sample]));
+    progress.advance();
+  });
+  result.validation = reference.conclude(errors);
+
+  size_t index = 0;
+  for (const auto& [position, layer] : layers) {
+    ErrorSums all;
+    for (const std::vector<ErrorSums>& sample : sums) all.add(sample[index]);
+    ++index;
+    const Node& node = layer.node();
+    if (all.power.noise > 0) result.layers.push_back({node.name, node.op_type, node.output()->name, all.figures()});
+  }
+  return result;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,65 @@
+// TensorRT, building a strongly typed network. The fp8 and NVFP4 forms are those of NVIDIA's Model Optimizer.
+#include "core/text.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+namespace {
+
+// Tensor cores work on tiles of this many channels, and fp8 convolutions have no kernel for more taps.
+constexpr int64_t kTile = 16, kMostFp8Taps = 32;
+constexpr int64_t kLargestBlock = 128;
+
+class TensorRt : public TargetProfile {
+ public:
+  TensorRt() {
+    name = "tensorrt";
+    activations = {DType::int8, DType::fp8e4m3fn, DType::fp4e2m1, DType::fp16, DType::bf16};
+    weights = {DType::int4, DType::int8, DType::fp8e4m3fn, DType::fp4e2m1};
+    pairs = PairPlacement::skip_inputs;
+    run_time_ranges = computes_on_codes = false;
+  }
+
+  std::string half_obstacle(const Node& node, DType dtype) const override {
+    if (dtype != DType::bf16 || !(has_trait(node, kRecurrent) || node.is("ConvTranspose"))) return {};
+    return cat("TensorRT has no bf16 ", node.op_type);
+  }
+
+  std::string product_obstacle(const Product& product, DType format) const override {
+    const NumberFormat& row = format_of(format);
+    if (row.block_scale == DType::undefined) return {};
+    const auto& shape = product.node->input(0)->type.shape;
+    const bool fits = product.weight && product.weight->role == WeightRole::factor &&
+                      product.weight->matrix.depth % row.block == 0 && product.node->integer("transA", 0) == 0 &&
+                      shape && (shape->size() == 2 || shape->size() == 3);
+    return fits ? "" : cat("TensorRT takes ", row.name, " only for rows in whole blocks times a constant matrix");
+  }
+
+  std::string_view no_gain(const Product& product, DType format) const override {
+    if (product.is_matrix_vector()) return "TensorRT gains nothing on a quantized matrix-vector product";
+    if (is_integer(format) || !product.weight) return {};
+    const WeightMatrix& matrix = product.weight->matrix;
+    if (!product.is_convolution()) {
+      return std::min(matrix.depth, matrix.channels) < kTile ? "TensorRT has no fp8 kernel for so small a matrix" : "";
+    }
+    const bool has_kernel = product.node->is("Conv") && matrix.taps <= kMostFp8Taps &&
+                            std::min(matrix.depth / matrix.taps, matrix.channels) > kTile;
+    return has_kernel ? "" : "TensorRT's fp8 convolutions need over 16 channels in each group, and at most 32 taps";
+  }
+
+  // No zero points, and blocks only for the 4-bit weights of a matrix product, whose sums they must divide.
+  std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const override {
+    if (info(format).bits == 8) return WeightForm{};
+    const std::optional<int64_t> size = dividing_block(weight.matrix, std::min(block, kLargestBlock));
+    if (!size || weight.role != WeightRole::factor) return std::nullopt;
+    return WeightForm{.block = *size};
+  }
+};
+
+}  // namespace
+
+const TargetProfile& tensorrt_target() {
+  static const TensorRt profile;
+  return profile;
+}
+
+}  // namespace mpconvert

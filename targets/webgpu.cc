@@ -1,0 +1,29 @@
+// ONNX Runtime's WebGPU provider, which browsers run. It has no QuantizeLinear and no bf16.
+#include "targets/onnxruntime_optimizer.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+namespace {
+
+class WebGpu : public TargetProfile {
+ public:
+  WebGpu() {
+    name = "webgpu";
+    activations = {DType::fp16};
+    weights = {DType::int4, DType::int8};
+    sums_in_half = true;
+  }
+
+  void legalize(Model& model, const std::set<std::string>& quantized) const override {
+    avoid_optimizer_faults(model, quantized);
+  }
+};
+
+}  // namespace
+
+const TargetProfile& webgpu_target() {
+  static const WebGpu profile;
+  return profile;
+}
+
+}  // namespace mpconvert
