@@ -1,23 +1,12 @@
 #include "calibration/packed_numbers.h"
 
-#include <array>
+#include <simdutf.h>
+
 #include <bit>
 
 #include "core/error.h"
 
 namespace mpconvert {
-namespace {
-
-constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
-constexpr auto kDigitOf = [] {
-  std::array<int8_t, 256> digits{};
-  digits.fill(-1);
-  for (int8_t digit = 0; digit < 64; ++digit) digits[static_cast<uint8_t>(kAlphabet[digit])] = digit;
-  return digits;
-}();
-
-}  // namespace
 
 void NumberPacker::put(uint64_t number) {
   for (; number >= 0x80; number >>= 7) bytes_ += static_cast<char>(number | 0x80);
@@ -29,27 +18,16 @@ void NumberPacker::put_signed(int64_t number) { put(static_cast<uint64_t>(number
 void NumberPacker::put_float(float number) { put(std::bit_cast<uint32_t>(number)); }
 
 std::string NumberPacker::text() const {
-  std::string text;
-  uint32_t pending = 0;
-  int bits = 0;
-  for (const char byte : bytes_) {
-    pending = pending << 8 | static_cast<uint8_t>(byte);
-    for (bits += 8; bits >= 6; bits -= 6) text += kAlphabet[pending >> (bits - 6) & 63];
-  }
-  if (bits > 0) text += kAlphabet[pending << (6 - bits) & 63];
-  text.append(-text.size() % 4, '=');
+  std::string text(simdutf::base64_length_from_binary(bytes_.size()), '\0');
+  simdutf::binary_to_base64(bytes_.data(), bytes_.size(), text.data());
   return text;
 }
 
 NumberUnpacker::NumberUnpacker(std::string_view text) {
-  uint32_t pending = 0;
-  int bits = 0;
-  for (const char letter : text.substr(0, text.find_last_not_of('=') + 1)) {
-    const int digit = kDigitOf[static_cast<uint8_t>(letter)];
-    if (digit < 0) throw InputError("a packed list is not Base64");
-    pending = pending << 6 | digit;
-    if ((bits += 6) >= 8) bytes_ += static_cast<char>(pending >> (bits -= 8));
-  }
+  bytes_.resize(simdutf::maximal_binary_length_from_base64(text.data(), text.size()));
+  const simdutf::result decoded = simdutf::base64_to_binary(text.data(), text.size(), bytes_.data());
+  if (decoded.error != simdutf::SUCCESS) throw InputError("a packed list is not Base64");
+  bytes_.resize(decoded.count);
 }
 
 uint64_t NumberUnpacker::take() {

@@ -111,7 +111,7 @@ const std::vector<Command>& commands() {
   static const std::vector<Command> table = {
       {"convert",
        kConvert,
-       "MODEL --dtype bf16|fp16|int8|fp32 [--data DIR] [-o OUT]",
+       "MODEL|FOLDER --dtype bf16|fp16|int8|fp32 [--data DIR] [-o OUT]",
        "Convert, validate, report",
        {"model.onnx --dtype bf16", "model.onnx --dtype fp16 --data samples/ --min-sqnr 40 --html report.html",
         "calibrate model.onnx --data photos/ --preprocess imagenet",

@@ -23,25 +23,26 @@ function(add_layer name)
   endif()
 endfunction()
 
-add_layer(core LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto)
+add_layer(core LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto fmt::fmt simdutf::simdutf)
 add_layer(graph USES core LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 add_layer(kernels USES graph LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 add_layer(runtime USES kernels LIBRARIES nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-add_layer(data USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG)
-add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy)
+add_layer(data USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG
+                                      found::webp found::webpdemux found::sndfile found::soxr simdutf::simdutf)
+add_layer(calibration USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy simdutf::simdutf)
 add_layer(validation USES calibration LIBRARIES hwy::hwy)
 add_layer(targets USES validation)
 add_layer(passes USES targets LIBRARIES hwy::hwy)
 add_layer(options COLD USES passes LIBRARIES nlohmann_json::nlohmann_json)
 add_layer(search USES options)
-add_layer(report COLD USES search LIBRARIES nlohmann_json::nlohmann_json)
+add_layer(report COLD USES search LIBRARIES nlohmann_json::nlohmann_json fmt::fmt)
 add_layer(pipeline COLD USES report LIBRARIES nlohmann_json::nlohmann_json)
 add_layer(cli COLD USES pipeline LIBRARIES CLI11::CLI11)
 
 string(JOIN ", " libraries "ONNX ${ONNX_VERSION}" "Protobuf ${Protobuf_VERSION}" "oneDNN ${dnnl_VERSION}"
        "Highway ${hwy_VERSION}" "OpenSSL ${OPENSSL_VERSION}" "zlib ${ZLIB_VERSION}" "libzip ${libzip_VERSION}"
        "libpng ${PNG_VERSION_STRING}" "libjpeg ${JPEG_VERSION}" "CLI11 ${CLI11_VERSION}"
-       "nlohmann/json ${nlohmann_json_VERSION}")
+       "nlohmann/json ${nlohmann_json_VERSION}" "fmt ${fmt_VERSION}" "simdutf ${simdutf_VERSION}")
 set_property(SOURCE core/version.cc PROPERTY COMPILE_DEFINITIONS MPCONVERT_VERSION="${PROJECT_VERSION}"
                                                                  MPCONVERT_LIBRARIES="${libraries}")
 

@@ -58,6 +58,8 @@ void AtomicFile::write(std::string_view bytes) {
 void AtomicFile::flush() {
   if (descriptor_ < 0) return;
   write_through(std::exchange(pending_, {}));
+  // Else a power cut could leave the new name on a file with no contents. Some file systems can't sync.
+  if (fdatasync(descriptor_) != 0 && errno != EINVAL && errno != ENOSYS) fail();
   if (!is_unnamed_) close_descriptor();
 }
 
@@ -83,9 +85,17 @@ void AtomicFile::commit() {
     close_descriptor();
   }
   if (std::rename(temporary, path_.c_str()) != 0) fail();
+  sync_folder(folder_of(path_) + '.');
 }
 
 void AtomicFile::fail() const { throw SystemError("can't write ", quote(path_), ": ", std::strerror(errno)); }
+
+void sync_folder(const std::string& path) {
+  const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
+}
 
 void write_file(const std::string& path, std::string_view bytes) {
   AtomicFile file(path);

@@ -21,7 +21,7 @@ class AtomicFile {
   const std::string& path() const { return path_; }
   // For a file that is named after its contents. The folder must be the same.
   void set_path(std::string path) { path_ = std::move(path); }
-  // Ends the writing, so that a full disk shows before any of several files is committed.
+  // Ends the writing, and waits for the disk, so that a fault shows before any of several files is committed.
   void flush();
   void commit();
 
@@ -36,6 +36,9 @@ class AtomicFile {
   bool is_unnamed_ = false;
   uint64_t size_ = 0;
 };
+
+// Makes the renames in a folder last, where the system allows it.
+void sync_folder(const std::string& path);
 
 void write_file(const std::string& path, std::string_view bytes);
 

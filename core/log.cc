@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "core/text.h"
+#include "core/warning_record.h"
 
 namespace mpconvert {
 namespace {
@@ -16,11 +17,23 @@ namespace {
 constexpr const char* kClearLine = "\r\033[K";
 std::atomic<Verbosity> current_verbosity = Verbosity::normal;
 std::mutex terminal_mutex;
-const Progress* shown_bar = nullptr;
+std::vector<WarningRecord*> warning_records;
+
+// The outermost Progress. A terminal gets a bar that is redrawn, and a log a line now and then.
+const Progress* shown = nullptr;
+double shown_since = 0;
+bool is_terminal = false;
+constexpr double kRedrawSeconds = 0.1, kLogLineSeconds = 30;
+double logged_at = now_seconds();
+
+std::string duration_text(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds + 0.5);
+  return whole < 100 ? cat(whole, " s") : cat((whole + 30) / 60, " min");
+}
 
 void print_line(std::string_view prefix, std::string_view message) {
   const std::lock_guard lock(terminal_mutex);
-  std::fputs(cat(shown_bar ? kClearLine : "", prefix, printable(message), '\n').c_str(), stderr);
+  std::fputs(cat(shown && is_terminal ? kClearLine : "", prefix, printable(message), '\n').c_str(), stderr);
 }
 
 }  // namespace
@@ -29,6 +42,18 @@ void set_verbosity(Verbosity verbosity) { current_verbosity = verbosity; }
 
 void log_warning(std::string_view message) {
   if (current_verbosity != Verbosity::quiet) print_line("warning: ", message);
+  const std::lock_guard lock(terminal_mutex);
+  for (WarningRecord* record : warning_records) record->warnings.emplace_back(message);
+}
+
+WarningRecord::WarningRecord() {
+  const std::lock_guard lock(terminal_mutex);
+  warning_records.push_back(this);
+}
+
+WarningRecord::~WarningRecord() {
+  const std::lock_guard lock(terminal_mutex);
+  std::erase(warning_records, this);
 }
 
 void log_detail(std::string_view message) {
@@ -37,25 +62,34 @@ void log_detail(std::string_view message) {
 
 Progress::Progress(std::string label, int64_t total) : label_(std::move(label)), total_(std::max<int64_t>(total, 1)) {
   const std::lock_guard lock(terminal_mutex);
-  if (!shown_bar && current_verbosity != Verbosity::quiet && isatty(STDERR_FILENO)) shown_bar = this;
+  if (shown || current_verbosity == Verbosity::quiet) return;
+  shown = this;
+  shown_since = now_seconds();
+  is_terminal = isatty(STDERR_FILENO);
 }
 
 Progress::~Progress() {
   const std::lock_guard lock(terminal_mutex);
-  if (shown_bar != this) return;
-  shown_bar = nullptr;
-  std::fputs(kClearLine, stderr);
+  if (shown != this) return;
+  shown = nullptr;
+  if (is_terminal) std::fputs(kClearLine, stderr);
 }
 
 void Progress::advance() {
-  constexpr int64_t kWidth = 30;
+  constexpr int64_t kWidth = 24;
   const std::lock_guard lock(terminal_mutex);
   done_ = std::min(done_ + 1, total_);
-  if (shown_bar != this || now_seconds() - drawn_at_ < 0.1) return;
-  drawn_at_ = now_seconds();
+  const double now = now_seconds(), elapsed = now - shown_since;
+  if (shown != this || (is_terminal ? now - drawn_at_ < kRedrawSeconds : now - logged_at < kLogLineSeconds)) return;
+  drawn_at_ = logged_at = now;
+  const double left = elapsed * static_cast<double>(total_ - done_) / static_cast<double>(done_);
+  const std::string count =
+      cat(done_, '/', total_, elapsed > 1 && left >= 1 ? cat(", about ", duration_text(left), " left") : "");
   const int64_t filled = kWidth * done_ / total_;
   const std::string bar = std::string(filled, '#') + std::string(kWidth - filled, '.');
-  std::fputs(cat(kClearLine, label_, " [", bar, "] ", done_, '/', total_).c_str(), stderr);
+  const std::string label = printable(label_);
+  std::fputs((is_terminal ? cat(kClearLine, label, " [", bar, "] ", count) : cat(label, ": ", count, '\n')).c_str(),
+             stderr);
 }
 
 double now_seconds() {

@@ -1,17 +1,14 @@
 #include "core/text.h"
 
-#include <array>
-#include <cstdio>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <simdutf.h>
+
+#include <algorithm>
+#include <bit>
 
 namespace mpconvert {
 namespace {
-
-template <class... Arguments>
-std::string print(const char* format, Arguments... arguments) {
-  std::array<char, 400> buffer{};
-  std::snprintf(buffer.data(), buffer.size(), format, arguments...);
-  return buffer.data();
-}
 
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
@@ -19,19 +16,13 @@ bool is_digit(char character) { return character >= '0' && character <= '9'; }
 size_t printable_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t code = lead & (0xffU >> (length + 1));
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xc0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3fU);
-  }
-  const uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
-  const bool is_character =
-      code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) && code != 0xfffe && code != 0xffff;
+  const size_t length = std::min<size_t>(std::countl_one(lead), text.size());
+  char32_t codes[8] = {};
+  if (simdutf::convert_utf8_to_utf32(text.data(), length, codes) != 1) return 0;
+  const char32_t code = codes[0];
+  const bool is_control = code < 0xa0, is_barred_in_xml = code == 0xfffe || code == 0xffff;
   const bool reorders_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return is_character && !reorders_text ? length : 0;
+  return is_control || is_barred_in_xml || reorders_text ? 0 : length;
 }
 
 std::string_view take_number(std::string_view text, size_t& position) {
@@ -47,15 +38,13 @@ void append_text(std::string& out, std::string_view text) { out += text; }
 void append_text(std::string& out, char character) { out += character; }
 void append_text(std::string& out, long long number) { out += std::to_string(number); }
 void append_text(std::string& out, unsigned long long number) { out += std::to_string(number); }
-void append_text(std::string& out, double number) { out += print("%.6g", number); }
+void append_text(std::string& out, double number) { out += fmt::format("{:.6g}", number); }
 
 void append_text(std::string& out, const std::vector<int64_t>& list) {
-  out += '[';
-  for (size_t i = 0; i < list.size(); ++i) out += (i ? ", " : "") + std::to_string(list[i]);
-  out += ']';
+  out += fmt::format("[{}]", fmt::join(list, ", "));
 }
 
-std::string fixed(double number, int decimals) { return print("%.*f", decimals, number); }
+std::string fixed(double number, int decimals) { return fmt::format("{:.{}f}", number, decimals); }
 
 std::string byte_count(uint64_t bytes) {
   if (bytes < 1000) return cat(bytes, " B");
@@ -68,9 +57,7 @@ std::string byte_count(uint64_t bytes) {
 std::string counted(uint64_t count, std::string_view noun) { return cat(count, ' ', noun, count == 1 ? "" : "s"); }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string out;
-  for (size_t i = 0; i < parts.size(); ++i) out.append(i ? separator : "").append(parts[i]);
-  return out;
+  return fmt::format("{}", fmt::join(parts, separator));
 }
 
 std::string lower_case(std::string_view text) {
@@ -85,7 +72,7 @@ std::string printable(std::string_view text) {
   std::string out;
   while (!text.empty()) {
     const size_t length = printable_length(text);
-    out += length ? std::string(text.substr(0, length)) : print("\\x%02x", static_cast<unsigned char>(text[0]));
+    out += length ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     text.remove_prefix(length ? length : 1);
   }
   return out;

@@ -19,6 +19,15 @@ struct ImageSettings {
   std::string layout;        // nchw or nhwc
 };
 
+// How text and sound become inputs, and where the inputs that samples lack come from.
+struct InputSettings {
+  std::vector<std::string> constants;     // NAME=VALUE
+  std::vector<std::string> carries;       // OUTPUT=INPUT
+  std::vector<std::string> text_columns;  // one, or two for pairs
+  int64_t max_tokens = 0;                 // 0: not given
+  int64_t sample_rate = 0;                // 0: not given
+};
+
 struct SyntheticSettings {
   int64_t count = 2;
   std::map<std::string, std::vector<int64_t>> shapes;  // by input name

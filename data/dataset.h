@@ -11,11 +11,18 @@
 namespace mpconvert {
 
 struct Model;
+class Stream;
 
 // Where one row of a sample's batch comes from.
 struct RowOrigin {
   std::string file;
   size_t position = 0;  // among all rows of the data
+};
+
+// Where a sample stands among steps that feed their outputs back.
+struct StreamStep {
+  const Stream* stream = nullptr;  // null for a sample that stands alone
+  size_t index = 0;
 };
 
 // Read on demand, from any thread. It keeps no reference to the model.
@@ -31,15 +38,18 @@ class Dataset {
   virtual std::vector<int64_t> labels(size_t /*index*/) const { return {}; }
   // One entry for each row of the sample's batch; empty if it was not read from files.
   virtual std::vector<RowOrigin> origins(size_t /*index*/) const { return {}; }
+  virtual StreamStep step(size_t /*index*/) const { return {}; }
 };
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
 // A folder or a single file, in natural order of names. Never empty: that is an InputError.
-DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images = {});
-// Adds labels from a CSV, TSV or .npy file.
-DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path);
+DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images = {},
+                        const InputSettings& inputs = {});
+// Adds labels from a CSV, TSV or .npy file. They may be among `class_names`, which are in the order of the classes.
+DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path,
+                       const std::vector<std::string>& class_names = {});
 // Seeded inputs that respect what each is used for. The model's types must be inferred.
-DatasetPtr synthetic_dataset(const Model& model, const SyntheticSettings& settings);
+DatasetPtr synthetic_dataset(const Model& model, const SyntheticSettings& settings, const InputSettings& inputs = {});
 
 DatasetPtr subset(DatasetPtr dataset, std::vector<size_t> indices);
 // `count` indices below `size`, spread over all of them by `seed`, in rising order. All if there are no more.

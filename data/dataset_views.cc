@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/random.h"
 
 namespace mpconvert {
@@ -183,6 +184,12 @@ DatasetPtr cached(DatasetPtr dataset, size_t byte_limit) {
 
 DatasetPtr prefetched(DatasetPtr dataset) { return std::make_shared<Prefetched>(std::move(dataset)); }
 
-DatasetPtr batched(DatasetPtr rows, size_t batch) { return std::make_shared<Batched>(std::move(rows), batch); }
+DatasetPtr batched(DatasetPtr rows, size_t batch) {
+  if (rows->size() % batch != 0) {
+    log_warning(cat("the model takes batches of ", batch, " and the data has ", counted(rows->size(), "row"),
+                    ", so the first rows are used again to fill the last batch"));
+  }
+  return std::make_shared<Batched>(std::move(rows), batch);
+}
 
 }  // namespace mpconvert

@@ -1,12 +1,11 @@
-// Samples from files: decides which files are stacks of samples, and reads one sample at a time.
-#include <unistd.h>
+#include "data/file_dataset.h"
 
 #include <algorithm>
 #include <list>
 
 #include "core/log.h"
-#include "core/mapped_file.h"
 #include "data/dataset_views.h"
+#include "data/fill_inputs.h"
 #include "data/fit_array.h"
 #include "data/group_arrays.h"
 
@@ -32,34 +31,17 @@ bool outputs_have_open_batch(const Model& model) {
   });
 }
 
-// The first axis that all inputs but scalars share; 0 if there is none or it is not fixed.
-int64_t fixed_batch_size(const std::vector<ModelInput>& inputs) {
-  int64_t batch = 0;
-  for (const ModelInput& input : inputs) {
-    if (input.rank() == 0) continue;
-    if (input.dim(0).size < 1 || input.sequence_first || (batch && batch != input.dim(0).size)) return 0;
-    batch = input.dim(0).size;
-  }
-  return std::any_of(inputs.begin(), inputs.end(), [](const auto& input) { return input.rank() > 1; }) ? batch : 0;
-}
-
-int64_t class_count(const Model& model) {
-  if (model.graph->outputs().empty()) return 0;
-  const auto& shape = model.graph->outputs()[0]->type.shape;
-  return shape && shape->size() == 2 ? std::max<int64_t>(shape->back().size, 0) : 0;
-}
-
 bool is_numbered(const FileGroup& group) {
   return group.files[0].line || group.files[0].format == FileFormat::tensor_proto || is_number(stem_of(group.path));
 }
 
 class FileDataset : public Dataset {
  public:
-  FileDataset(std::vector<FileGroup> groups, std::vector<ModelInput> inputs, const ImageSettings& images,
+  FileDataset(std::vector<FileGroup> groups, std::vector<ModelInput> inputs, const MediaSettings& media,
               bool rows_are_independent)
       : groups_(std::move(groups)),
         inputs_(std::move(inputs)),
-        reader_(inputs_, images),
+        reader_(inputs_, media),
         rows_are_independent_(rows_are_independent) {
     // Only headers are read here, so that a bad file shows before any work is done.
     for (const FileGroup& group : groups_) {
@@ -105,7 +87,7 @@ class FileDataset : public Dataset {
         const Tensor flat = (*arrays)[i]->read(layout.is_stacked[i] ? sample * count : 0, count);
         feed[inputs_[i].name] = fit_type(flat.reshaped(layout.shapes[i]), inputs_[i]);
       }
-      complete_decoder_feed(feed, inputs_);
+      fill_inputs(feed, inputs_);
       return feed;
     });
   }
@@ -190,8 +172,10 @@ class FileDataset : public Dataset {
       layout.shapes.push_back(is_stacked ? *row : *whole);
       layout.is_stacked.push_back(is_stacked);
     }
-    if (layout.shapes[0].size() > 1 && !inputs_[0].sequence_first) {
-      layout.rows = std::max<int64_t>(layout.shapes[0][0], 1);
+    const size_t first =
+        std::ranges::find_if(arrays, [](const auto& array) { return array.has_value(); }) - arrays.begin();
+    if (first < arrays.size() && layout.shapes[first].size() > 1 && !inputs_[first].sequence_first) {
+      layout.rows = std::max<int64_t>(layout.shapes[first][0], 1);
     }
     return layout;
   }
@@ -206,65 +190,33 @@ class FileDataset : public Dataset {
 };
 
 // Single rows for a model that takes `batch` at a time; null if the files don't hold such rows.
-DatasetPtr open_as_rows(const std::vector<FileGroup>& groups, std::vector<ModelInput> inputs,
-                        const ImageSettings& images, size_t batch) {
-  for (ModelInput& input : inputs) {
-    if (input.rank() > 0) input.type.shape->front().size = 1;
-  }
+DatasetPtr open_as_rows(const std::vector<FileGroup>& groups, const std::vector<ModelInput>& inputs,
+                        const MediaSettings& media, size_t batch) {
   std::shared_ptr<FileDataset> rows;
   try {
-    rows = std::make_shared<FileDataset>(groups, std::move(inputs), images, true);
+    rows = std::make_shared<FileDataset>(groups, for_single_rows(inputs), media, true);
   } catch (const InputError&) {
     return nullptr;
   }
   // A numbered file of a few rows is a sample of the wrong size, unless it is the short end of a series.
   for (size_t i = 0; i < std::max<size_t>(groups.size() - 1, 1); ++i) {
     const size_t count = rows->samples_in(i);
-    if (is_numbered(groups[i]) && count != 1 && count % batch != 0 && count <= kLargestBatch) return nullptr;
-  }
-  if (rows->size() % batch != 0) {
-    log_warning(cat("the model takes batches of ", batch, " and the data has ", counted(rows->size(), "row"),
-                    ", so the first rows are used again to fill the last batch"));
+    if (groups[i].files[0].format != FileFormat::sound && is_numbered(groups[i]) && count != 1 && count % batch != 0 &&
+        count <= kLargestBatch)
+      return nullptr;
   }
   return batched(rows, batch);
 }
 
-// Pictures with no word on their preparation take a preprocessor_config.json from their folder or the model's.
-ImageSettings with_nearby_config(ImageSettings settings, const FileGroup& first, const std::string& folder,
-                                 const Model& model) {
-  const bool is_stated =
-      !settings.preprocess.empty() || !settings.mean.empty() || !settings.std.empty() || settings.scale != 0;
-  if (is_stated || first.files[0].format != FileFormat::picture) return settings;
-  const std::string model_path = model.files.empty() ? "" : model.files[0]->path();
-  for (const std::string& prefix : {folder + '/', model_path.substr(0, model_path.rfind('/') + 1)}) {
-    const std::string config = prefix + "preprocessor_config.json";
-    if (access(config.c_str(), F_OK) != 0) continue;
-    log_warning(cat("preparing pictures as ", quote(config), " says; --preprocess overrides it"));
-    settings.preprocess = config;
-    break;
-  }
-  return settings;
-}
-
-class NoInputs : public Dataset {
- public:
-  size_t size() const override { return 1; }
-  Feed load(size_t /*index*/) const override { return {}; }
-  std::string name(size_t /*index*/) const override { return "the sample of a model without inputs"; }
-};
-
 }  // namespace
 
-DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& settings) {
-  const std::vector<ModelInput> inputs = describe_inputs(model);
-  if (inputs.empty()) return std::make_shared<NoInputs>();
-  const std::vector<FileGroup> groups = find_sample_files(path, inputs, class_count(model));
-  const ImageSettings images = with_nearby_config(settings, groups[0], path, model);
+DatasetPtr file_dataset(const std::vector<FileGroup>& groups, const Model& model, const std::vector<ModelInput>& inputs,
+                        const MediaSettings& media) {
   try {
-    return std::make_shared<FileDataset>(groups, inputs, images, outputs_have_open_batch(model));
+    return std::make_shared<FileDataset>(groups, inputs, media, outputs_have_open_batch(model));
   } catch (const InputError&) {
     const int64_t batch = fixed_batch_size(inputs);
-    if (DatasetPtr rows = batch > 1 ? open_as_rows(groups, inputs, images, batch) : nullptr) return rows;
+    if (DatasetPtr rows = batch > 1 ? open_as_rows(groups, inputs, media, batch) : nullptr) return rows;
     throw;
   }
 }

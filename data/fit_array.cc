@@ -43,6 +43,10 @@ std::optional<Shape> fit_shape(const Shape& shape, const ModelInput& input) {
 
 Tensor fit_type(const Tensor& tensor, const ModelInput& input) {
   if (tensor.dtype() == input.dtype()) return tensor;
+  if (tensor.dtype() == DType::string || input.dtype() == DType::string) {
+    throw InputError("input ", quote(input.name), " expects ", input.type, ", found ",
+                     tensor.dtype() == DType::string ? "text; tokenize it, or give it as a file of text" : "numbers");
+  }
   if (tensor.dtype() == DType::uint8 && is_float(input.dtype()) && input.role == InputRole::picture) {
     throw InputError("input ", quote(input.name), " expects ", input.type, ", found ", tensor,
                      ", which looks like raw pixels; scale them as the model needs and save them as float32");

@@ -2,20 +2,13 @@
 
 #include <algorithm>
 
-#include "core/cast.h"
 #include "core/log.h"
+#include "data/fill_inputs.h"
+#include "data/sound/sound.h"
 #include "graph/onnx_io.h"
 
 namespace mpconvert {
 namespace {
-
-bool is_cache(const ModelInput& input) { return input.role == InputRole::cache; }
-
-// What follows from an empty cache.
-bool is_implied(const ModelInput& input) {
-  return is_cache(input) || input.role == InputRole::position ||
-         (input.dtype() == DType::boolean && mentions(input.name, {"cache"}));
-}
 
 // ONNX's test data names its tensors, or numbers the files in the order of the inputs.
 ArrayEntry tensor_proto_entry(const std::string& path, const std::vector<ModelInput>& inputs) {
@@ -35,33 +28,13 @@ InputError missing_input(const ModelInput& input, const std::vector<ArrayEntry>&
     keys.push_back(entries[i].key.empty() ? "one unnamed array" : quote(entries[i].key));
   }
   if (entries.size() > kListed) keys.emplace_back("...");
-  return InputError("input ", quote(input.name), " is missing: expected ", input.type, " under that name, found ",
-                    keys.empty() ? "no arrays" : join(keys));
-}
-
-const Tensor* first_with_role(const Feed& feed, const std::vector<ModelInput>& inputs, InputRole role) {
-  for (const ModelInput& input : inputs) {
-    if (input.role == role && feed.contains(input.name)) return &feed.at(input.name);
-  }
-  return nullptr;
-}
-
-// As Hugging Face's generate() counts them: padding takes no position.
-Tensor count_positions(const Shape& shape, const Tensor* mask) {
-  Tensor positions(DType::int64, shape);
-  const std::vector<int64_t> real =
-      mask && mask->shape() == shape ? to_integers(*mask) : std::vector<int64_t>(positions.size(), 1);
-  for (int64_t i = 0, next = 0; i < positions.size(); ++i) {
-    if (i % shape[1] == 0) next = 0;
-    positions.mutable_data<int64_t>()[i] = real[i] ? next++ : 0;
-  }
-  return positions;
+  return missing_input_error(input, keys.empty() ? "no arrays" : join(keys));
 }
 
 }  // namespace
 
-GroupReader::GroupReader(std::vector<ModelInput> inputs, const ImageSettings& images)
-    : inputs_(std::move(inputs)), images_(images), has_cache_(std::any_of(inputs_.begin(), inputs_.end(), is_cache)) {}
+GroupReader::GroupReader(std::vector<ModelInput> inputs, MediaSettings media)
+    : inputs_(std::move(inputs)), media_(std::move(media)) {}
 
 std::vector<ArrayEntry> GroupReader::entries_of(const SampleFile& file) const {
   switch (file.format) {
@@ -72,21 +45,29 @@ std::vector<ArrayEntry> GroupReader::entries_of(const SampleFile& file) const {
     case FileFormat::tensor_proto:
       return {tensor_proto_entry(file.path, inputs_)};
     case FileFormat::json_lines:
-      return parse_json_arrays(open_bytes(file.path)->text(file.offset, file.length));
+      return parse_json_arrays(file.read_line());
     case FileFormat::picture:
       return {picture_entry(file)};
+    case FileFormat::sound: {
+      const ModelInput& input = input_for(file, InputRole::waveform);
+      return {{input.name,
+               [&input, path = file.path, rate = media_.sample_rate] { return open_sound(path, rate, input); }}};
+    }
+    case FileFormat::text:
+      break;
   }
   return {};
 }
 
+const ModelInput& GroupReader::input_for(const SampleFile& file, InputRole role) const {
+  return file.input.empty() ? main_input(inputs_, role) : *find_input(inputs_, file.input);
+}
+
 ArrayEntry GroupReader::picture_entry(const SampleFile& file) const {
-  auto input = std::find_if(inputs_.begin(), inputs_.end(), [&](const ModelInput& candidate) {
-    return file.input.empty() ? candidate.role == InputRole::picture : candidate.name == file.input;
-  });
-  if (input == inputs_.end()) input = inputs_.begin();
+  const ModelInput& input = input_for(file, InputRole::picture);
   const std::lock_guard lock(mutex_);
-  if (!recipes_.contains(input->name)) recipes_.emplace(input->name, make_recipe(images_, *input));
-  return {input->name, [path = file.path, &recipe = recipes_.at(input->name)] { return open_picture(path, recipe); }};
+  if (!recipes_.contains(input.name)) recipes_.emplace(input.name, make_recipe(media_.images, input));
+  return {input.name, [path = file.path, &recipe = recipes_.at(input.name)] { return open_picture(path, recipe); }};
 }
 
 const ArrayEntry* GroupReader::find_entry(const std::vector<ArrayEntry>& entries, const ModelInput& input) const {
@@ -97,8 +78,9 @@ const ArrayEntry* GroupReader::find_entry(const std::vector<ArrayEntry>& entries
     const auto is_its_name = [&](const ModelInput& other) { return other.name == entry.key; };
     if (same_name(entry.key, input.name) && std::none_of(inputs_.begin(), inputs_.end(), is_its_name)) return &entry;
   }
-  const auto is_needed = [&](const ModelInput& other) { return !(has_cache_ && is_implied(other)); };
-  if (entries.size() != 1 || !is_needed(input) || std::count_if(inputs_.begin(), inputs_.end(), is_needed) != 1) {
+  const auto is_needed = [&](const ModelInput& other) { return inputs_.size() == 1 || !can_be_filled(other); };
+  if (entries.size() != 1 || !is_needed(input) || std::ranges::count_if(inputs_, is_needed) != 1 ||
+      find_input(inputs_, entries[0].key)) {
     return nullptr;
   }
   if (!entries[0].key.empty() && entries[0].key != "arr_0") {
@@ -117,43 +99,21 @@ InputArrays GroupReader::open(const FileGroup& group) const {
     if (found.size() == 1 && !file.input.empty()) found[0].key = file.input;
     for (ArrayEntry& entry : found) {
       const std::string where =
-          entry.key.empty() || file.format == FileFormat::picture ? place : cat(place, ", array ", quote(entry.key));
+          entry.key.empty() || file.format == FileFormat::picture || file.format == FileFormat::sound
+              ? place
+              : cat(place, ", array ", quote(entry.key));
       entries.push_back({entry.key, [where, open = std::move(entry.open)] { return in_file(where, open); }});
     }
   }
   InputArrays arrays;
-  bool is_first_step = has_cache_;
+  std::set<std::string> given;
   for (const ModelInput& input : inputs_) {
     const ArrayEntry* entry = find_entry(entries, input);
     arrays.push_back(entry ? std::optional(entry->open()) : std::nullopt);
-    is_first_step &= !(entry && is_cache(input));
+    if (entry) given.insert(input.name);
   }
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (!arrays[i] && !(is_first_step && is_implied(inputs_[i]))) throw missing_input(inputs_[i], entries);
-  }
+  if (const ModelInput* missing = first_missing(given, inputs_)) throw missing_input(*missing, entries);
   return arrays;
-}
-
-void complete_decoder_feed(Feed& feed, const std::vector<ModelInput>& inputs) {
-  if (feed.size() == inputs.size()) return;
-  const Tensor* tokens = first_with_role(feed, inputs, InputRole::index);
-  if (!tokens) tokens = first_with_role(feed, inputs, InputRole::signal);
-  for (const ModelInput& input : inputs) {
-    if (feed.contains(input.name)) continue;
-    if (!tokens || tokens->rank() < 2) throw InputError("input ", quote(input.name), " is missing");
-    if (input.role == InputRole::position) {
-      const Tensor* mask = first_with_role(feed, inputs, InputRole::mask);
-      const Tensor positions = count_positions({tokens->dim(0), tokens->dim(1)}, mask);
-      feed[input.name] = cast(input.rank() == 1 ? positions.part(0, {tokens->dim(1)}) : positions, input.dtype());
-      continue;
-    }
-    Shape shape;
-    for (size_t axis = 0; axis < input.rank(); ++axis) {
-      const int64_t size = input.dim(axis).size;
-      shape.push_back(size >= 0 ? size : is_cache(input) && axis == input.cache_axis ? 0 : tokens->dim(0));
-    }
-    feed[input.name] = Tensor::zeros(input.dtype(), shape);
-  }
 }
 
 }  // namespace mpconvert

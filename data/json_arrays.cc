@@ -2,6 +2,7 @@
 #include <array>
 
 #include "core/file_kind.h"
+#include "core/string_tensor.h"
 #include "data/json_text.h"
 #include "data/stored_array.h"
 
@@ -55,10 +56,10 @@ void flatten(const Json& item, const Shape& shape, size_t axis, std::vector<cons
   }
   if (item.is_array()) {
     for (const Json& part : item) flatten(part, shape, axis + 1, numbers);
-  } else if (item.is_number() || item.is_boolean()) {
+  } else if (item.is_number() || item.is_boolean() || item.is_string()) {
     numbers.push_back(&item);
   } else {
-    throw InputError("expected numbers, found ", excerpt(item), item.is_string() ? "; tokenize text first" : "");
+    throw InputError("expected numbers, found ", excerpt(item));
   }
 }
 
@@ -78,6 +79,12 @@ StoredArray json_array(const Json& value) {
   }
   std::vector<const Json*> numbers;
   flatten(value, shape, 0, numbers);
+  std::vector<std::string> strings;
+  for (const Json* item : numbers) {
+    if (item->is_string()) strings.push_back(item->get<std::string>());
+  }
+  if (!strings.empty() && strings.size() < numbers.size()) throw InputError("the array mixes numbers and text");
+  if (!strings.empty()) return StoredArray::holding(string_tensor(shape, strings));
   const bool is_real = std::any_of(numbers.begin(), numbers.end(), [](const Json* number) {
     return number->is_number_float() || (number->is_number_unsigned() && number->get<int64_t>() < 0);
   });

@@ -148,13 +148,13 @@ SampleLabels by_file(const Dataset& dataset, const LabelsByFile& table) {
   return result;
 }
 
-SampleLabels read_labels(const Dataset& dataset, const std::string& path) {
+SampleLabels read_labels(const Dataset& dataset, const std::string& path, const ClassNames& names) {
   if (dataset.origins(0).empty()) throw InputError("labels need samples from files; give --data");
   const auto file = MappedFile::open(path);
   if (file->bytes().starts_with("\x93NUMPY") || lower_case(path).ends_with(".npz")) {
     return by_position(dataset, read_label_array(path));
   }
-  const std::vector<LabelRow> rows = parse_label_table(file->bytes());
+  const std::vector<LabelRow> rows = parse_label_table(TextFile(path).text(), names);
   const LabelsByFile table(rows);
   std::vector<int64_t> list;
   for (const LabelRow& row : rows) {
@@ -166,8 +166,10 @@ SampleLabels read_labels(const Dataset& dataset, const std::string& path) {
 
 }  // namespace
 
-DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path) {
-  SampleLabels labels = in_file(quote(labels_path), [&] { return read_labels(*dataset, labels_path); });
+DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path,
+                       const std::vector<std::string>& class_names) {
+  SampleLabels labels =
+      in_file(quote(labels_path), [&] { return read_labels(*dataset, labels_path, ClassNames(class_names)); });
   return std::make_shared<Labelled>(std::move(dataset), std::move(labels));
 }
 

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/hugging_face/model_folder.h"
+#include "data/input_settings.h"
 #include "data/input_trace.h"
 
 namespace mpconvert {
@@ -193,9 +195,11 @@ ModelInput describe(const Value& value) {
   ModelInput input{value.name, value.type};
   const bool holds_tensor =
       input.type.kind == ValueType::Kind::tensor || input.type.kind == ValueType::Kind::optional_tensor;
-  if (!holds_tensor || input.dtype() == DType::undefined || input.dtype() == DType::string) {
-    throw UnsupportedError("input ", quote(input.name), " is not a tensor of numbers, so it can't be fed");
+  if (!holds_tensor || input.dtype() == DType::undefined) {
+    throw UnsupportedError("input ", quote(input.name), " is not a tensor, so it can't be fed");
   }
+  input.has_default = value.default_value.has_value();
+  if (input.dtype() == DType::string) return input;
   const std::vector<Reading> readings = trace_input(value);
   for (const RoleRule& rule : kRoleRules) {
     for (const Reading& reading : readings) {
@@ -206,7 +210,23 @@ ModelInput describe(const Value& value) {
   for (const Reading& reading : readings) note_demanded_sizes(reading, input);
   input.sequence_first |= input.rank() > 0 && names_sequence(input.dim(0));
   input.role = role_by_name(input);
+  // The graph does not show a cache of cross-attention, which is only read, nor one that is used inside an If.
+  if (is_float(input.dtype()) && input.rank() == 4 && input.name.starts_with("past_") && input.dim(2).size < 0) {
+    input.role = InputRole::cache;
+    input.cache_axis = 2;
+  }
   return input;
+}
+
+// onnxruntime-genai's builder leaves the size of the heads open.
+void fix_head_size(std::vector<ModelInput>& inputs, const Model& model) {
+  std::optional<int64_t> head_size;
+  for (ModelInput& input : inputs) {
+    if (input.role != InputRole::cache || input.rank() != 4 || input.cache_axis != 2 || input.dim(3).size >= 0)
+      continue;
+    if (!head_size) head_size = ModelFolder(model).head_size();
+    if (*head_size > 0) input.type.shape->back().size = *head_size;
+  }
 }
 
 }  // namespace
@@ -223,11 +243,35 @@ bool names_sequence(const Dim& dim) {
                                lower_case(dim.symbol) == "t");
 }
 
-std::vector<ModelInput> describe_inputs(const Model& model) {
+std::vector<ModelInput> describe_inputs(const Model& model, const InputSettings& settings) {
   std::vector<ModelInput> inputs;
   for (const Value* value : model.graph->required_inputs()) inputs.push_back(describe(*value));
+  std::stable_partition(inputs.begin(), inputs.end(), [](const ModelInput& input) { return !input.has_default; });
   if (inputs.size() == 1 && inputs[0].role == InputRole::cache) inputs[0].role = InputRole::signal;
+  fix_head_size(inputs, model);
+  apply_input_settings(settings, model, inputs);
   return inputs;
+}
+
+const ModelInput* find_input(const std::vector<ModelInput>& inputs, std::string_view name) {
+  const auto found = std::ranges::find(inputs, name, &ModelInput::name);
+  return found == inputs.end() ? nullptr : &*found;
+}
+
+int64_t fixed_batch_size(const std::vector<ModelInput>& inputs) {
+  int64_t batch = 0;
+  for (const ModelInput& input : inputs) {
+    if (input.rank() == 0 || input.has_default) continue;
+    if (input.dim(0).size < 1 || input.sequence_first || (batch && batch != input.dim(0).size)) return 0;
+    batch = input.dim(0).size;
+  }
+  return std::any_of(inputs.begin(), inputs.end(), [](const auto& input) { return input.rank() > 1; }) ? batch : 0;
+}
+
+int64_t class_count(const Model& model) {
+  if (model.graph->outputs().empty()) return 0;
+  const auto& shape = model.graph->outputs()[0]->type.shape;
+  return shape && shape->size() == 2 ? std::max<int64_t>(shape->back().size, 0) : 0;
 }
 
 }  // namespace mpconvert

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <optional>
 
+#include "data/data_settings.h"
 #include "graph/graph.h"
 
 namespace mpconvert {
@@ -36,14 +37,25 @@ struct ModelInput {
   bool sequence_first = false;  // its first axis is time, not the batch
   // For pictures: the range of pixel values that the first layer seems to be trained on.
   double darkest = 0, brightest = 1;
+  std::optional<Tensor> constant;  // from --input, for samples that lack it; a scalar stands for any shape
+  std::string carried_from;        // the output that --carry feeds back into it
+  bool has_default = false;        // the model has a value of its own for it
 
   DType dtype() const { return type.dtype; }
   size_t rank() const { return type.shape ? type.shape->size() : 0; }
   const Dim& dim(size_t axis) const { return (*type.shape)[axis]; }
 };
 
-// The inputs that must be fed, in order. An UnsupportedError if one is not a tensor of numbers.
-std::vector<ModelInput> describe_inputs(const Model& model);
+// The inputs that can be fed, those with defaults last. An UnsupportedError if one is not a tensor, and an InputError
+// if the settings don't fit the model.
+std::vector<ModelInput> describe_inputs(const Model& model, const InputSettings& settings = {});
+
+// Null if there is none.
+const ModelInput* find_input(const std::vector<ModelInput>& inputs, std::string_view name);
+// The first axis that all inputs but scalars share; 0 if there is none or it is not fixed.
+int64_t fixed_batch_size(const std::vector<ModelInput>& inputs);
+// The classes of a first output of the shape [batch, classes]; else 0.
+int64_t class_count(const Model& model);
 
 // Whether `name` contains one of the words, in any letter case.
 bool mentions(std::string_view name, std::initializer_list<std::string_view> words);

@@ -1,5 +1,6 @@
 #include "data/npz_writer.h"
 
+#include <simdutf.h>
 #include <zip.h>
 
 #include <array>
@@ -7,12 +8,29 @@
 
 #include "core/atomic_file.h"
 #include "core/cast.h"
+#include "core/string_tensor.h"
 #include "data/stored_array.h"
 
 namespace mpconvert {
 namespace {
 
+// A row of UTF-32 for each string, padded with zeros.
+Tensor as_code_points(const Tensor& tensor) {
+  const std::vector<std::string> strings = to_strings(tensor);
+  size_t width = 1;
+  for (const std::string& text : strings) width = std::max(width, text.size());
+  Tensor codes = Tensor::zeros(DType::uint32, {tensor.size(), static_cast<int64_t>(width)});
+  for (size_t i = 0; i < strings.size(); ++i) {
+    auto* row = reinterpret_cast<char32_t*>(codes.mutable_data<uint32_t>() + i * width);
+    if (simdutf::convert_utf8_to_utf32(strings[i].data(), strings[i].size(), row) == 0 && !strings[i].empty()) {
+      throw InputError("the string ", quote(strings[i]), " is not UTF-8");
+    }
+  }
+  return codes;
+}
+
 Tensor widened(const Tensor& tensor) {
+  if (tensor.dtype() == DType::string) return as_code_points(tensor);
   if (!numpy_code(tensor.dtype()).empty()) return tensor;
   const NumberKind kind = info(tensor.dtype()).kind;
   return cast(tensor, kind == NumberKind::signed_integer     ? DType::int8
@@ -20,11 +38,10 @@ Tensor widened(const Tensor& tensor) {
                                                              : DType::fp32);
 }
 
-std::string npy_header(const Tensor& tensor) {
+std::string npy_header(std::string_view code, const Shape& shape) {
   std::string sizes;
-  for (const int64_t size : tensor.shape()) sizes += cat(size, ", ");
-  std::string text =
-      cat("{'descr': '<", numpy_code(tensor.dtype()), "', 'fortran_order': False, 'shape': (", sizes, "), }");
+  for (const int64_t size : shape) sizes += cat(size, ", ");
+  std::string text = cat("{'descr': '<", code, "', 'fortran_order': False, 'shape': (", sizes, "), }");
   // The elements start at a multiple of 64 bytes.
   text.append(63 - (text.size() + 10) % 64, ' ') += '\n';
   return cat("\x93NUMPY\1", '\0', static_cast<char>(text.size() & 0xff), static_cast<char>(text.size() >> 8), text);
@@ -48,7 +65,8 @@ void write_npz(const std::string& path, const Feed& arrays) {
   zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
   for (const auto& [name, array] : arrays) {
     auto& [header, tensor] = contents.emplace_back("", widened(array));
-    header = npy_header(tensor);
+    header = npy_header(array.dtype() == DType::string ? cat('U', tensor.dim(1)) : cat(numpy_code(tensor.dtype())),
+                        array.shape());
     const std::array<zip_buffer_fragment_t, 2> parts{
         {{reinterpret_cast<zip_uint8_t*>(header.data()), header.size()},
          {reinterpret_cast<zip_uint8_t*>(tensor.mutable_bytes()), tensor.byte_size()}}};

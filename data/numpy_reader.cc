@@ -1,10 +1,13 @@
 // NumPy's .npy and .npz formats.
+#include <simdutf.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <mutex>
 
 #include "core/file_kind.h"
+#include "core/string_tensor.h"
 #include "data/stored_array.h"
 
 namespace mpconvert {
@@ -65,6 +68,33 @@ DType parse_type(std::string_view text) {
         "numpy.savez(file, **inputs), in a file per sample if their lengths differ");
   }
   throw InputError("expected an array of numbers, found NumPy type ", quote(type.substr(0, 20)));
+}
+
+// The types '<U12' and '|S12': twelve characters of UTF-32 or twelve bytes, padded with zeros.
+std::optional<StoredArray> open_strings(const ByteSourcePtr& bytes, uint64_t start, std::string_view type,
+                                        Shape shape) {
+  const bool is_unicode = type.substr(1).starts_with("<U");
+  if (!is_unicode && !type.substr(1).starts_with("|S")) return {};
+  int32_t width = 0;
+  if (std::from_chars(type.data() + 3, type.data() + type.size(), width).ec != std::errc() || width < 1) {
+    throw_bad_header();
+  }
+  Shape with_width = shape;
+  with_width.push_back(width);
+  const StoredArray units = dense_array(bytes, start, is_unicode ? DType::uint32 : DType::uint8, with_width);
+  const auto read = [units, width, is_unicode](int64_t offset, int64_t count) {
+    std::vector<std::string> strings;
+    for (int64_t i = offset; i < offset + count; ++i) {
+      const Tensor stored = units.read(i * width, width);
+      std::string& text = strings.emplace_back(reinterpret_cast<const char*>(stored.bytes()), stored.byte_size());
+      const auto* codes = reinterpret_cast<const char32_t*>(stored.bytes());
+      if (is_unicode) text.resize(simdutf::convert_utf32_to_utf8(codes, width, text.data()));
+      if (text.empty()) throw InputError("it holds a string that is not valid Unicode");
+      text.erase(text.find_last_not_of('\0') + 1);
+    }
+    return string_tensor({count}, strings);
+  };
+  return StoredArray{DType::string, std::move(shape), read};
 }
 
 // Fortran order scatters each sample over the whole file. A window of samples is gathered in one pass and kept.
@@ -140,9 +170,11 @@ StoredArray open_npy(const ByteSourcePtr& bytes) {
   if (length > kMaxHeaderBytes) throw_bad_header();
   const std::string header = bytes->text(8 + length_bytes, length);
   const std::string_view type = field(header, "descr");
-  const DType dtype = parse_type(type);
-  StoredArray array = dense_array(bytes, 8 + length_bytes + length, dtype, parse_shape(field(header, "shape")),
-                                  type.substr(1).starts_with('>'));
+  const Shape shape = parse_shape(field(header, "shape"));
+  const uint64_t first = 8 + length_bytes + length;
+  const std::optional<StoredArray> strings = open_strings(bytes, first, type, shape);
+  StoredArray array =
+      strings ? *strings : dense_array(bytes, first, parse_type(type), shape, type.substr(1).starts_with('>'));
   if (array.shape.size() > 1 && field(header, "fortran_order").starts_with("True")) {
     array.read = [fortran = std::make_shared<FortranArray>(array)](int64_t offset, int64_t count) {
       return fortran->read(offset, count);

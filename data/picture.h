@@ -1,4 +1,4 @@
-// JPEG and PNG pictures, decoded and resized as Pillow does it.
+// JPEG, PNG and WebP pictures, decoded and resized as Pillow does it.
 #pragma once
 
 #include <cstdint>

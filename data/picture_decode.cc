@@ -5,6 +5,8 @@
 #include <jerror.h>
 #include <jpeglib.h>
 #include <png.h>
+#include <webp/decode.h>
+#include <webp/demux.h>
 
 #include <array>
 #include <cstring>
@@ -172,6 +174,30 @@ class PngReader {
   int orientation_ = 1;
 };
 
+// Of an animation, the first frame.
+Picture read_webp(std::string_view bytes, Decode what) {
+  const auto require = [](bool succeeded) {
+    if (!succeeded) throw InputError("the WebP picture is cut off or damaged");
+  };
+  const WebPData data{reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
+  const std::unique_ptr<WebPDemuxer, decltype(&WebPDemuxDelete)> file(WebPDemux(&data), WebPDemuxDelete);
+  WebPIterator frame{};
+  require(file && WebPDemuxGetFrame(file.get(), 1, &frame));
+  Picture picture{WebPDemuxGetI(file.get(), WEBP_FF_CANVAS_HEIGHT), WebPDemuxGetI(file.get(), WEBP_FF_CANVAS_WIDTH)};
+  if (what == Decode::pixels) {
+    picture = Picture::blank(picture.height, picture.width, 3);
+    uint8_t* corner = picture.at(frame.y_offset, frame.x_offset);
+    require(WebPDecodeRGBInto(frame.fragment.bytes, frame.fragment.size, corner,
+                              picture.pixels.data() + picture.pixels.size() - corner,
+                              3 * static_cast<int>(picture.width)));
+  }
+  WebPChunkIterator exif{};
+  if (!WebPDemuxGetChunk(file.get(), "EXIF", 1, &exif)) return picture;
+  const std::string_view tiff(reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size);
+  return upright(std::move(picture),
+                 exif_orientation(tiff.starts_with("Exif") && tiff.size() > 6 ? tiff.substr(6) : tiff));
+}
+
 }  // namespace
 
 Picture Picture::blank(int64_t height, int64_t width, int64_t channels) {
@@ -185,7 +211,8 @@ Picture read_picture(const std::string& path, Decode what) {
   const auto file = MappedFile::open(path);
   if (file->bytes().starts_with("\xff\xd8")) return JpegReader().read(file->bytes(), what);
   if (file->bytes().starts_with("\x89PNG")) return PngReader().read(file->bytes(), what);
-  throw InputError(wrong_format(path, "a JPEG or PNG picture"));
+  if (file->bytes().starts_with("RIFF") && file->bytes().find("WEBP") == 8) return read_webp(file->bytes(), what);
+  throw InputError(wrong_format(path, "a JPEG, PNG or WebP picture"));
 }
 
 }  // namespace mpconvert

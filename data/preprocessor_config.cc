@@ -4,20 +4,48 @@
 #include <array>
 
 #include "core/log.h"
-#include "core/mapped_file.h"
+#include "core/text_file.h"
 #include "data/json_text.h"
 #include "data/picture_recipe.h"
 
 namespace mpconvert {
 namespace {
 
+// The processors that a test shows this reader to equal, with the defaults that lie in their classes.
+constexpr std::string_view kKnownProcessors = R"({
+  "vit": {"size": 224, "resample": 2, "do_normalize": true},
+  "siglip": {"size": {"height": 224, "width": 224}, "resample": 3, "do_normalize": true},
+  "deit": {"size": 256, "resample": 3, "do_normalize": true, "do_center_crop": true, "crop_size": 224},
+  "beit": {"size": 224, "resample": 3, "do_normalize": true, "do_center_crop": false, "crop_size": 224},
+  "convnext": {"size": 384, "resample": 3, "do_normalize": true, "crop_pct": 0.875},
+  "clip": {"size": {"shortest_edge": 224}, "resample": 3, "do_normalize": true, "do_center_crop": true, "crop_size": 224,
+           "image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]},
+  "bit": {"size": {"shortest_edge": 224}, "resample": 3, "do_normalize": true, "do_center_crop": true, "crop_size": 224,
+          "image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
+})";
+
 class Config {
  public:
   explicit Config(Json json) : json_(std::move(json)) {
-    if (!json_.is_object() || (!has("size") && !has("image_mean") && !has("do_resize") && !has("crop_size"))) {
+    if (!json_.is_object() ||
+        (!has("size") && !has("image_mean") && !has("do_resize") && !has("crop_size") && processor().empty())) {
       throw InputError("expected the settings of an image processor, such as 'size' and 'image_mean'");
     }
+    const Json defaults = parse_json_text(kKnownProcessors).value(family(), Json::object());
+    is_known_ = !defaults.empty();
+    for (const auto& item : defaults.items()) json_.emplace(item.key(), item.value());
   }
+
+  // The class that the file names, if it does.
+  std::string processor() const {
+    const Json name = json_.value("image_processor_type", json_.value("feature_extractor_type", Json()));
+    return name.is_string() ? name.get<std::string>() : "";
+  }
+  std::string family() const {
+    const std::string name = lower_case(processor());
+    return name.substr(0, std::min(name.find("imageprocessor"), name.find("featureextractor")));
+  }
+  bool is_known() const { return is_known_; }
 
   bool has(const char* key) const { return json_.contains(key) && !json_[key].is_null(); }
 
@@ -57,8 +85,8 @@ class Config {
   // In the old form, the kind of processor decides whether one number is the short side or both sides.
   bool size_is_square() const {
     if (!json_["size"].is_number() || has("crop_pct")) return false;
-    const std::string kind = json_.value("image_processor_type", json_.value("feature_extractor_type", Json())).dump();
-    return mentions(kind, {"deit", "beit"}) || !(flag("do_center_crop", false) || has("max_size"));
+    if (is_known_) return family() != "clip" && family() != "bit" && family() != "siglip";
+    return !(flag("do_center_crop", false) || has("max_size"));
   }
 
   InputError bad(const char* key, std::string_view expected) const {
@@ -72,7 +100,8 @@ class Config {
     return value.get<int64_t>();
   }
 
-  const Json json_;
+  Json json_;
+  bool is_known_ = false;
 };
 
 void read_geometry(const Config& config, PictureRecipe& recipe) {
@@ -112,21 +141,40 @@ void read_levels(const Config& config, PictureRecipe& recipe) {
   recipe.is_bgr = config.flag("do_flip_channel_order", config.flag("do_flip_channels", false));
 }
 
+std::vector<std::string> steps_not_applied(const Config& config) {
+  std::vector<std::string> steps;
+  for (const char* step : {"do_pad", "do_thumbnail", "do_image_splitting", "rescale_offset", "keep_aspect_ratio"}) {
+    if (config.flag(step, false)) steps.emplace_back(step);
+  }
+  return steps;
+}
+
 }  // namespace
 
-void read_preprocessor_config(const std::string& path, PictureRecipe& recipe) {
+std::string preprocessor_config_file(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) {
     throw InputError("--preprocess takes imagenet or a preprocessor_config.json, and there is no file ", quote(path));
   }
-  const std::string file = S_ISDIR(status.st_mode) ? path + "/preprocessor_config.json" : path;
+  return S_ISDIR(status.st_mode) ? path + "/preprocessor_config.json" : path;
+}
+
+std::string processor_to_hand_over(const std::string& path) {
+  const std::string file = preprocessor_config_file(path);
+  return in_file(quote(file), [&] {
+    const Config config(parse_json_text(TextFile(file).text()));
+    return config.is_known() && steps_not_applied(config).empty() ? "" : config.processor();
+  });
+}
+
+void read_preprocessor_config(const std::string& path, PictureRecipe& recipe) {
+  const std::string file = preprocessor_config_file(path);
   in_file(quote(file), [&] {
-    const Config config(parse_json_text(MappedFile::open(file)->bytes()));
+    const Config config(parse_json_text(TextFile(file).text()));
     read_geometry(config, recipe);
     read_levels(config, recipe);
-    for (const char* step : {"do_pad", "do_thumbnail", "do_image_splitting", "rescale_offset", "keep_aspect_ratio"}) {
-      if (config.flag(step, false)) log_warning(cat(quote(file), ": ", quote(step), " is not applied"));
-    }
+    for (const std::string& step : steps_not_applied(config))
+      log_warning(cat(quote(file), ": ", quote(step), " is not applied"));
   });
 }
 

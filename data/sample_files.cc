@@ -1,33 +1,34 @@
 #include "data/sample_files.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "core/file_kind.h"
 #include "core/log.h"
-#include "core/mapped_file.h"
+#include "data/stored_array.h"
+#include "data/text/text_records.h"
 
 namespace mpconvert {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::pair<std::string_view, FileFormat>, 9> kExtensions{{
-    {".npz", FileFormat::numpy},
-    {".npy", FileFormat::numpy},
-    {".safetensors", FileFormat::safetensors},
-    {".jsonl", FileFormat::json_lines},
-    {".ndjson", FileFormat::json_lines},
-    {".jpg", FileFormat::picture},
-    {".jpeg", FileFormat::picture},
-    {".png", FileFormat::picture},
-    {".pb", FileFormat::tensor_proto},
-}};
+constexpr std::pair<std::string_view, FileFormat> kExtensions[] = {
+    {".npz", FileFormat::numpy},        {".npy", FileFormat::numpy},         {".safetensors", FileFormat::safetensors},
+    {".jsonl", FileFormat::json_lines}, {".ndjson", FileFormat::json_lines}, {".pb", FileFormat::tensor_proto},
+    {".jpg", FileFormat::picture},      {".jpeg", FileFormat::picture},      {".png", FileFormat::picture},
+    {".webp", FileFormat::picture},     {".wav", FileFormat::sound},         {".flac", FileFormat::sound},
+    {".ogg", FileFormat::sound},        {".oga", FileFormat::sound},         {".opus", FileFormat::sound},
+    {".mp3", FileFormat::sound},        {".txt", FileFormat::text},          {".csv", FileFormat::text},
+    {".tsv", FileFormat::text},
+};
 constexpr std::string_view kFormats =
-    ".npz, .npy, .safetensors, .jsonl, .jpg or .png files, or test_data_set_N folders";
+    "arrays (.npz, .npy, .safetensors, .jsonl, test_data_set_N), pictures (.jpg, .png, .webp), sound (.wav, .flac, "
+    ".ogg, .mp3) or, for a model that takes tokens, text (.txt, .csv, .tsv, .jsonl)";
+constexpr size_t kMaxFiles = 10'000'000;
 
 std::optional<FileFormat> format_of(const std::string& path) {
   const std::string lower = lower_case(path);
@@ -39,9 +40,18 @@ std::optional<FileFormat> format_of(const std::string& path) {
 
 std::string_view last_part(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-bool holds_labels(const SampleFile& file) {
-  const std::string stem = lower_case(stem_of(file.path));
+bool holds_labels(const std::string& path) {
+  const std::string stem = lower_case(stem_of(path));
   return stem == "labels" || stem == "label" || stem == "targets" || stem.ends_with("_labels");
+}
+
+// What lies beside samples, and nobody would take for one.
+bool is_companion(const std::string& path) {
+  const std::string name = lower_case(last_part(path));
+  const auto is_it = [&](std::string_view glob) { return matches_glob(glob, name); };
+  constexpr std::string_view kCompanions[] = {"readme*", "licen?e*",    "notice*",    "*.json",    "*.onnx*",
+                                              "*.md",    "output_*.pb", "merges.txt", "vocab.txt", "thumbs.db"};
+  return holds_labels(path) || std::ranges::any_of(kCompanions, is_it);
 }
 
 struct Listing {
@@ -62,7 +72,9 @@ class Finder {
     return groups;
   }
 
-  const std::string& first_ignored() const { return first_ignored_; }
+  // These are set aside, as they count only where there are no arrays.
+  std::vector<FileGroup> sounds, texts;
+  std::vector<std::string> skipped;
 
  private:
   Listing list(const std::string& folder) {
@@ -71,6 +83,7 @@ class Finder {
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
       const std::string name = entry->path().filename().string();
       if (!name.starts_with('.') && name != "__MACOSX") paths.push_back(entry->path().string());
+      if (++files_seen_ > kMaxFiles) throw InputError(quote(folder), ": the limit is ", kMaxFiles, " files");
     }
     if (error) throw InputError("can't read ", quote(folder), ": ", error.message());
     std::sort(paths.begin(), paths.end(), natural_less);
@@ -79,10 +92,14 @@ class Finder {
       const auto format = format_of(path);
       if (fs::is_directory(path, error)) {
         listing.folders.push_back(path);
+      } else if (format == FileFormat::text || (format == FileFormat::json_lines && holds_text(path, inputs_))) {
+        if (!is_companion(path)) texts.push_back({path, {{path, FileFormat::text}}});
+      } else if (format == FileFormat::sound && !is_paired_ && !(inputs_.size() > 1 && input_named(stem_of(path)))) {
+        sounds.push_back({path, {{path, *format}}});
       } else if (format && (format != FileFormat::tensor_proto || stem_of(path).starts_with("input_"))) {
         listing.files.push_back({path, *format});
-      } else if (first_ignored_.empty()) {
-        first_ignored_ = path;
+      } else if (!is_companion(path)) {
+        skipped.push_back(path);
       }
     }
     return listing;
@@ -107,7 +124,7 @@ class Finder {
         joint.files.push_back(file);
       } else if (input && file.format != FileFormat::json_lines && inputs_.size() > 1) {
         joint.files.push_back({file.path, file.format, input->name});
-      } else if (input || !holds_labels(file)) {
+      } else if (input || !holds_labels(file.path)) {
         groups.push_back({file.path, {file}});
       }
     }
@@ -138,7 +155,9 @@ class Finder {
     for (const std::string& folder : folders) {
       const ModelInput* input = input_named(last_part(folder));
       if (!input) continue;
+      const bool was_paired = std::exchange(is_paired_, true);
       const std::vector<FileGroup> found = search(folder);
+      is_paired_ = was_paired;
       if (first_folder.empty()) {
         first_folder = folder;
         for (const FileGroup& one : found) groups.push_back({one.path});
@@ -167,7 +186,8 @@ class Finder {
 
   const std::vector<ModelInput>& inputs_;
   std::set<std::string> ancestors_;
-  std::string first_ignored_;
+  bool is_paired_ = false;  // inside a folder that is named after an input
+  size_t files_seen_ = 0;
 };
 
 // Pictures beside arrays are previews, and a few arrays beside many pictures are metadata.
@@ -180,6 +200,27 @@ void keep_one_kind(std::vector<FileGroup>& groups, const std::string& folder) {
       std::erase_if(groups, [&](const FileGroup& group) { return is_picture(group) != keep_pictures; });
   log_warning(cat(quote(folder), " holds both pictures and arrays; ignoring ",
                   counted(dropped, keep_pictures ? "array file" : "picture")));
+}
+
+// Arrays come first, then what the model can take of pictures, sound and text. The rest is skipped.
+std::vector<FileGroup> choose_kind(std::vector<FileGroup> groups, Finder& finder,
+                                   const std::vector<ModelInput>& inputs) {
+  const auto is_picture = [](const FileGroup& group) { return group.files[0].format == FileFormat::picture; };
+  const bool takes_pictures = std::ranges::any_of(
+      inputs, [](const ModelInput& input) { return input.role == InputRole::picture || input.rank() == 4; });
+  if (!takes_pictures && !finder.sounds.empty() && std::ranges::all_of(groups, is_picture)) groups.swap(finder.sounds);
+  if (groups.empty()) groups.swap(finder.sounds.empty() && takes_text(inputs) ? finder.texts : finder.sounds);
+  for (const auto* others : {&finder.sounds, &finder.texts}) {
+    for (const FileGroup& group : *others) finder.skipped.push_back(group.path);
+  }
+  return groups;
+}
+
+std::string describe_skipped(const std::vector<std::string>& paths) {
+  constexpr size_t kNamed = 3;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(paths.size(), kNamed); ++i) names.push_back(quote(paths[i]));
+  return join(names) + (paths.size() > kNamed ? cat(" and ", paths.size() - kNamed, " more") : "");
 }
 
 // Folders named by numbers are those classes. Other names count in sorted order, as in torchvision, which is only
@@ -204,10 +245,10 @@ void label_by_folder(std::vector<FileGroup>& groups, const std::string& root, in
   for (size_t i = 0; i < groups.size(); ++i) groups[i].label = classes[folders[i]];
 }
 
-std::vector<SampleFile> split_lines(const SampleFile& whole) {
-  const auto file = MappedFile::open(whole.path);
-  const std::string_view text = file->bytes();
-  const size_t first = text.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+std::vector<SampleFile> lines_of(const SampleFile& whole) {
+  const auto file = in_file(quote(whole.path), [&] { return std::make_shared<const TextFile>(whole.path); });
+  const std::string_view text = file->text();
+  const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) throw InputError(quote(whole.path), " holds no samples");
   if (text[first] != '{' && text[first] != '[') {
     throw InputError(quote(whole.path), ": ",
@@ -216,10 +257,11 @@ std::vector<SampleFile> split_lines(const SampleFile& whole) {
   std::vector<SampleFile> lines;
   for (size_t start = 0, number = 1; start < text.size(); ++number) {
     const size_t end = std::min(text.find('\n', start), text.size());
+    // Files that were joined have a byte order mark at each seam, which the JSON parser skips.
     if (text.find_first_not_of(" \t\r\xef\xbb\xbf", start) < end) {
-      lines.push_back({whole.path, whole.format, whole.input, number, start, end - start});
+      lines.push_back({whole.path, whole.format, whole.input, number, file, text.substr(start, end - start)});
     }
-    if (start >> 20 != end >> 20) file->release(0, end);
+    if (start >> 20 != end >> 20) file->release();
     start = end + 1;
   }
   return lines;
@@ -237,13 +279,19 @@ std::vector<FileGroup> expand_lines(std::vector<FileGroup> groups) {
       throw InputError(quote(lines->path),
                        ": JSON Lines can't be paired with other files; put all inputs on each line");
     } else {
-      for (SampleFile& line : split_lines(*lines)) expanded.push_back({group.path, {std::move(line)}, group.label});
+      for (SampleFile& line : lines_of(*lines)) expanded.push_back({group.path, {std::move(line)}, group.label});
     }
   }
   return expanded;
 }
 
 }  // namespace
+
+std::string SampleFile::read_line() const {
+  std::string text(contents);
+  lines->release();
+  return text;
+}
 
 std::string FileGroup::name() const { return files[0].line ? cat(path, ", line ", files[0].line) : path; }
 
@@ -254,16 +302,24 @@ std::vector<FileGroup> find_sample_files(const std::string& path, const std::vec
   std::error_code error;
   if (!fs::is_directory(path, error)) {
     if (error) throw InputError("can't read ", quote(path), ": ", error.message());
-    const auto format = format_of(path);
+    auto format = format_of(path);
     if (!format) throw InputError(quote(path), " is not in a known format; samples are ", kFormats);
+    if (format == FileFormat::json_lines && holds_text(path, inputs)) format = FileFormat::text;
+    if (format == FileFormat::text && !takes_text(inputs)) {
+      throw InputError(quote(path), " is text, but no input of the model takes tokens or strings; samples are ",
+                       kFormats);
+    }
     return expand_lines({{path, {{path, *format}}}});
   }
   Finder finder(inputs);
-  std::vector<FileGroup> groups = finder.search(path);
+  std::vector<FileGroup> groups = choose_kind(finder.search(path), finder, inputs);
   if (groups.empty()) {
-    throw InputError(
-        quote(path), " holds no samples: expected ", kFormats, ", found ",
-        finder.first_ignored().empty() ? "none" : cat("only files such as ", quote(finder.first_ignored())));
+    throw InputError(quote(path), " holds no samples: expected ", kFormats, ", found ",
+                     finder.skipped.empty() ? "none" : cat("only ", describe_skipped(finder.skipped)));
+  }
+  if (!finder.skipped.empty()) {
+    log_warning(cat("skipped ", counted(finder.skipped.size(), "file"),
+                    " among the samples: ", describe_skipped(finder.skipped)));
   }
   keep_one_kind(groups, path);
   label_by_folder(groups, path, class_count);

@@ -1,18 +1,23 @@
 // Finds the files under --data and groups those that belong to the same samples.
 #pragma once
 
+#include "core/text_file.h"
 #include "data/model_inputs.h"
 
 namespace mpconvert {
 
-enum class FileFormat : uint8_t { numpy, safetensors, tensor_proto, json_lines, picture };
+enum class FileFormat : uint8_t { numpy, safetensors, tensor_proto, json_lines, picture, sound, text };
 
 struct SampleFile {
   std::string path;
   FileFormat format;
   std::string input;  // the input that the file's name or folder assigns it to; else empty
   // JSON Lines only: the line, counted from 1, and where it is.
-  uint64_t line = 0, offset = 0, length = 0;
+  uint64_t line = 0;
+  std::shared_ptr<const TextFile> lines;
+  std::string_view contents;
+
+  std::string read_line() const;
 };
 
 // What feeds one sample, or one stack of samples.
@@ -26,7 +31,8 @@ struct FileGroup {
   std::string quoted_name() const;
 };
 
-// In natural order; never empty. `class_count` is the size of the model's output, or 0 if not known.
+// In natural order, all of one kind: arrays, pictures, sound or text. Never empty.
+// `class_count` is the size of the model's output, or 0 if not known.
 std::vector<FileGroup> find_sample_files(const std::string& path, const std::vector<ModelInput>& inputs,
                                          int64_t class_count);
 

@@ -5,7 +5,9 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/random.h"
+#include "core/string_tensor.h"
 #include "data/dataset.h"
+#include "data/fill_inputs.h"
 #include "data/stored_array.h"
 #include "data/synthetic_shapes.h"
 #include "runtime/interpreter.h"
@@ -55,6 +57,13 @@ void sound(std::span<double> out, Random& random) {
   }
 }
 
+Tensor words(const Shape& shape, Random& random) {
+  constexpr const char* kWords[] = {"a", "the", "cat", "red", "one", "good", "yes", "no"};
+  std::vector<std::string> strings(element_count(shape));
+  for (std::string& word : strings) word = kWords[random.below(std::size(kWords))];
+  return string_tensor(shape, strings);
+}
+
 class SyntheticDataset : public Dataset {
  public:
   SyntheticDataset(std::vector<ModelInput> inputs, SyntheticShapes shapes, const SyntheticSettings& settings)
@@ -67,15 +76,21 @@ class SyntheticDataset : public Dataset {
     Feed feed;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Shape& shape = shapes_.shapes[i];
+      if (inputs_[i].constant || inputs_[i].has_default) continue;
       if (storage_bytes(DType::fp64, element_count(shape)) > 2 * kMaxSampleBytes) {
         throw InputError("input ", quote(inputs_[i].name), " of shape ", shape, " exceeds the limit of ",
                          byte_count(kMaxSampleBytes), " for a sample");
       }
-      Tensor values(DType::fp64, shape);
       Random random(mix(mix(seed_, index), inputs_[i].name));
+      if (inputs_[i].dtype() == DType::string) {
+        feed[inputs_[i].name] = words(shape, random);
+        continue;
+      }
+      Tensor values(DType::fp64, shape);
       if (values.size() > 0) fill(values, inputs_[i], index, random);
       feed[inputs_[i].name] = cast(values, inputs_[i].dtype());
     }
+    fill_inputs(feed, inputs_);
     return feed;
   }
 
@@ -154,9 +169,9 @@ bool is_worth_trying(const Model& model, const std::vector<ModelInput>& inputs,
 
 }  // namespace
 
-DatasetPtr synthetic_dataset(const Model& model, const SyntheticSettings& settings) {
+DatasetPtr synthetic_dataset(const Model& model, const SyntheticSettings& settings, const InputSettings& given) {
   if (settings.count < 1) throw InputError("--synthetic needs at least one sample");
-  const std::vector<ModelInput> inputs = describe_inputs(model);
+  const std::vector<ModelInput> inputs = describe_inputs(model, given);
   const std::vector<SyntheticShapes> guesses = guess_shapes(inputs, settings);
   if (is_worth_trying(model, inputs, guesses) && find_unsupported(model).empty()) {
     const Interpreter interpreter(model);

@@ -137,6 +137,14 @@ void check_calibration(const Options& options) {
 void check_budget(const Options& options) {
   const bool has_data = !options.data.empty() || !options.eval_data.empty();
   if (!options.labels.empty() && !has_data) throw InputError("--labels needs the samples: --data DIR");
+  if (!options.inputs.carries.empty() && !has_data) throw InputError("--carry needs the steps of a stream: --data DIR");
+  if (options.budget.all.max_metric_drop && options.metric_command.empty()) {
+    throw InputError("--max-metric-drop needs a score: --metric-command CMD");
+  }
+  for (const auto& [output, limits] : options.budget.outputs) {
+    if (limits.max_metric_drop)
+      throw InputError("max_metric_drop is a limit on the whole model, not on ", quote(output));
+  }
   if (!options.budget.stated()) return;
   if (!options.validate) throw InputError("a stated budget can't be checked with --no-validate; drop one of the two");
   if (!has_data && !options.synthetic_stated) {

@@ -22,12 +22,13 @@ OptionGroup file_options() {
   return {"Files",
           kJudges,
           {
-              {"model", "FILE", text(FIELD(model)), "The model, if it is not given as an argument",
+              {"model", "FILE", text(FIELD(model)), "The model or exported folder, if it is not given as an argument",
                kConversions | kRun | kInspect},
               {"output", "FILE", text(FIELD(output)),
-               "The model to write; default: MODEL.TYPE.onnx. For run a folder, for merge the statistics",
+               "The model or folder to write; default: MODEL.TYPE.onnx or FOLDER.TYPE. For run a folder, for merge the "
+               "statistics",
                kConversions | kRun | kMerge, "-o"},
-              {"data", "DIR", text(FIELD(data)), "Samples: a folder or one file of arrays, pictures or JSON Lines",
+              {"data", "DIR", text(FIELD(data)), "Samples: a folder or one file of arrays, pictures, text or sound",
                kRunners},
               {"report", "FILE", text(FIELD(report)),
                "The JSON report, or - for standard output; default: beside the written model"},
@@ -173,20 +174,23 @@ OptionGroup proof_options() {
 }
 
 OptionGroup budget_options() {
-  return {"The budget",
-          kJudges,
-          {
-              {"ignore_output", "GLOB", text_list(FIELD(budget.ignored)), "Leave the outputs of this name unjudged"},
-              {"labels", "FILE", text(FIELD(labels)), "True classes: CSV or TSV of file and class, or .npy"},
-              {"eval_data", "DIR", text(FIELD(eval_data)), "Judge on these samples, which nothing else sees"},
-              {"min_share", "F", number(FIELD(min_share), kFraction), "Fail if less than this fraction is reduced"},
-              {"search", "", toggle(FIELD(search)), "Don't repair a missed budget", kConversions},
-              {"time_limit", "SECONDS", number(FIELD(time_limit), kNotNegative),
-               "End the search with the best passing plan so far", kConversions},
-              {"validate", "", toggle(FIELD(validate)), "Don't run the model", kConversions},
-              {"on_miss", "", choice(FIELD(write_on_miss), {"keep", "write"}),
-               "With keep, a miss writes the report alone and leaves the last model in place", kConversions},
-          }};
+  return {
+      "The budget",
+      kJudges,
+      {
+          {"ignore_output", "GLOB", text_list(FIELD(budget.ignored)), "Leave the outputs of this name unjudged"},
+          {"metric_command", "CMD", text(FIELD(metric_command)),
+           "A shell command that gets a folder of outputs, as run writes them, and prints a score; higher is better"},
+          {"labels", "FILE", text(FIELD(labels)), "True classes: CSV or TSV of file and class, or .npy"},
+          {"eval_data", "DIR", text(FIELD(eval_data)), "Judge on these samples, which nothing else sees"},
+          {"min_share", "F", number(FIELD(min_share), kFraction), "Fail if less than this fraction is reduced"},
+          {"search", "", toggle(FIELD(search)), "Don't repair a missed budget", kConversions},
+          {"time_limit", "SECONDS", number(FIELD(time_limit), kNotNegative),
+           "End the search with the best passing plan so far", kConversions},
+          {"validate", "", toggle(FIELD(validate)), "Don't run the model", kConversions},
+          {"on_miss", "", choice(FIELD(write_on_miss), {"keep", "write"}),
+           "With keep, a miss writes the report alone and leaves the last model in place", kConversions},
+      }};
 }
 
 OptionGroup synthetic_options() {
@@ -200,13 +204,30 @@ OptionGroup synthetic_options() {
           }};
 }
 
+OptionGroup input_options() {
+  return {"Text, sound and other inputs",
+          kRunners,
+          {
+              {"text_column", "NAME", text_list(FIELD(inputs.text_columns)),
+               "The column or JSON key that holds the text; two for pairs"},
+              {"max_tokens", "N", integer(FIELD(inputs.max_tokens), {1, 1 << 20}),
+               "Cut longer texts into windows; default: 512, or the model's limit if less"},
+              {"sample_rate", "HZ", integer(FIELD(inputs.sample_rate), {1, 1'000'000}),
+               "The rate that the model takes, if no file of its folder says"},
+              {"input", "NAME=VALUE", text_list(FIELD(inputs.constants)),
+               "A number, list or .npy file for an input that the samples lack"},
+              {"carry", "OUTPUT=INPUT", text_list(FIELD(inputs.carries)),
+               "Run the samples in order, and feed this output back as the next one's input"},
+          }};
+}
+
 OptionGroup picture_options() {
   return {
       "Pictures",
       kRunners,
       {
           {"preprocess", "imagenet|FILE", text(FIELD(images.preprocess)),
-           "A preset, or a Hugging Face preprocessor_config.json"},
+           "A preset, or a Hugging Face preprocessor_config.json; for text, the folder of the tokenizer"},
           {"resize", "SIDE|HxW", image_size(FIELD(images.resize)), "Resize the short side, or both"},
           {"crop", "SIDE|HxW", image_size(FIELD(images.crop)), "Then crop the centre"},
           {"interpolation", "", word(FIELD(images.interpolation), {"nearest", "bilinear", "bicubic"}), "How to resize"},
@@ -286,7 +307,8 @@ const std::vector<OptionGroup>& option_groups() {
   static const std::vector<OptionGroup> groups = [] {
     std::vector<OptionGroup> list = {file_options(),      precision_options(), with_limits(budget_options()),
                                      proof_options(),     range_options(),     calibration_options(),
-                                     synthetic_options(), picture_options(),   running_options()};
+                                     synthetic_options(), input_options(),     picture_options(),
+                                     running_options()};
     for (OptionGroup& group : list) {
       for (OptionSpec& option : group.options) option.commands = option.commands ? option.commands : group.commands;
     }

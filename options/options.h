@@ -15,6 +15,8 @@
 
 namespace mpconvert {
 
+struct FolderContext;
+
 // The part of a plan that a search changed, so that a configuration can replay it without searching.
 struct PinnedPlan {
   struct Node {
@@ -65,6 +67,10 @@ struct Options {
   bool require_proof = false;
   std::optional<double> min_speedup;
   std::vector<std::string> configs_read, reports_read;  // the files that these options came from
+
+  InputSettings inputs;
+  std::string metric_command;
+  std::shared_ptr<FolderContext> folder;  // no option: set for each model of a folder
 };
 
 }  // namespace mpconvert

@@ -21,6 +21,7 @@
 #include "passes/rescale/rescale.h"
 #include "passes/simplify/simplify.h"
 #include "pipeline/fix_shapes.h"
+#include "pipeline/folder/convert_folder.h"
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
@@ -254,6 +255,11 @@ class Conversion {
 
 }  // namespace
 
-Report convert(const Options& options) { return Conversion(options).run(); }
+Report convert(const Options& options) {
+  if (is_folder(options.model)) return convert_folder(options);
+  Report report = Conversion(options).run();
+  report.budget.task.reset();
+  return report;
+}
 
 }  // namespace mpconvert

@@ -5,6 +5,7 @@
 
 namespace mpconvert {
 
+// Takes a model's file or an exported folder.
 // Converts, validates, and writes the model, its statistics and its reports. A missed budget is a verdict, not an
 // error. Throws InputError for bad options or files, and SystemError if it can't finish; neither changes any output.
 Report convert(const Options& options);

@@ -4,6 +4,7 @@
 
 #include "calibration/statistics_file.h"
 #include "core/error.h"
+#include "core/warning_record.h"
 #include "validation/compare.h"
 
 namespace mpconvert {
@@ -104,7 +105,11 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
   // A wrong folder or --shape is the user's to mend, whether or not the model can be run.
   const bool inputs_stated =
       has_data || !options.eval_data.empty() || !options.synthetic.shapes.empty() || !options.synthetic.dims.empty();
-  if (inputs_stated) observed.samples = split_samples(options, original);
+  if (const WarningRecord logged; inputs_stated) {
+    observed.samples = split_samples(options, original);
+    for (auto* list : {&report.warnings, &report.options.warnings})
+      list->insert(list->end(), logged.warnings.begin(), logged.warnings.end());
+  }
   try {
     if (runs) {
       if (const auto missing = find_unsupported(original); !missing.empty())
@@ -131,6 +136,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
     observed.why_not_run =
         cat("the model does not run on synthetic inputs (give --data, --shape or --dim): ", error.what());
   }
+  report.budget.task = observed.samples.task;
   if (reads_file) read_statistics(model_sha256.get(), options, observed);
   if (observed.statistics && observed.real_data) report.calibration_samples = observed.statistics->sample_count;
   return observed;

@@ -5,11 +5,12 @@
 #include "core/error.h"
 #include "core/interrupts.h"
 #include "core/log.h"
+#include "core/mapped_file.h"
 #include "data/npz_writer.h"
 #include "options/paths.h"
 #include "pipeline/open_model.h"
 #include "pipeline/samples.h"
-#include "runtime/interpreter.h"
+#include "validation/compare.h"
 
 namespace mpconvert {
 namespace {
@@ -33,12 +34,12 @@ class StagedFolder {
     if (is_new_) fs::remove(folder_, error_);  // only if it is empty
   }
 
-  std::string path_of(size_t index) const { return cat(hidden_.path(), '/', file_name(index)); }
+  const std::string& path() const { return hidden_.path(); }
 
   void commit(size_t count) {
     const CommitScope scope(hidden_.path());
     for (size_t index = 0; index < count; ++index) {
-      fs::rename(path_of(index), folder_ / file_name(index), error_);
+      fs::rename(fs::path(path()) / file_name(index), folder_ / file_name(index), error_);
       check();
     }
     if (fs::exists(folder_ / file_name(count), error_)) {
@@ -86,29 +87,31 @@ Feed by_name(const std::vector<Value*>& outputs, const std::vector<Datum>& resul
 
 }  // namespace
 
+void write_outputs(const Model& model, const Runner& runner, const Dataset& samples, const std::string& folder) {
+  Progress progress("running", static_cast<int64_t>(samples.size()));
+  for_each_run(model, runner, samples, choose_indices(samples.size(), samples.size(), 0),
+               [&](size_t index, RunSample run) {
+                 std::vector<Datum> results;
+                 try {
+                   results = run();
+                 } catch (const InputError& error) {
+                   throw InputError(model.files.empty() ? "the model" : quote(model.files[0]->path()), " fails on ",
+                                    quote(samples.name(index)), ": ", error.what());
+                 }
+                 write_npz(cat(folder, '/', file_name(index)), by_name(model.graph->outputs(), results));
+                 progress.advance();
+               });
+}
+
 size_t run_model(const Options& options) {
   check_run_paths(options);
   const Model model = open_model(options.model);
-  const Interpreter interpreter(model, options.run);
-  const DatasetPtr samples = model.graph->required_inputs().empty() ? nullptr : open_samples(options, model);
-  const size_t count = samples ? samples->size() : 1;
-
+  const InterpreterRunner runner(model, options.run);
+  const DatasetPtr samples = open_samples(options, model);
   StagedFolder folder(options.output);
-  Progress progress("running", static_cast<int64_t>(count));
-  interpreter.for_each_sample(count, [&](size_t index) {
-    const Feed feed = samples ? samples->load(index) : Feed{};
-    std::vector<Datum> results;
-    try {
-      results = interpreter.run(feed, nullptr, index);
-    } catch (const InputError& error) {
-      throw InputError(quote(options.model), " fails", samples ? " on " + quote(samples->name(index)) : "", ": ",
-                       error.what());
-    }
-    write_npz(folder.path_of(index), by_name(model.graph->outputs(), results));
-    progress.advance();
-  });
-  folder.commit(count);
-  return count;
+  write_outputs(model, runner, *samples, folder.path());
+  folder.commit(samples->size());
+  return samples->size();
 }
 
 }  // namespace mpconvert

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 #include "core/hash.h"
+#include "data/sample_files.h"
+#include "pipeline/folder/folder_context.h"
+#include "pipeline/open_model.h"
+#include "pipeline/tasks/edit_rate_judge.h"
+#include "pipeline/tasks/metric_command.h"
 
 namespace mpconvert {
 namespace {
@@ -10,21 +15,97 @@ namespace {
 // A quarter of these is three, the fewest whose 95% interval says anything.
 constexpr size_t kLeastToHoldOut = 12;
 
-DatasetPtr open_labelled(const std::string& path, const Options& options, const Model& model) {
-  DatasetPtr samples = open_dataset(path, model, options.images);
-  return options.labels.empty() ? samples : with_labels(samples, options.labels);
-}
-
 DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
   if (options.max_examples <= 0) return samples;
   return subset(samples, choose_indices(samples->size(), options.max_examples, options.synthetic.seed));
 }
 
+// Whether the data are arrays with a decoder's own encoder states or cache, rather than prompts to generate from.
+bool holds_decoder_inputs(const std::string& path, const Options& options, const Model& model) {
+  try {
+    const FileFormat format = find_sample_files(path, describe_inputs(model), 0)[0].files[0].format;
+    if (format == FileFormat::text || format == FileFormat::picture || format == FileFormat::sound) return false;
+    return std::ranges::any_of(open_dataset(path, model, options.images, options.inputs)->load(0),
+                               [](const auto& entry) {
+                                 return (entry.first == "encoder_hidden_states" || entry.first.starts_with("past_")) &&
+                                        entry.second.size() > 0;
+                               });
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+// The user's files become the model's samples directly, or as prompts that its family generates from.
+class SampleSource {
+ public:
+  SampleSource(const Options& options, const Model& model)
+      : options_(options),
+        model_(model),
+        path_(options.data.empty() ? options.eval_data : options.data),
+        folder_(options.folder ? options.folder : std::make_shared<FolderContext>()),
+        family_(path_.empty() ? std::nullopt : ModelFamily::of(options.model, model)) {
+    if (!family_ || options.model == family_->encoder) return;
+    const bool needs_steps =
+        !family_->encoder.empty() || family_->first_step != options.model || decoder_form(model) == DecoderForm::merged;
+    if (needs_steps && holds_decoder_inputs(path_, options, model)) {
+      family_.reset();
+    } else if (needs_steps) {
+      prompted_ = open_model(family_->encoder.empty() ? family_->first_step : family_->encoder);
+    }
+  }
+
+  // Prompts, where the model's samples are generated.
+  DatasetPtr open(const std::string& path, bool is_labelled) const {
+    if (path.empty()) return synthetic_dataset(prompted_ ? *prompted_ : model_, options_.synthetic, options_.inputs);
+    const DatasetPtr samples = open_dataset(path, prompted_ ? *prompted_ : model_, options_.images, options_.inputs);
+    if (!is_labelled || options_.labels.empty()) return samples;
+    return with_labels(samples, options_.labels, ModelFolder(model_).class_names());
+  }
+
+  DatasetPtr model_samples(const DatasetPtr& opened) const {
+    if (!prompted_ || !opened) return opened;
+    return decoder_samples(texts_of(*opened), model_, family_->first_step == options_.model);
+  }
+
+  // The user's command expects all samples, in their places. Texts are generated from the judged ones alone.
+  std::shared_ptr<const TaskJudge> task(const DatasetPtr& all, const DatasetPtr& judged) const {
+    if (!options_.validate || options_.stats_only) return nullptr;
+    if (!options_.metric_command.empty()) return metric_command_judge(options_, model_, model_samples(all));
+    const bool suits = prompted_ && !family_->encoder.empty();
+    if (!family_ || !(suits || options_.budget.all.max_edit_rate)) return nullptr;
+    return edit_rate_judge(options_, *family_, texts_of(*judged), folder_->converted_folder);
+  }
+
+ private:
+  ReferenceTexts texts_of(const Dataset& prompts) const {
+    return folder_->generations.texts(*family_, prompts, options_.run);
+  }
+
+  const Options& options_;
+  const Model& model_;
+  std::string path_;
+  std::shared_ptr<FolderContext> folder_;
+  std::optional<ModelFamily> family_;
+  std::optional<Model> prompted_;  // the model that reads the prompts, if the samples are generated
+};
+
+SampleSplit hold_out(const DatasetPtr& samples, const Options& options) {
+  if (options.data.empty()) return {samples, nullptr, Evidence::synthetic};
+  const bool judges = options.validate && !options.stats_only;
+  if (!judges || samples->size() < kLeastToHoldOut) return {samples, nullptr, Evidence::calibration_samples};
+  const std::vector<size_t> held_out = choose_indices(samples->size(), samples->size() / 4, options.synthetic.seed + 1);
+  std::vector<size_t> working;
+  for (size_t index = 0; index < samples->size(); ++index) {
+    if (!std::binary_search(held_out.begin(), held_out.end(), index)) working.push_back(index);
+  }
+  return {subset(samples, working), subset(samples, held_out), Evidence::held_out_samples, samples};
+}
+
 }  // namespace
 
 DatasetPtr open_samples(const Options& options, const Model& model) {
-  return options.data.empty() ? synthetic_dataset(model, options.synthetic)
-                              : open_labelled(options.data, options, model);
+  const SampleSource source(options, model);
+  return source.model_samples(source.open(options.data, true));
 }
 
 std::string fingerprint(const Dataset& samples) {
@@ -40,23 +121,29 @@ std::string fingerprint(const Dataset& samples) {
 }
 
 SampleSplit split_samples(const Options& options, const Model& model) {
-  if (!options.eval_data.empty()) {
-    // The labels belong to the samples that are judged.
-    Options unlabelled = options;
-    unlabelled.labels.clear();
-    return {at_most(open_samples(unlabelled, model), options), open_labelled(options.eval_data, options, model),
-            Evidence::eval_data};
-  }
-  if (options.data.empty()) return {open_samples(options, model), nullptr, Evidence::synthetic};
-  const DatasetPtr samples = at_most(open_samples(options, model), options);
-  const bool judges = options.validate && !options.stats_only;
-  if (!judges || samples->size() < kLeastToHoldOut) return {samples, nullptr, Evidence::calibration_samples};
-  const std::vector<size_t> held_out = choose_indices(samples->size(), samples->size() / 4, options.synthetic.seed + 1);
-  std::vector<size_t> working;
-  for (size_t index = 0; index < samples->size(); ++index) {
-    if (!std::binary_search(held_out.begin(), held_out.end(), index)) working.push_back(index);
-  }
-  return {subset(samples, working), subset(samples, held_out), Evidence::held_out_samples, samples};
+  const SampleSource source(options, model);
+  // The labels belong to the samples that are judged.
+  const DatasetPtr all = source.open(options.data, options.eval_data.empty());
+  const DatasetPtr chosen = options.data.empty() ? all : at_most(all, options);
+  SampleSplit split = options.eval_data.empty()
+                          ? hold_out(chosen, options)
+                          : SampleSplit{chosen, source.open(options.eval_data, true), Evidence::eval_data};
+  split.task =
+      source.task(options.eval_data.empty() ? all : split.verdict, split.verdict ? split.verdict : split.working);
+  split.working = source.model_samples(split.working);
+  split.verdict = source.model_samples(split.verdict);
+  // The search measures single runs, so a task or a stream needs a verdict of its own.
+  if (!split.verdict && (split.task || !options.inputs.carries.empty())) split.verdict = split.working;
+  return split;
+}
+
+SampleSplit samples_to_judge(const Options& options, const Model& model) {
+  const SampleSource source(options, model);
+  const std::string& path = options.eval_data.empty() ? options.data : options.eval_data;
+  const DatasetPtr all = source.open(path, true), chosen = at_most(all, options);
+  return {.working = source.model_samples(chosen),
+          .evidence = path.empty() ? Evidence::synthetic : Evidence::eval_data,
+          .task = source.task(all, chosen)};
 }
 
 }  // namespace mpconvert

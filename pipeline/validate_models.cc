@@ -11,6 +11,7 @@
 #include "options/check_against_model.h"
 #include "options/check_options.h"
 #include "passes/half/slots.h"
+#include "pipeline/folder/convert_folder.h"
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
@@ -134,12 +135,10 @@ class Comparison {
   }
 
   DatasetPtr open_inputs() {
-    Options options = options_;
-    if (!options.eval_data.empty()) options.data = options.eval_data;
-    report_.evidence = options.data.empty() ? Evidence::synthetic : Evidence::eval_data;
-    const DatasetPtr all = open_samples(options, original_);
-    const size_t count = options.max_examples > 0 ? options.max_examples : all->size();
-    return subset(all, choose_indices(all->size(), count, options.synthetic.seed));
+    const SampleSplit samples = samples_to_judge(options_, original_);
+    report_.evidence = samples.evidence;
+    report_.budget.task = samples.task;
+    return samples.working;
   }
 
   void compare() {
@@ -240,7 +239,10 @@ class Comparison {
 }  // namespace
 
 Report validate_models(const Options& options, const std::string& converted_path) {
-  return Comparison(options, converted_path).run();
+  if (is_folder(options.model)) return validate_folders(options, converted_path);
+  Report report = Comparison(options, converted_path).run();
+  report.budget.task.reset();
+  return report;
 }
 
 }  // namespace mpconvert

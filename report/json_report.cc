@@ -158,11 +158,8 @@ Json timings_json(const Report& report) {
   return timings;
 }
 
-}  // namespace
-
-std::string json_report(const Report& report) {
+void describe_report(Object& out, const Report& report) {
   const Validation& validation = report.validation;
-  Object out(40);
   out.put("schema_version", kReportSchemaVersion).text("tool", cat("mpconvert ", version()));
   out.text("command", is_comparison(report) ? "validate" : report.options.calibrate ? "calibrate" : "convert");
   out.text("verdict", verdict_name(validation.verdict)).text("reason", validation.reason);
@@ -180,7 +177,16 @@ std::string json_report(const Report& report) {
   out.put("search", search_json(report.search)).put("timings", timings_json(report));
   out.put("options", options_json(report.options)).put("plan", report.plan ? plan_json(*report.plan) : Json());
   out.list("nodes", report.nodes, describe_node).list("values", report.values, describe_value);
-  return json_text(out.list("layers", validation.layers, describe_layer).take());
+  out.list("layers", validation.layers, describe_layer);
+  if (!report.models.empty()) out.list("models", report.models, describe_report);
+}
+
+}  // namespace
+
+std::string json_report(const Report& report) {
+  Object out(40);
+  describe_report(out, report);
+  return json_text(out.take());
 }
 
 }  // namespace mpconvert

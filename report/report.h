@@ -67,6 +67,7 @@ struct Report {
 
   std::optional<RuntimeResult> runtime;  // absent if none ran
   Proof proof{{"the converted model was not run"}};
+  std::vector<Report> models;  // of a folder: each model's own, without nodes, values and layers
 
   // 0 or 1, as the command line defines them.
   int exit_code() const;

@@ -12,6 +12,8 @@ constexpr size_t kOutputsShown = 3;
 std::string output_text(const OutputResult& output) {
   std::string text = output.name + ": ";
   for (const Measurement& measurement : output.measurements) text += measurement_text(measurement) + ", ";
+  const bool predicts_tokens = std::ranges::count(output.measurements, "max_perplexity_rise", &Measurement::metric) > 0;
+  if (predicts_tokens && output.kl) text += cat("KL divergence ", brief(*output.kl), ", ");
   text += sqnr_text(output.error.sqnr_db);
   if (output.error.max_abs_error != 0) text += cat(", largest error ", brief(output.error.max_abs_error));
   if (output.error.non_finite) text += cat(", ", output.error.non_finite, " non-finite");
@@ -39,12 +41,29 @@ void add_outputs(std::vector<Fact>& facts, const Validation& validation) {
     facts.push_back({"", cat("and ", outputs.size() - shown, " more, none below ", decibels(least_db))});
 }
 
+void add_models(std::vector<Fact>& facts, const Report& report) {
+  for (const Report& model : report.models) {
+    facts.push_back(
+        {"model",
+         cat(model.original.path.substr(report.original.path.size() + 1), ": ", byte_count(model.converted.bytes), ", ",
+             percent(model.share), " reduced",
+             model.runtime && model.runtime->speed ? cat(", speed ", speed_text(model.runtime->speed->speedup)) : "")});
+    std::vector<Fact> outputs;
+    add_outputs(outputs, model.validation);
+    if (!outputs.empty()) facts.push_back({"", outputs[0].text});
+  }
+}
+
 }  // namespace
 
 std::string summary_report(const Report& report) {
   const Options& options = report.options;
   std::vector<Fact> facts = conversion_facts(report);
-  add_outputs(facts, report.validation);
+  if (report.models.size() > 1) {
+    add_models(facts, report);
+  } else {
+    add_outputs(facts, report.validation);
+  }
   for (Fact& fact : evidence_facts(report)) facts.push_back(std::move(fact));
   std::vector<std::string> files;
   for (const std::string& path : {options.report, options.html, options.junit}) {

@@ -1,9 +1,9 @@
 #include "report/wording.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstdio>
 
 #include "core/text.h"
 #include "options/option_table.h"
@@ -145,9 +145,7 @@ std::string method_name(CalibrationMethod method) {
 }
 
 std::string brief(double value) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), std::abs(value) >= 999.5 && std::abs(value) < 1e6 ? "%.0f" : "%.3g", value);
-  return text.data();
+  return std::abs(value) >= 999.5 && std::abs(value) < 1e6 ? fixed(value, 0) : fmt::format("{:.3g}", value);
 }
 
 std::string decibels(double value) { return cat(fixed(value, 1), " dB"); }

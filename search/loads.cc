@@ -17,7 +17,7 @@ double power_of(double db) { return std::pow(10, db / 10); }
 
 double load_of(const Check& check) {
   const Metric& metric = find_metric(check.metric);
-  return metric.load ? metric.load(check) : 0;
+  return check.estimated_load.value_or(metric.load ? metric.load(check) : 0);
 }
 
 double margin_db(const Check& check) {

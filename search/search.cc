@@ -237,12 +237,17 @@ class Search {
   // False if that changes nothing.
   bool tighten(Validation& verdict) {
     constexpr double kStepDb = 0.5, kMostDb = 4;
+    // A count of flips says little about how much less noise is needed. A task's own estimate says more.
+    constexpr double kMostEstimatedDb = 40;
+    const bool is_estimated =
+        std::ranges::any_of(verdict.checks, [](const Check& check) { return check.estimated_load.has_value(); });
+    const double most_db = is_estimated ? kMostEstimatedDb : kMostDb;
     ++tightenings_;
     for (size_t output = 0; output < verdict.outputs.size(); ++output) {
       const double load = output_load(verdict, output);
       if (!lacks_margin(load)) continue;
       floors_[output] = current_.validation.outputs[output].error.sqnr_db +
-                        std::clamp(10 * std::log10(load), 0.0, kMostDb) + kStepDb * tightenings_ * tightenings_;
+                        std::clamp(10 * std::log10(load), 0.0, most_db) + kStepDb * tightenings_ * tightenings_;
     }
     const Choices judged = current_.choices;
     meet_aim();

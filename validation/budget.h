@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "core/dtype.h"
 
 namespace mpconvert {
+
+class TaskJudge;
 
 // A member for each row of validation/metrics.cc that a user can limit.
 struct Limits {
@@ -23,6 +26,7 @@ struct Budget {
   std::map<std::string, Limits> outputs;  // by name; these replace `all`
   std::vector<std::string> ignored;       // globs of the outputs that are not judged
   Limits fallback;                        // for the outputs that no other limit fits
+  std::shared_ptr<const TaskJudge> task;  // during a run: measures a limit of `all` on the whole model
 
   bool stated() const { return all.any() || !outputs.empty(); }
   bool ignores(const std::string& output) const;

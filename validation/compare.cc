@@ -9,8 +9,10 @@
 #include "core/cast.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "data/stream.h"
 #include "runtime/ort/ort_process.h"
 #include "validation/lineage.h"
+#include "validation/task_judge.h"
 #include "validation/verdict.h"
 
 namespace mpconvert {
@@ -201,12 +203,11 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
   std::vector<std::string> failures(samples.size());
   std::atomic<bool> has_crashed = false;  // or hung, which every further sample would wait for again
   Progress progress("validating", static_cast<int64_t>(samples.size()));
-  runner.for_each_sample(samples.size(), [&](size_t index) {
+  for_each_run(candidate, runner, *state_->samples, samples, [&](size_t index, RunSample run) {
     const size_t sample = samples[index];
-    const Feed feed = feed_for(candidate, state_->samples->load(sample));
     std::vector<Datum> outputs;
     try {
-      if (!has_crashed) outputs = runner.run(feed, sample);
+      if (!has_crashed) outputs = run();
     } catch (const InputError& error) {
       if (dynamic_cast<const OrtCrash*>(&error)) has_crashed = true;
       failures[index] = cat("the converted model fails on ", state_->samples->name(sample), ": ", error.what());
@@ -219,8 +220,25 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
   if (failure != failures.end()) {
     validation.verdict = Verdict::fail;
     validation.reason = *failure;
+  } else if (state_->budget.task) {
+    judge_task(state_->budget, candidate, runner, validation);
   }
   return validation;
+}
+
+void for_each_run(const Model& model, const Runner& runner, const Dataset& dataset, const std::vector<size_t>& samples,
+                  FunctionRef<void(size_t, RunSample)> body) {
+  const auto run = [&](const Feed& feed, size_t sample) { return runner.run(feed_for(model, feed), sample); };
+  if (samples.empty() || !dataset.step(samples[0]).stream) {
+    return runner.for_each_sample(samples.size(), [&](size_t index) {
+      const Feed feed = dataset.load(samples[index]);
+      body(index, [&] { return run(feed, samples[index]); });
+    });
+  }
+  StreamFollower follower(model);
+  for (size_t index = 0; index < samples.size(); ++index) {
+    body(index, [&] { return follower.outputs_at(dataset.step(samples[index]), run); });
+  }
 }
 
 RunSettings strict(RunSettings settings) {

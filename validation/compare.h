@@ -38,6 +38,12 @@ class Reference {
   std::shared_ptr<State> state_;
 };
 
+// Calls body(position, run) for each of these samples, where run() gives the model's outputs. The steps of a stream are
+// taken in order, on the model's own states.
+using RunSample = FunctionRef<std::vector<Datum>()>;
+void for_each_run(const Model& model, const Runner& runner, const Dataset& dataset, const std::vector<size_t>& samples,
+                  FunctionRef<void(size_t, RunSample)> body);
+
 // Keeps the watched values of one run.
 struct ValueRecorder : Observer {
   Feed values;

@@ -5,10 +5,12 @@
 
 #include "core/function_ref.h"
 #include "core/text.h"
+#include "data/decoder.h"
 #include "graph/edit.h"
 #include "graph/traits.h"
 #include "validation/lineage.h"
-#include "validation/metrics.h"
+#include "validation/metrics/tokens.h"
+#include "validation/task_judge.h"
 
 namespace mpconvert {
 namespace {
@@ -154,10 +156,20 @@ void find_states(const Model& model, const Budget& budget, std::vector<OutputRol
   }
 }
 
+void find_token_scores(const Model& model, std::vector<OutputRole>& roles) {
+  const auto logits = std::ranges::find(roles, "logits", &OutputRole::name);
+  if (logits == roles.end()) return;
+  // Behind an encoder the tokens are the original's own, so their perplexity says little.
+  logits->predicts_next_token = decoder_form(model) != DecoderForm::none && !reads_encoder(model);
+  if (const ModelFolder folder(model); folder.has_architecture("ForCTC")) {
+    logits->ctc = std::make_shared<CtcVocabulary>(folder.pad_token(), folder.vocabulary());
+  }
+}
+
 // A general limit whose metric suits no output can only mean the main outputs.
 void choose_tallied_metrics(const Budget& budget, std::vector<OutputRole>& roles) {
   for (const Metric& metric : all_metrics()) {
-    if (!metric.tally) continue;
+    if (!metric.tally || (budget.task && &budget.task->metric() == &metric)) continue;
     const auto suits = [&](const OutputRole& role) { return metric.suits && metric.suits(role); };
     const bool suits_none = std::ranges::none_of(roles, suits);
     for (OutputRole& role : roles) {
@@ -221,6 +233,7 @@ std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budg
       role.ranks_classes = holds_scores(role) || named || !shows_scores;
     }
   }
+  find_token_scores(model, roles);
   choose_tallied_metrics(budget, roles);
   return roles;
 }

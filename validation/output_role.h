@@ -6,6 +6,7 @@
 
 namespace mpconvert {
 
+struct CtcVocabulary;
 struct Metric;
 
 struct OutputRole {
@@ -26,6 +27,8 @@ struct OutputRole {
   // Its length depends on the data, so rounding may change it.
   bool variable_length = false;
   bool is_embedding = false, is_waveform = false;
+  bool predicts_next_token = false;
+  std::shared_ptr<const CtcVocabulary> ctc;  // set for the scores of a CTC model
   // A cache, or states that go on into outputs that are judged.
   bool feeds_others = false;
   // The metrics that tally each of its samples themselves.

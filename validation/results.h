@@ -70,6 +70,7 @@ struct Check {
   double limit = 0, measured = 0;
   std::optional<Interval> interval;
   bool passed = false;
+  std::optional<double> estimated_load;  // for the search, in place of the metric's own
 };
 
 enum class Verdict : uint8_t { pass, fail, not_validated };

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/function_ref.h"
 #include "validation/pool_output.h"
+#include "validation/task_judge.h"
 
 namespace mpconvert {
 namespace {
@@ -40,6 +41,7 @@ Standing judge_output(const OutputSamples& output, const OutputResult& result, c
   checks.push_back(find_metric("finite").check(result.name, 0, {static_cast<double>(result.error.non_finite)}));
   if (add_checks(output, result, budget.limits_of(result.name), checks)) return Standing::judged;
   if (output.role.feeds_others) return Standing::feeds_others;
+  if (budget.task && budget.all.*budget.task->metric().limit) return Standing::judged;
   add_checks(output, result, budget.fallback, checks);
   return Standing::by_default;
 }
@@ -50,7 +52,7 @@ std::string describe_unchecked(const Budget& budget, const Validation& validatio
     return output.standing != Standing::ignored && !budget.outputs.contains(output.name);
   };
   for (const Metric* metric : limitable_metrics()) {
-    if (!metric->measure) continue;
+    if (!metric->measure || (budget.task && &budget.task->metric() == metric)) continue;
     const auto checked = [&](FunctionRef<bool(const std::string&)> covers) {
       return std::ranges::any_of(
           validation.checks, [&](const Check& check) { return check.metric == metric->name && covers(check.output); });

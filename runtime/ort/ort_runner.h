@@ -35,6 +35,7 @@ class OrtRunner : public Runner {
                                                const std::vector<Feed>& feeds, RoundLimits limits);
   // For a model loaded with `profile`, once: the kernels of its runs so far, in running order.
   std::vector<KernelTime> end_profile() const;
+  const std::shared_ptr<OrtProcess>& process() const { return process_; }
 
  private:
   std::string temporary_path(const char* name);

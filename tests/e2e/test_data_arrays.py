@@ -243,7 +243,7 @@ REFUSALS = {
     "no rows": ("a.npz", npz_bytes(x=X[:0], ids=IDS[:0]), ["no samples"]),
     "fractions for integers": ("a.npz", npz_bytes(x=X[:1], ids=IDS[:1] * 0 + 0.5), ["'ids'", "0.5"]),
     "pickled array": ("a.npz", npz_bytes(x=np.array([{}]), ids=IDS), ["'x'", "pickled"]),
-    "strings": ("a.npz", npz_bytes(x=X[:1], ids=np.array(["text"])), ["'ids'", "<U4"]),
+    "strings": ("a.npz", npz_bytes(x=X[:1], ids=np.array(["text"])), ["'ids'", "found string[1]"]),
     "pickle": ("a.npy", pickle.dumps(X), ["pickle"]),
     "checkpoint": ("a.npz", zipped(**{"archive/data.pkl": b""}), ["no arrays"]),
     "cut-off npz": ("a.npz", GOOD[:-40], ["cut off"]),
@@ -256,9 +256,9 @@ REFUSALS = {
     "cut-off safetensors": ("a.safetensors", struct.pack("<Q", 500) + b'{"x":', ["cut off"]),
     "bad json": ("a.jsonl", b'\n{"ids": [1, 2', ["line 2", "JSON"]),
     "ragged json": ("a.jsonl", b'{"x": [[1], [2, 3]]}', ["line 1", "'x'", "different lengths"]),
-    "text for ids": ("a.jsonl", b'{"x": "a cat"}', ["'x'", "tokenize"]),
+    "text for ids": ("a.jsonl", b'{"x": [1, "a cat"]}', ["'x'", "mixes numbers and text"]),
     "deep json": ("a.jsonl", b"[" * 100_000, ["nested"]),
-    "utf-16": ("a.jsonl", "[1]".encode("utf-16"), ["UTF-8"]),
+    "utf-32": ("a.jsonl", "[1]".encode("utf-32"), ["UTF-8"]),
     "no known files": ("a.csv", b"1,2", ["no samples", ".npz"]),
 }
 

@@ -1,12 +1,13 @@
 """Pictures become the tensors that Pillow and torchvision's formulas give."""
 
+import importlib
 import json
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from samples import place, read_samples, refusal
+from samples import place, read_samples, refusal, run_on
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 BYTES = "uint8[1,h,w,3] x"
@@ -136,3 +137,57 @@ def test_cut_off_picture(tmp_path, name):
 def test_refusals(tmp_path, signature, options, words):
     noise(8, 8).save(place(tmp_path, "a.png"))
     assert words in refusal(tmp_path, signature, *options)
+
+
+def test_webp(tmp_path):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    noise(20, 33).save(place(tmp_path, "lossy.webp"))
+    noise(20, 33, "RGBA").save(place(tmp_path, "lossless.webp"), lossless=True, exif=exif)
+    noise(9, 14).save(place(tmp_path, "moving.webp"), save_all=True, append_images=[noise(9, 14).rotate(90)])
+    assert_like_pillow(tmp_path)
+
+
+def test_skipped_files_are_counted_and_named(tmp_path):
+    for name in ("a.png", "b.gif", "c.bmp"):
+        noise(8, 8).save(place(tmp_path, name))
+    place(tmp_path, "labels.csv").write_text("a.png,0")
+    warning = run_on(tmp_path, BYTES, "--data", tmp_path / "data").stderr
+    assert "skipped 2 files" in warning and "b.gif" in warning and "c.bmp" in warning
+
+
+def prepared_both_ways(folder, config, env):
+    name = config["image_processor_type"]
+    family = name.removesuffix("ImageProcessor").lower()
+    module = importlib.import_module(f"transformers.models.{family}.image_processing_pil_{family}")
+    (folder / "preprocessor_config.json").write_text(json.dumps(config))
+    pictures = [noise(241, 300), noise(500, 333)]
+    for index, picture in enumerate(pictures):
+        picture.save(place(folder, f"{index}.png"), compress_level=0)
+    processor = getattr(module, f"{name}Pil").from_pretrained(folder)
+    done = run_on(folder, "float[n,3,h,w] x", "--data", folder / "data", env=env)
+    assert "may differ" not in done.stderr
+    for index, picture in enumerate(pictures):
+        expected = processor(picture, return_tensors="np")["pixel_values"]
+        np.testing.assert_allclose(np.load(folder / "out" / f"00{index}.npz")["out_x"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"size": 230}, {"size": {"height": 40, "width": 50}, "do_normalize": False}])
+@pytest.mark.parametrize("family", ["ViT", "Siglip", "DeiT", "Beit", "ConvNext", "CLIP", "Bit"])
+def test_the_processors_that_need_no_python(tmp_path, family, settings):
+    if family == "ConvNext" and "do_normalize" in settings:
+        settings = {"size": {"shortest_edge": 100}, "crop_pct": 0.9}
+    config = {"image_processor_type": f"{family}ImageProcessor"} | settings
+    prepared_both_ways(tmp_path, config, {"MPCONVERT_PYTHON": "false"})
+
+
+@pytest.mark.parametrize("family", ["MobileViT", "EfficientNet", "Levit", "Perceiver", "PoolFormer", "Mask2Former"])
+def test_other_processors_are_handed_over(tmp_path, family):
+    prepared_both_ways(tmp_path, {"image_processor_type": f"{family}ImageProcessor"}, {})
+
+
+def test_without_python_such_a_file_is_read_with_a_warning(tmp_path):
+    (tmp_path / "preprocessor_config.json").write_text('{"image_processor_type": "LevitImageProcessor", "size": 8}')
+    noise(8, 8).save(place(tmp_path, "a.png"))
+    done = run_on(tmp_path, "float[n,3,h,w] x", "--data", tmp_path / "data", env={"MPCONVERT_PYTHON": "false"})
+    assert "may differ" in done.stderr and "pip install" in done.stderr

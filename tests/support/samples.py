@@ -16,10 +16,10 @@ def echo_model(signature):
     return make_model(f"echo ({signature}) => ({outputs}) {{ {body} }}")
 
 
-def run_on(folder, model, *options, expect=0):
+def run_on(folder, model, *options, expect=0, env=None):
     onnx.save(echo_model(model) if isinstance(model, str) else model, folder / "model.onnx")
     shutil.rmtree(folder / "out", ignore_errors=True)
-    return mpconvert("run", folder / "model.onnx", "-o", folder / "out", *options, expect=expect)
+    return mpconvert("run", folder / "model.onnx", "-o", folder / "out", *options, expect=expect, env=env)
 
 
 def read_samples(folder, model, *options, data="data"):

@@ -1,0 +1,32 @@
+// Tables in text: CSV, TSV and their kin.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace mpconvert {
+
+struct Record {
+  std::vector<std::string> fields;  // without the spaces around them
+  size_t line = 0;                  // where it starts, counted from 1
+};
+
+struct TableSyntax {
+  bool has_comments = false;    // lines that start with "# "
+  bool may_use_spaces = false;  // as the separator, if the first line has no other
+};
+
+// RFC 4180, with any line ending. The first line shows whether tabs, commas or semicolons separate. Blank lines are
+// dropped. Tabs need no quoting, so a table with tabs whose quotation marks break the rules is read without any.
+std::vector<Record> split_table(std::string_view text, TableSyntax syntax = {});
+
+// Each line that is not blank, as one field.
+std::vector<Record> split_lines(std::string_view text);
+
+// The column with the earliest of these lower-case titles.
+std::optional<size_t> find_column(const Record& header, std::initializer_list<std::string_view> titles);
+
+}  // namespace mpconvert

@@ -1,0 +1,89 @@
+#include "data/hugging_face/processor.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "data/stored_array.h"
+
+namespace mpconvert {
+
+extern const char* const kPrepareScript;
+
+namespace {
+
+std::string find_python() {
+  if (const char* stated = std::getenv("MPCONVERT_PYTHON"); stated && *stated) return stated;
+  std::array<char, 4096> own{};
+  const std::string_view program(own.data(), std::max<ssize_t>(readlink("/proc/self/exe", own.data(), own.size()), 0));
+  const std::string beside = cat(program.substr(0, program.rfind('/') + 1), "mpconvert-python");
+  return beside.starts_with('/') && access(beside.c_str(), X_OK) == 0 ? beside : "python3";
+}
+
+ProcessorMissing missing(std::string_view cause) {
+  return ProcessorMissing(
+      "Hugging Face's libraries prepare this data, but ", printable(cause),
+      "; run `pip install 'transformers>=5,<6' jinja2 pillow`, or set MPCONVERT_PYTHON to a Python that has them");
+}
+
+DType type_of(const Json& code) {
+  for (const DType dtype : {DType::fp32, DType::int64}) {
+    if (code.get_ref<const std::string&>() == numpy_code(dtype)) return dtype;
+  }
+  throw InternalError("the processor sent an array of type ", excerpt(code));
+}
+
+}  // namespace
+
+std::shared_ptr<Processor> Processor::shared() {
+  static std::mutex mutex;
+  static std::weak_ptr<Processor> running;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<Processor> processor = running.lock();
+  if (!processor) running = processor = std::make_shared<Processor>();
+  return processor;
+}
+
+Processor::Processor() : python_(find_python()) {
+  try {
+    // With -c, the current folder leads the search for modules. It may be the model's, whose code must never run.
+    const std::string script = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1])";
+    child_ = std::make_unique<Subprocess>(std::vector<std::string>{python_, "-c", script, kPrepareScript});
+  } catch (const InputError& error) {
+    throw missing(error.what());
+  }
+}
+
+void Processor::fail() {
+  const std::string cause = child_->last_error_line();
+  throw missing(cat(quote(python_), " stopped", cause.empty() ? "" : ": ", cause));
+}
+
+Processor::Reply Processor::ask(Json request, const Tensor& array) {
+  if (array.defined()) request["array"] = {{"type", numpy_code(array.dtype())}, {"shape", array.shape()}};
+  const std::lock_guard lock(mutex_);
+  std::string line;
+  const std::string_view bytes(reinterpret_cast<const char*>(array.bytes()), array.defined() ? array.byte_size() : 0);
+  if (!child_->write(request.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n') || !child_->write(bytes))
+    fail();
+  // Whatever Python's start-up files print comes first.
+  constexpr std::string_view kMark = "mpconvert:";
+  while (!line.starts_with(kMark)) {
+    if (!child_->read_line(line)) fail();
+  }
+  Reply reply{parse_json_text(std::string_view(line).substr(kMark.size()))};
+  if (reply.facts.contains("missing"))
+    throw missing(cat(quote(python_), " says: ", reply.facts["missing"].get<std::string>()));
+  if (reply.facts.contains("error")) throw InputError(printable(reply.facts["error"].get<std::string>()));
+  for (const Json& sample : reply.facts["samples"]) {
+    Feed& feed = reply.samples.emplace_back();
+    for (const Json& entry : sample) {
+      Tensor& tensor = feed[entry["name"].get<std::string>()] =
+          Tensor(type_of(entry["type"]), entry["shape"].get<Shape>());
+      if (!child_->read(tensor.mutable_bytes(), tensor.byte_size())) fail();
+    }
+  }
+  return reply;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,41 @@
+// Hugging Face's tokenizers and processors, in a Python child process. python/mpconvert/_prepare.py is the other side.
+#pragma once
+
+#include <mutex>
+
+#include "core/subprocess.h"
+#include "core/tensor.h"
+#include "data/json_text.h"
+
+namespace mpconvert {
+
+// There is no Python, or it lacks a package. The message says what to install.
+class ProcessorMissing : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Safe to call from several threads.
+class Processor {
+ public:
+  struct Reply {
+    Json facts;
+    std::vector<Feed> samples;
+  };
+
+  // Starting takes seconds, so all callers share one for as long as any holds it.
+  static std::shared_ptr<Processor> shared();
+  Processor();
+
+  // An InputError with Python's own words if it refuses.
+  Reply ask(Json request, const Tensor& array = {});
+
+ private:
+  [[noreturn]] void fail();
+
+  std::string python_;
+  std::unique_ptr<Subprocess> child_;
+  std::mutex mutex_;
+};
+
+}  // namespace mpconvert

@@ -1,0 +1,139 @@
+// Chooses the reader for the files under --data.
+#include <algorithm>
+
+#include "core/cast.h"
+#include "core/log.h"
+#include "data/file_dataset.h"
+#include "data/hugging_face/model_folder.h"
+#include "data/hugging_face/processed_media.h"
+#include "data/hugging_face/processor.h"
+#include "data/label_table.h"
+#include "data/stream.h"
+#include "data/text/text_dataset.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr const char* kProcessorFile = "preprocessor_config.json";
+
+class NoInputs : public Dataset {
+ public:
+  size_t size() const override { return 1; }
+  Feed load(size_t /*index*/) const override { return {}; }
+  std::string name(size_t /*index*/) const override { return "the sample of a model without inputs"; }
+};
+
+class Opener {
+ public:
+  Opener(const std::string& path, const Model& model, const ImageSettings& images, const InputSettings& settings)
+      : path_(path),
+        model_(model),
+        folder_(model),
+        settings_(settings),
+        media_{images, settings.sample_rate},
+        inputs_(describe_inputs(model, settings)) {}
+
+  DatasetPtr open() {
+    if (inputs_.empty()) return std::make_shared<NoInputs>();
+    groups_ = find_sample_files(path_, inputs_, class_count(model_));
+    const FileFormat format = groups_[0].files[0].format;
+    DatasetPtr samples = format == FileFormat::text      ? open_text()
+                         : format == FileFormat::picture ? open_pictures()
+                         : has_sound()                   ? open_sounds()
+                                                         : file_dataset(groups_, model_, inputs_, media_);
+    return settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_);
+  }
+
+ private:
+  bool has_sound() const { return std::ranges::count(groups_[0].files, FileFormat::sound, &SampleFile::format) > 0; }
+  bool names_a_file() const {
+    return !media_.images.preprocess.empty() && lower_case(media_.images.preprocess) != "imagenet";
+  }
+
+  // The one in the data's folder, else the model's. Empty if there is none.
+  std::string nearby_processor() const {
+    const std::string own = ModelFolder(path_).find(kProcessorFile);
+    return own.empty() ? folder_.find(kProcessorFile) : own;
+  }
+
+  DatasetPtr open_text() const {
+    return text_dataset(groups_, model_, inputs_, names_a_file() ? ModelFolder(media_.images.preprocess) : folder_,
+                        settings_);
+  }
+
+  // Folders that are named after the model's classes are those classes, however few of them there are.
+  void label_by_class_names() {
+    const ClassNames names(folder_.class_names());
+    std::vector<int64_t> labels;
+    for (const FileGroup& group : groups_) {
+      const std::string_view parent = std::string_view(group.path).substr(0, group.path.rfind('/'));
+      const std::string_view name = parent.substr(parent.rfind('/') + 1);
+      const std::optional<int64_t> label =
+          is_number(name) || parent.size() <= path_.size() ? std::nullopt : names.find(name);
+      if (!label) return;
+      labels.push_back(*label);
+    }
+    for (size_t i = 0; i < groups_.size(); ++i) groups_[i].label = labels[i];
+  }
+
+  DatasetPtr open_pictures() {
+    label_by_class_names();
+    ImageSettings& images = media_.images;
+    const bool has_levels = !images.mean.empty() || !images.std.empty() || images.scale != 0;
+    if (images.preprocess.empty() && !has_levels) {
+      images.preprocess = nearby_processor();
+      if (names_a_file())
+        log_warning(cat("preparing pictures as ", quote(images.preprocess), " says; --preprocess overrides it"));
+    }
+    const std::string processor = names_a_file() ? processor_to_hand_over(images.preprocess) : "";
+    if (processor.empty()) return file_dataset(groups_, model_, inputs_, media_);
+    std::string obstacle = "other options change its steps";
+    if (!has_levels && images.resize.empty() && images.crop.empty() && images.interpolation.empty() &&
+        images.colour_order.empty() && images.layout.empty() && groups_[0].files.size() == 1) {
+      try {
+        return processed_pictures(groups_, inputs_, preprocessor_config_file(images.preprocess));
+      } catch (const ProcessorMissing& error) {
+        obstacle = error.what();
+      }
+    }
+    log_warning(cat("the pictures may differ from what ", quote(processor),
+                    " makes of them, as only its file is read: ", obstacle));
+    return file_dataset(groups_, model_, inputs_, media_);
+  }
+
+  DatasetPtr open_sounds() {
+    label_by_class_names();
+    const std::string processor =
+        names_a_file() ? preprocessor_config_file(media_.images.preprocess) : nearby_processor();
+    if (!processor.empty() && groups_[0].files.size() == 1) {
+      return processed_sounds(groups_, inputs_, processor, settings_.sample_rate);
+    }
+    for (const auto& [key, value] : model_.metadata) {
+      if (media_.sample_rate == 0 && key == "sample_rate" && is_number(value) && value.size() < 7)
+        media_.sample_rate = std::stoi(value);
+    }
+    for (ModelInput& input : inputs_) {
+      if (input.name != "sr" && input.name != "sample_rate" && input.name != "sampling_rate") continue;
+      if (input.constant && media_.sample_rate == 0) media_.sample_rate = to_integer(*input.constant);
+      if (!input.constant) input.constant = cast(Tensor::scalar(media_.sample_rate), input.dtype());
+    }
+    return file_dataset(groups_, model_, inputs_, media_);
+  }
+
+  const std::string& path_;
+  const Model& model_;
+  const ModelFolder folder_;
+  const InputSettings& settings_;
+  MediaSettings media_;
+  std::vector<ModelInput> inputs_;
+  std::vector<FileGroup> groups_;
+};
+
+}  // namespace
+
+DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images,
+                        const InputSettings& inputs) {
+  return Opener(path, model, images, inputs).open();
+}
+
+}  // namespace mpconvert

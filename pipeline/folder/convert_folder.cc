@@ -1,0 +1,188 @@
+#include "pipeline/folder/convert_folder.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/log.h"
+#include "graph/onnx_io.h"
+#include "options/paths.h"
+#include "pipeline/convert.h"
+#include "pipeline/folder/folder_context.h"
+#include "pipeline/folder/folder_files.h"
+#include "pipeline/validate_models.h"
+#include "report/folder_report.h"
+#include "report/report_files.h"
+
+namespace mpconvert {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string without_last_slash(const std::string& path) {
+  return path.substr(0, std::max<size_t>(path.find_last_not_of('/') + 1, 1));
+}
+
+// The settings that name an input or an output hold for the models that have it.
+class NamedSettings {
+ public:
+  explicit NamedSettings(const Options& options) {
+    for (const std::string& text : options.inputs.constants) unused_.insert(text.substr(0, text.find('=')));
+    for (const std::string& text : options.inputs.carries) unused_.insert(text.substr(0, text.find('=')));
+    for (const auto& [name, limits] : options.budget.outputs) unused_.insert(name);
+  }
+
+  void keep_those_of_model(Options& options) {
+    const Model model = load_model(options.model);
+    const auto lacks = [&](const std::vector<Value*>& values, const std::string& name) {
+      const bool has = std::ranges::count(values, name, &Value::name) > 0;
+      if (has) unused_.erase(name);
+      return !has;
+    };
+    const std::vector<Value*>&inputs = model.graph->inputs(), &outputs = model.graph->outputs();
+    std::erase_if(options.inputs.constants,
+                  [&](const auto& text) { return lacks(inputs, text.substr(0, text.find('='))); });
+    std::erase_if(options.inputs.carries,
+                  [&](const auto& text) { return lacks(outputs, text.substr(0, text.find('='))); });
+    std::erase_if(options.budget.outputs, [&](const auto& entry) { return lacks(outputs, entry.first); });
+  }
+
+  void require_all_used() const {
+    if (!unused_.empty()) throw InputError("no model in the folder has an input or output ", quote(*unused_.begin()));
+  }
+
+ private:
+  std::set<std::string> unused_;
+};
+
+// A subfolder of the data that is named after a model holds that model's own.
+std::string data_for(const std::string& data, const std::string& model) {
+  const fs::path path(model);
+  for (const fs::path& name : {path.stem(), path.parent_path()}) {
+    if (!data.empty() && !name.empty() && is_folder(fs::path(data) / name)) return fs::path(data) / name;
+  }
+  return data;
+}
+
+std::vector<Options> options_for_models(const Options& options, const FolderFiles& files) {
+  if (options.stats_only || (files.models.size() > 1 && (options.plan || !options.stats.empty()))) {
+    throw InputError("statistics and a recipe's plan belong to one model; name its file, not the folder");
+  }
+  NamedSettings named(options);
+  const auto context = std::make_shared<FolderContext>();
+  std::vector<Options> all;
+  for (const std::string& model : files.models) {
+    Options& own = all.emplace_back(options);
+    own.model = cat(options.model, '/', model);
+    own.folder = context;
+    own.html = own.junit = own.save_config = own.report = "";
+    own.write_on_miss = true;
+    if (files.models.size() == 1) break;
+    own.data = data_for(options.data, model);
+    own.eval_data = data_for(options.eval_data, model);
+    named.keep_those_of_model(own);
+  }
+  if (files.models.size() > 1) named.require_all_used();
+  return all;
+}
+
+// Reports must not go into either folder, as one is only read and the other is replaced whole.
+void check_report_paths(const Options& options, const std::string& converted_folder) {
+  std::vector<NamedPath> outputs = {
+      {"the page", options.html}, {"the JUnit file", options.junit}, {"the recipe", options.save_config}};
+  if (options.report != "-") outputs.push_back({"the report", options.report});
+  for (const NamedPath& output : outputs) {
+    for (const std::string& folder : {options.model, converted_folder, options.data, options.eval_data}) {
+      if (output.path.empty() || folder.empty() || !lies_within(fs::absolute(output.path).parent_path(), folder))
+        continue;
+      if (folder != options.output && (!fs::exists(output.path) || output.path.ends_with(".report.json"))) continue;
+      throw InputError(output.role, ' ', quote(output.path), " lies within ", quote(folder),
+                       "; choose a path outside it");
+    }
+  }
+  std::vector<NamedPath> inputs = {{"the labels", options.labels}, {"the statistics", options.stats}};
+  for (const std::string& path : options.configs_read) inputs.push_back({"the configuration", path});
+  check_paths(inputs, outputs);
+}
+
+Options resolve_folder_options(Options options) {
+  options.model = without_last_slash(options.model);
+  // `calibrate` would leave statistics in the folder that is only read.
+  if (std::exchange(options.calibrate, false)) {
+    options.stats.clear();
+    if (options.passes.dtype == DType::undefined && !options.passes.weights_dtype) options.passes.dtype = DType::int8;
+  }
+  if (options.passes.dtype == DType::undefined && !options.passes.weights_dtype) {
+    throw InputError("say what to convert to: --dtype or --weights-dtype");
+  }
+  if (options.output.empty()) {
+    const bool is_named = fs::path(options.model).filename().string().find_first_not_of('.') != std::string::npos;
+    options.output =
+        cat(is_named ? options.model : fs::canonical(options.model).string(), '.', result_type(options.passes));
+  }
+  options.output = without_last_slash(options.output);
+  if (options.report.empty()) options.report = options.output + ".report.json";
+  if (options.report == "/dev/stdout") options.report = "-";
+  return options;
+}
+
+}  // namespace
+
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+Report convert_folder(const Options& given) {
+  const Options options = resolve_folder_options(given);
+  const FolderFiles files = list_folder(options.model);
+  std::vector<Options> each = options_for_models(options, files);
+  StagedCopy staged(options.model, options.output, files);
+  check_report_paths(options, options.output);
+  for (const std::string& file : files.others) staged.copy(file);
+
+  std::vector<Report> reports;
+  for (size_t i = 0; i < each.size(); ++i) {
+    log_detail(cat("converting ", each[i].model));
+    const std::string output = each[i].output = staged.path_of(files.models[i]);
+    each[i].folder->converted_folder = fs::path(output).parent_path();
+    const TemporaryPath own_report(each[i].folder->converted_folder + '/');
+    each[i].report = own_report.path();
+    Report& report = reports.emplace_back(convert(each[i]));
+    report.options.output = report.converted.path = cat(options.output, '/', files.models[i]);
+    report.options.report.clear();
+  }
+  Report report = folder_report(options, files.models, std::move(reports));
+  report.converted.path = options.output;
+  if (!files.variants.empty())
+    report.notes.push_back(cat("copied as they are, being conversions already: ", join(files.variants)));
+  report.model_written = options.write_on_miss || report.exit_code() == 0;
+  for (Report& own : report.models) own.model_written = report.model_written;
+  StagedReports written(report);
+  written.print();
+  const CommitScope scope(options.output);
+  if (report.model_written) staged.commit();
+  written.commit();
+  return report;
+}
+
+Report validate_folders(const Options& given, const std::string& converted_folder) {
+  if (!is_folder(converted_folder))
+    throw InputError(quote(given.model), " is a folder, so ", quote(converted_folder), " must be one too");
+  Options options = given;
+  options.model = without_last_slash(options.model);
+  options.output = options.stats = options.save_config = "";
+  options.plan.reset();
+  const FolderFiles files = list_folder(options.model);
+  check_report_paths(options, converted_folder);
+  std::vector<Report> reports;
+  for (const Options& own : options_for_models(options, files)) {
+    const fs::path converted = fs::path(converted_folder) / files.models[reports.size()];
+    own.folder->converted_folder = converted.parent_path();
+    reports.push_back(validate_models(own, converted));
+  }
+  Report report = folder_report(options, files.models, std::move(reports));
+  report.converted.path = converted_folder;
+  return report;
+}
+
+}  // namespace mpconvert

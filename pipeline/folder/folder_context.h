@@ -1,0 +1,13 @@
+#pragma once
+
+#include "pipeline/tasks/generation.h"
+
+namespace mpconvert {
+
+// What the models of one folder share while they are converted or validated in turn.
+struct FolderContext {
+  std::string converted_folder;  // holds the converted siblings of the present model
+  GenerationCache generations;
+};
+
+}  // namespace mpconvert

@@ -1,0 +1,132 @@
+#include "pipeline/tasks/generation.h"
+
+#include <algorithm>
+
+#include "core/cast.h"
+#include "core/log.h"
+#include "core/parallel.h"
+#include "data/stored_array.h"
+#include "pipeline/open_model.h"
+#include "runtime/ort/ort_runner.h"
+#include "validation/compare.h"
+
+namespace mpconvert {
+namespace {
+
+// Each step reads all weights, so generating costs far more than running a sample.
+constexpr size_t kMostPrompts = 128, kStepsKept = 256, kLeastStepsOfEach = 3;
+constexpr size_t kMostKeptBytes = 600'000'000;
+// An encoder's text ends by itself. A language model goes on from the start of a sample, and may never end.
+constexpr int64_t kMostTokens = 128, kPromptTokens = 32, kContinuedTokens = 32;
+
+std::unique_ptr<Runner> make_runner(const std::string& path, const Model& model, const RunSettings& settings,
+                                    const Runner* like) {
+  if (const auto* runtime = dynamic_cast<const OrtRunner*>(like)) {
+    return std::make_unique<OrtRunner>(runtime->process(), path, OrtLoad{.is_trusted = true});
+  }
+  return std::make_unique<InterpreterRunner>(model, settings);
+}
+
+Prompt make_prompt(Feed sample, bool has_encoder, const GenerationTokens& special) {
+  if (has_encoder) {
+    if (sample.begin()->second.dim(0) != 1) throw InputError("generation takes one prompt at a time, not a batch");
+    if (special.start.empty()) throw InputError("the folder's config.json gives no decoder_start_token_id");
+    return {std::move(sample), special.start, kMostTokens};
+  }
+  std::vector<int64_t> tokens =
+      to_integers(sample.at(sample.contains("input_ids") ? "input_ids" : "decoder_input_ids"));
+  tokens.resize(std::min<size_t>(tokens.size(), kPromptTokens));
+  return {{}, std::move(tokens), kContinuedTokens};
+}
+
+void thin_steps(std::vector<DecoderStep>& steps, size_t count, uint64_t seed) {
+  std::vector<DecoderStep> kept{steps[0]};
+  for (const size_t index : choose_indices(steps.size() - 1, count, seed)) kept.push_back(steps[index + 1]);
+  steps = std::move(kept);
+}
+
+// Steps share most of their tensors.
+size_t bytes_held(const ReferenceText& reference) {
+  std::map<const std::byte*, size_t> tensors;
+  for (const DecoderStep& step : reference.text.steps) {
+    for (const auto& [name, tensor] : step.context) tensors[tensor.bytes()] = tensor.byte_size();
+  }
+  size_t bytes = 1;
+  for (const auto& [address, size] : tensors) bytes += size;
+  return bytes;
+}
+
+class DecoderSamples : public Dataset {
+ public:
+  DecoderSamples(const ReferenceTexts& texts, const Model& decoder, bool starts_texts)
+      : inputs_(describe_inputs(decoder)) {
+    for (const auto& reference : texts) {
+      const size_t end = decoder_form(decoder) == DecoderForm::uncached ? 1 : reference->text.steps.size();
+      for (size_t step = starts_texts ? 0 : 1; step < end; ++step) samples_.emplace_back(reference, step);
+    }
+    if (samples_.empty()) throw InputError("the original ends every text at once, so it takes no step with a cache");
+  }
+
+  size_t size() const override { return samples_.size(); }
+  std::string name(size_t index) const override {
+    return cat(samples_.at(index).first->name,
+               samples_[index].second ? ", a step with a cache" : ", the generated text");
+  }
+  Feed load(size_t index) const override {
+    const GeneratedText& text = samples_.at(index).first->text;
+    DecoderStep step = text.steps[samples_[index].second];
+    // A decoder is causal, so one run on the whole text computes what each step did.
+    if (samples_[index].second == 0) step.tokens.insert(step.tokens.end(), text.tokens.begin(), text.tokens.end());
+    return decoder_feed(step, inputs_);
+  }
+
+ private:
+  std::vector<ModelInput> inputs_;
+  std::vector<std::pair<std::shared_ptr<const ReferenceText>, size_t>> samples_;
+};
+
+}  // namespace
+
+OpenedModel::OpenedModel(const std::string& path, const RunSettings& settings, const Runner* like)
+    : model(open_model(path)), runner(make_runner(path, model, settings, like)), runnable(model, *runner) {}
+
+ReferenceTexts GenerationCache::texts(const ModelFamily& family, const Dataset& prompts, const RunSettings& settings) {
+  const ModelFamily files = family.quickest();
+  const GenerationTokens special = ModelFolder(files.first_step).generation_tokens();
+  std::map<std::string, OpenedModel> models;
+  const auto opened = [&](const std::string& path) -> const RunnableModel& {
+    return models.try_emplace(path, path, strict(settings)).first->second.runnable;
+  };
+  const TextGenerator generator{files.encoder.empty() ? nullptr : &opened(files.encoder), opened(files.first_step),
+                                opened(files.later_steps), special};
+  const size_t steps = std::max(kStepsKept / std::min(prompts.size(), kMostPrompts), kLeastStepsOfEach);
+  std::mutex mutex;
+  const auto text_of = [&](size_t index) {
+    const std::string name = prompts.name(index), key = cat(files.first_step, '\n', name);
+    if (const std::lock_guard lock(mutex); texts_.contains(key)) return texts_.at(key);
+    const auto reference = std::make_shared<ReferenceText>(name);
+    Feed sample = prompts.load(index);
+    in_file(cat("generating from ", quote(name)), [&] {
+      reference->prompt = make_prompt(std::move(sample), generator.encoder, special);
+      reference->text = generator.generate(reference->prompt);
+    });
+    thin_steps(reference->text.steps, steps, index);
+    const std::lock_guard lock(mutex);
+    return texts_[key] = reference;
+  };
+  const std::vector<size_t> chosen =
+      choose_indices(prompts.size(), std::clamp<size_t>(kMostKeptBytes / bytes_held(*text_of(0)), 2, kMostPrompts), 0);
+  ReferenceTexts texts(chosen.size());
+  Progress progress("generating with the original", std::ssize(chosen));
+  parallel_tasks(std::ssize(chosen), [&](int64_t position) {
+    texts[position] = text_of(chosen[position]);
+    progress.advance();
+  });
+  return texts;
+}
+
+DatasetPtr decoder_samples(const ReferenceTexts& texts, const Model& decoder, bool starts_texts) {
+  return std::make_shared<DecoderSamples>(texts, decoder, starts_texts);
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,137 @@
+"""A folder in, a folder out, and decoders that are fed by generation."""
+
+import json
+import shutil
+
+import jsonschema
+import numpy as np
+import onnx
+import pytest
+from exported import WORDS, save_language_model, save_translator, sentences
+from harness import ROOT, mpconvert, ort_session
+from small_models import save_perceptron
+
+
+def listing(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def report_of(folder):
+    report = json.loads(folder.with_name(f"{folder.name}.report.json").read_text())
+    jsonschema.validate(report, json.loads((ROOT / "docs" / "report.schema.json").read_text()))
+    return report
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """As transformers.js lays it out, with external data, an earlier conversion and a link."""
+    model, _ = save_perceptron(tmp_path)
+    (tmp_path / "in" / "onnx").mkdir(parents=True)
+    (tmp_path / "in" / ".git").mkdir()
+    (tmp_path / "in" / ".git" / "HEAD").write_text("")
+    target = tmp_path / "in" / "onnx" / "model.onnx"
+    onnx.save(onnx.load(model), target, save_as_external_data=True, location="model.onnx_data", size_threshold=0)
+    shutil.copy(model, tmp_path / "in" / "onnx" / "model_q4.onnx")
+    (tmp_path / "blob").write_text("{}")
+    (tmp_path / "in" / "config.json").symlink_to("../blob")
+    return tmp_path / "in"
+
+
+def test_models_keep_their_names_and_the_rest_is_copied(folder, tmp_path):
+    for _ in range(2):
+        mpconvert(f"{folder}/", "--dtype", "fp16", "--data", tmp_path / "data")
+    out = tmp_path / "in.fp16"
+    assert listing(out) == ["config.json", "onnx/model.onnx", "onnx/model_q4.onnx"]
+    assert not (out / "config.json").is_symlink()
+    assert (out / "onnx/model_q4.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
+    report = report_of(out)
+    assert (report["verdict"], report["converted"]["bytes"]) == ("pass", (out / "onnx/model.onnx").stat().st_size)
+    assert [model["converted"]["path"] for model in report["models"]] == [str(out / "onnx/model.onnx")]
+    assert "pass" in mpconvert("validate", folder, out, "--data", tmp_path / "data").stdout
+
+
+def test_a_failure_leaves_no_half_written_folder(folder, tmp_path):
+    onnx.save(
+        onnx.parser.parse_model(
+            '<ir_version: 8, opset_import: ["": 17]> g (float[7] q) => (float[7] y) { y = Relu(q) }'
+        ),
+        folder / "z.onnx",
+    )
+    before = sorted(tmp_path.iterdir())
+    mpconvert(folder, "--dtype", "fp16", "--data", tmp_path / "data", "-o", tmp_path / "out", expect=2)
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_a_miss_can_keep_the_last_folder(folder, tmp_path):
+    options = ["--dtype", "fp16", "--data", tmp_path / "data", "--min-sqnr", 150, "--no-search", "--on-miss", "keep"]
+    mpconvert(folder, *options, "-o", tmp_path / "out", expect=1)
+    assert not (tmp_path / "out").exists() and not report_of(tmp_path / "out")["model_written"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-o", "data"], "would be lost"),
+        (["-o", "in/out"], "must lie apart"),
+        (["-o", "."], "must lie apart"),
+        (["-o", "blob"], "is a file"),
+        (["-o", "out", "--report", "in/config.json"], "lies within"),
+    ],
+)
+def test_nothing_of_the_users_is_overwritten(folder, tmp_path, options, cause):
+    before = listing(tmp_path)
+    assert cause in mpconvert(folder, "--dtype", "fp16", *options, cwd=tmp_path, expect=2).stderr
+    assert listing(tmp_path) == before
+
+
+def test_a_language_models_perplexity(tmp_path):
+    save_language_model(tmp_path / "in")
+    (tmp_path / "text.txt").write_text(sentences(8))
+    options = ["--weights-dtype", "int4", "--data", tmp_path / "text.txt", "-o", tmp_path / "out"]
+    assert "perplexity rise" in mpconvert(tmp_path / "in", *options).stdout
+    ids = np.array([[WORDS.index(word) for word in sentences(8).split()]])
+
+    def loss(folder):
+        feed = {"input_ids": ids, "attention_mask": 0 * ids + 1, "past_key_values": np.zeros((1, 1, 0, 64), "f")}
+        logits = ort_session(onnx.load(folder / "model.onnx"), optimize=False).run(None, feed)[0][0, :-1]
+        return np.mean(np.log(np.exp(logits).sum(-1)) - logits[np.arange(len(logits)), ids[0, 1:]])
+
+    (rise,) = report_of(tmp_path / "out")["outputs"][0]["measurements"]
+    assert rise["value"] == pytest.approx(100 * np.expm1(loss(tmp_path / "out") - loss(tmp_path / "in")), abs=0.5)
+
+
+def translations(folder, prompts, first, later):
+    encoder, *decoders = (ort_session(onnx.load(folder / f"{name}.onnx")) for name in ("encoder_model", first, later))
+    texts = []
+    for line in prompts.splitlines():
+        ids = np.array([[2, *map(WORDS.index, line.split()), 3]])
+        known = {f"past_key_values.0.{side}.key": np.zeros((1, 1, 0, 64), "f") for side in ("encoder", "decoder")}
+        known["encoder_attention_mask"] = mask = np.ones_like(ids)
+        known["encoder_hidden_states"] = encoder.run(None, {"input_ids": ids, "attention_mask": mask})[0]
+        text = [0]
+        while text[-1] != 3 and len(text) <= 128:
+            decoder = decoders[len(text) > 1]
+            known |= {"input_ids": np.array([text[-1:]]), "use_cache_branch": np.array([len(text) > 1])}
+            logits, *caches = decoder.run(None, {value.name: known[value.name] for value in decoder.get_inputs()})
+            known |= dict(zip(["past_key_values.0.decoder.key", "past_key_values.0.encoder.key"], caches, strict=False))
+            text.append(int(logits[0, -1].argmax()))
+        texts.append(text)
+    return texts
+
+
+def test_a_translator_is_held_to_its_texts(tmp_path):
+    save_translator(tmp_path / "in")
+    prompts = sentences(10)
+    (tmp_path / "prompts.txt").write_text(prompts)
+    options = ["--dtype", "int8", "--data", tmp_path / "prompts.txt", "--max-edit-rate", 0.01, "-o", tmp_path / "out"]
+    merged, apart = ["decoder_model_merged"] * 2, ["decoder_model", "decoder_with_past_model"]
+    expected = translations(tmp_path / "in", prompts, *merged)
+
+    assert "edit rate" in mpconvert(tmp_path / "in", *options, "--no-search", expect=1).stdout
+    assert translations(tmp_path / "out", prompts, *merged) != expected
+    assert all(model["share"] > 0.9 for model in report_of(tmp_path / "out")["models"])
+
+    mpconvert(tmp_path / "in", *options, "--runtime", "auto")
+    assert listing(tmp_path / "out") == listing(tmp_path / "in")
+    for forms in (merged, apart):
+        assert translations(tmp_path / "out", prompts, *forms) == expected

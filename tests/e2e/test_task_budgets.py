@@ -1,0 +1,97 @@
+"""Budgets in the task's terms: cosine, edit rate, spectral distance and the user's own score."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from exported import normal, write_json
+from harness import convert, make_model, mpconvert, ort_outputs, save_case
+
+
+def validated(folder, original, converted, samples, *options, expect=0):
+    path, data = save_case(folder, original, samples)
+    onnx.save(converted, folder / "other.onnx")
+    done = mpconvert("validate", path, folder / "other.onnx", "--data", data, "--report", "-", *options, expect=expect)
+    return json.loads(done.stdout)
+
+
+def measured(report, metric):
+    return next(check["measured"] for check in report["checks"] if check["metric"] == metric)
+
+
+def test_cosine_ignores_length_and_padding(tmp_path):
+    def scaling(factors):
+        text = "g (float[1,2,2] x, int64[1,2] attention_mask) => (float[1,2,2] embedding) { embedding = Mul(x, k) }"
+        return make_model(text, k=factors)
+
+    samples = [{"x": [[[1.0, 1.0], [1.0, 1.0]]], "attention_mask": [[1, 0]]}]
+    other = scaling([[10.0, 0.0], [-1.0, -1.0]])
+    report = validated(tmp_path, scaling(np.ones((2, 2))), other, samples, "--min-cosine", 0.7)
+    assert measured(report, "min_cosine") == pytest.approx(np.sqrt(0.5))
+
+
+def test_the_edit_rate_of_ctc_counts_words(tmp_path):
+    write_json(tmp_path / "config.json", {"architectures": ["Wav2Vec2ForCTC"], "pad_token_id": 0})
+    write_json(tmp_path / "vocab.json", {"<pad>": 0, "|": 1, "A": 2, "B": 3})
+    text = "g (float[1,9,4] x) => (float[1,9,4] logits) { logits = Add(x, bias) }"
+    samples = [{"x": np.eye(4)[[[2, 2, 0, 2, 1, 3, 1, 2, 3]]]}]  # AA B AB
+    moved, changed = np.zeros((9, 4)), np.zeros((9, 4))
+    moved[1, 0] = changed[8, 2] = 5
+    original = make_model(text, bias=0 * moved)
+    report = validated(tmp_path, original, make_model(text, bias=moved), samples, "--max-edit-rate", 0)
+    assert report["min_sqnr_db"] < 0
+    report = validated(tmp_path, original, make_model(text, bias=changed), samples, "--max-edit-rate", 0.3, expect=1)
+    assert measured(report, "max_edit_rate") == pytest.approx(1 / 3)
+
+
+def test_spectral_distance_forgives_a_shift_and_hears_a_gain(tmp_path):
+    def delayed(gain, start):
+        text = "g (float[1,T] x) => (float[1,U] audio) { part = Slice(x, start, end, axis)  audio = Mul(part, gain) }"
+        return make_model(text, gain=gain, start=[start], end=[1 << 30], axis=[1])
+
+    time = np.arange(30000)
+    samples = [{"x": [sum(np.sin(0.05 * k * time * (1 + time / 1e6)) / k for k in range(1, 60))]}]
+    options = [samples, "--max-spectral-distance", 1]
+    report = validated(tmp_path, delayed(1.0, 0), delayed(-1.0, 512), *options)
+    assert measured(report, "max_spectral_distance") < 1
+    report = validated(tmp_path, delayed(1.0, 0), delayed(2.0, 0), *options, expect=1)
+    assert measured(report, "max_spectral_distance") == pytest.approx(6.02, abs=0.3)
+
+
+LAYERS = make_model(
+    "g (float[1,64] x) => (float[1,64] y) { a = MatMul(x, u)  b = Relu(a)  y = MatMul(b, v) }",
+    u=normal(1, 64, 64),
+    v=normal(2, 64, 64),
+)
+SAMPLES = [{"x": row[None]} for row in 8 * normal(3, 64, 64)[:16]]
+
+
+def test_the_search_aims_at_the_users_score(tmp_path):
+    truth = ort_outputs(LAYERS, SAMPLES)[0].reshape(16, 64)
+    np.save(tmp_path / "truth.npy", truth)
+    (tmp_path / "score.py").write_text(f"""import sys, numpy as np
+found = np.concatenate([np.load(f"{{sys.argv[1]}}/{{index:03}}.npz")["y"] for index in range(16)])
+print("scoring...\\nscore:", -np.abs(found - np.load({str(tmp_path / "truth.npy")!r})).mean())""")
+    options = ["--dtype", "int8", "--metric-command", f"{sys.executable} {tmp_path / 'score.py'}"]
+    first = convert(tmp_path, LAYERS, SAMPLES, *options, "--max-metric-drop", 1)
+    drop = measured(first.report, "max_metric_drop")
+    assert drop == pytest.approx(np.abs(ort_outputs(first.model, SAMPLES, False)[0] - truth.ravel()).mean(), rel=0.05)
+    second = convert(tmp_path, LAYERS, SAMPLES, *options, "--max-metric-drop", 0.8 * drop)
+    assert np.abs(ort_outputs(second.model, SAMPLES, False)[0] - truth.ravel()).mean() <= 0.8 * drop
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ([], "needs a score"),
+        (["--metric-command", "echo no mAP >&2; exit 4; :"], "exit 4: no mAP"),
+        (["--metric-command", "echo done; :"], "its last line is 'done'"),
+    ],
+)
+def test_a_broken_command_is_bad_input(tmp_path, options, cause):
+    path, data = save_case(tmp_path, LAYERS, SAMPLES)
+    assert (
+        cause in mpconvert(path, "--dtype", "fp16", "--data", data, "--max-metric-drop", 1, *options, expect=2).stderr
+    )
