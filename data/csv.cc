@@ -36,7 +36,11 @@ bool has_strict_quotes(std::string_view text) {
   constexpr std::string_view kEnds = "\t\r\n";
   for (size_t at = 0; (at = text.find('"', at)) != kNone; ++at) {
     if (at > 0 && kEnds.find(text[at - 1]) == kNone) continue;
+    const size_t start = at;
     while ((at = text.find('"', at + 1)) != kNone && text.substr(at + 1).starts_with('"')) ++at;
+    // A quotation that one row opens and a later one closes spans both tabs and line ends, as a field hardly does.
+    const std::string_view field = text.substr(start, at - start);
+    if (field.find('\t') != kNone && field.find_first_of("\r\n") != kNone) return false;
     if (at == kNone || (at + 1 < text.size() && kEnds.find(text[at + 1]) == kNone)) return false;
   }
   return true;

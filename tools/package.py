@@ -23,7 +23,20 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 ENVIRONMENT = Path(sys.prefix).resolve()
 HEADER_ONLY_PACKAGES = {"cli11", "nlohmann_json"}
-SUMMARY = "Converts ONNX models to bf16, fp16 and int8 within a stated error budget"
+METADATA = """Metadata-Version: 2.1
+Name: mpconvert
+Version: {version}
+Summary: Converts ONNX models to lower precision within a stated budget, and proves it in their runtime
+License: Apache-2.0
+Requires-Python: >=3.10
+Requires-Dist: numpy
+Requires-Dist: transformers>=5.17,<6
+Requires-Dist: tokenizers>=0.23,<1
+Requires-Dist: jinja2
+Requires-Dist: pillow
+"""
+# pip rewrites the first line, so this is how the command finds the Python that it was installed into.
+PYTHON_LAUNCHER = b"#!python\nimport os, sys\nos.execv(sys.executable, [sys.executable, *sys.argv[1:]])\n"
 
 
 def output_of(*command: str | Path) -> str:
@@ -87,8 +100,8 @@ def install(prefix: Path) -> None:
     for name, path in libraries.items():
         shutil.copyfile(path, private / name)
     # Each library already looks beside itself. The program must forget the environment that it was built in.
-    for file, path in ((program, "$ORIGIN/../lib/mpconvert"), (private / "ort" / "mpconvert-ort", "$ORIGIN/..")):
-        output_of("cmake", f"-DFILE={file}", f"-DRPATH={path}", "-P", ROOT / "cmake" / "set_rpath.cmake")
+    for file, rpath in ((program, "$ORIGIN/../lib/mpconvert"), (private / "ort" / "mpconvert-ort", "$ORIGIN/..")):
+        output_of("cmake", f"-DFILE={file}", f"-DRPATH={rpath}", "-P", ROOT / "cmake" / "set_rpath.cmake")
     # ONNX Runtime's own path leads from a Python package, and here would lead out of the tree.
     runtime = private / "ort" / "libonnxruntime.so"
     output_of("cmake", f"-DFILE={runtime}", "-DRPATH=$ORIGIN/..", "-P", ROOT / "cmake" / "set_rpath.cmake")
@@ -125,10 +138,9 @@ def wheel_tag(tree: Path) -> str:
 
 
 def write_wheel(tree: Path, version: str, folder: Path) -> Path:
-    """A wheel with no Python in it: pip puts the same tree into the prefix of the environment."""
+    """The Python package, and the same tree, which pip puts into the prefix of the environment."""
     name, tag = f"mpconvert-{version}", wheel_tag(tree)
     path, record = folder / f"{name}-{tag}.whl", io.StringIO()
-    metadata = f"Metadata-Version: 2.1\nName: mpconvert\nVersion: {version}\nSummary: {SUMMARY}\nLicense: Apache-2.0\n"
     with zipfile.ZipFile(path, "w") as wheel:
 
         def add(member: str, contents: bytes, mode: int = 0o644) -> None:
@@ -141,7 +153,11 @@ def write_wheel(tree: Path, version: str, folder: Path) -> Path:
         for file in files_in(tree):
             place = f"scripts/{file.name}" if file.parent.name == "bin" else f"data/{file.relative_to(tree)}"
             add(f"{name}.data/{place}", file.read_bytes(), mode_of(file))
-        add(f"{name}.dist-info/METADATA", metadata.encode())
+        add(f"{name}.data/scripts/mpconvert-python", PYTHON_LAUNCHER, 0o755)
+        for file in files_in(ROOT / "python"):
+            if file.suffix in (".py", ".typed"):
+                add(str(file.relative_to(ROOT / "python")), file.read_bytes())
+        add(f"{name}.dist-info/METADATA", METADATA.format(version=version).encode())
         add(
             f"{name}.dist-info/WHEEL",
             f"Wheel-Version: 1.0\nGenerator: mpconvert\nRoot-Is-Purelib: false\nTag: {tag}\n".encode(),

@@ -7,6 +7,7 @@ import sys
 import tarfile
 
 import pytest
+from exported import save_language_model, sentences
 from harness import ROOT, TOOL
 from small_models import save_perceptron
 
@@ -55,9 +56,15 @@ def test_the_archive(unpacked, tmp_path):
 
 
 def test_the_wheel(dist, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(sys.executable, "-m", "venv", "--system-site-packages", tmp_path / "venv")
     run(tmp_path / "venv" / "bin" / "pip", "install", "--no-index", next(dist.glob("*.whl")))
     check_stands_alone(tmp_path / "venv" / "bin" / "mpconvert", tmp_path / "venv", tmp_path)
+    save_language_model(tmp_path / "in")
+    (tmp_path / "a.txt").write_text(sentences(3))
+    command = [tmp_path / "venv" / "bin" / "mpconvert", "in", "--dtype", "fp16", "--data", "a.txt"]
+    assert "perplexity" in run(*command, cwd=tmp_path, env={})
+    script = "import mpconvert; print(mpconvert.convert('model.onnx', 'data', dtype='fp16').verdict)"
+    assert run(tmp_path / "venv" / "bin" / "python", "-c", script, cwd=tmp_path, env={}) == "pass\n"
 
 
 def test_the_cpp_sample_builds_with_find_package(unpacked, tmp_path):

@@ -4,14 +4,20 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 
 #include "calibration/statistics_file.h"
+#include "core/interrupts.h"
 #include "core/log.h"
+#include "core/text_file.h"
+#include "data/hugging_face/model_folder.h"
 #include "data/label_table.h"
 #include "data/model_inputs.h"
 #include "data/picture_recipe.h"
+#include "data/sound/sound.h"
 #include "data/stored_array.h"
+#include "data/text/text_records.h"
 #include "graph/edit.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
@@ -68,6 +74,28 @@ void read_preprocessor(const std::string& path, std::string_view /*bytes*/) {
   make_recipe({path}, {"x", ValueType::tensor(DType::fp32, {1, 3, 8, 8})});
 }
 
+void read_short_sound(const std::string& path, std::string_view /*bytes*/) {
+  constexpr int64_t kRate = 16000;
+  if (sound_length(path, kRate) <= kLargestRead) read_sound(path, kRate);
+}
+
+// The input stands for each of the folder's files.
+void read_folder(const std::string& path, std::string_view /*bytes*/) {
+  static const TemporaryPath links(std::filesystem::temp_directory_path().string() + '/');
+  if (std::filesystem::create_directory(links.path())) {
+    for (const char* name : {"config.json", "generation_config.json", "genai_config.json", "vocab.json"}) {
+      std::filesystem::create_symlink(path, cat(links.path(), '/', name));
+    }
+  }
+  const ModelFolder folder(links.path());
+  ClassNames(folder.class_names()).find("a");
+  folder.head_size();
+  folder.max_positions();
+  folder.has_architecture("ForCTC");
+  folder.vocabulary();
+  folder.generation_tokens();
+}
+
 using Target = void (*)(const std::string& path, std::string_view bytes);
 
 const std::map<std::string, Target> kTargets{
@@ -76,6 +104,11 @@ const std::map<std::string, Target> kTargets{
     {"safetensors", [](const std::string& path, std::string_view) { read_arrays(open_safetensors(path)); }},
     {"jsonl", [](const std::string&, std::string_view bytes) { read_arrays(parse_json_arrays(bytes)); }},
     {"labels", [](const std::string&, std::string_view bytes) { parse_label_table(bytes); }},
+    {"table",
+     [](const std::string&, std::string_view bytes) { parse_texts(decode_text(bytes), TextFormat::table, {}); }},
+    {"chat", [](const std::string&, std::string_view bytes) { parse_texts(bytes, TextFormat::json_lines, {}); }},
+    {"sound", read_short_sound},
+    {"folder", read_folder},
     {"picture", read_small_picture},
     {"preprocessor", read_preprocessor},
     {"statistics", read_statistics},

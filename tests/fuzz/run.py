@@ -13,6 +13,7 @@ import onnx
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+from exported import save_wave
 from harness import ROOT, make_model, mpconvert, save_case
 
 BUILD = ROOT / "build-fuzz"
@@ -48,6 +49,7 @@ def seed_model(folder):
 def seed_numpy(folder):
     np.save(folder / "a", VALUES)
     np.save(folder / "b", np.asfortranarray(VALUES.astype(">i2")))
+    np.save(folder / "strings", np.array([["a", "äö"]]))
     np.savez(folder / "c", x=VALUES, y=True)
     np.savez_compressed(folder / "d", x=np.asfortranarray(VALUES), y=np.zeros(100_000))
 
@@ -60,7 +62,14 @@ def seed_safetensors(folder):
 def seed_picture(folder):
     exif = Image.Exif()
     exif[0x112] = 6
-    for mode, extension in (("RGB", "jpg"), ("CMYK", "jpg"), ("P", "png"), ("LA", "png"), ("I;16", "png")):
+    for mode, extension in (
+        ("RGB", "jpg"),
+        ("CMYK", "jpg"),
+        ("P", "png"),
+        ("LA", "png"),
+        ("I;16", "png"),
+        ("RGB", "webp"),
+    ):
         Image.linear_gradient("L").resize((9, 6)).convert(mode).save(folder / f"{mode}.{extension}", exif=exif)
 
 
@@ -95,6 +104,15 @@ SEEDS = {
     "safetensors": seed_safetensors,
     "jsonl": texts('{"ids": [[1, 2], [3, 4]], "on": true, "text": "a"}', "[0.5, 1e9]"),
     "labels": texts('# note\nfile,label\n"a, b.jpg",1\r\nc.jpg,2.0\n', "a.jpg\t1\n", "1\n2\n"),
+    "table": texts('sep=;\ntext;label\n"a ""b""\nc";1\r\n', 'sentence1\tsentence2\n"a\tb\n', "a b c d,1\n"),
+    "chat": texts(
+        '{"messages": [{"role": "user", "content": "a"}]}\n"b"\n', '{"text": "a", "text_pair": "b", "label": 1}'
+    ),
+    "sound": lambda folder: save_wave(folder / "a", np.zeros((50, 2)), 8000),
+    "folder": texts(
+        '{"id2label": {"1": "a, b"}, "architectures": ["ForCTC"], "hidden_size": 8, "num_attention_heads": 2, "a": 3}',
+        '{"decoder_start_token_id": 1, "eos_token_id": [2], "task_to_id": {"transcribe": 3}, "n_positions": Infinity}',
+    ),
     "picture": seed_picture,
     "preprocessor": texts(
         '{"size": {"shortest_edge": 8, "longest_edge": 9}, "crop_pct": 0.9, "image_mean": [1, 2, 3], "resample": 3}',
