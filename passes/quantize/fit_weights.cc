@@ -5,6 +5,7 @@
 #include "calibration/layer_inputs.h"
 #include "core/cast.h"
 #include "core/text.h"
+#include "graph/sparse.h"
 #include "passes/quantize/grid.h"
 
 namespace mpconvert {
@@ -37,6 +38,8 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     const bool is_fine =
         !rung.scheme.is_quantized() && is_integer(rung.scheme.weights) && info(rung.scheme.weights).bits == 8;
     if (is_fine || !can_collect_hessian(*product) || ladder->weights[0].matrix != product->weight->matrix) continue;
+    // GPTQ would fill in the zeros of a weight that is saved sparse.
+    if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
     const std::optional<Grid> grid =
         rung.scheme.is_quantized() ? planned_grid(*node->input(0), rung.scheme.activations, plan) : std::nullopt;
     layers.push_back({*product, grid ? static_cast<float>(rounding_noise(*grid)) : 0});

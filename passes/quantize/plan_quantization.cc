@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "graph/sparse.h"
 #include "passes/half/scale_algebra.h"
+#include "passes/quantize/channel_norms.h"
 #include "passes/quantize/fit_weights.h"
 #include "passes/quantize/grid.h"
 #include "passes/quantize/needless_products.h"
@@ -132,6 +134,9 @@ class Planner {
     if (!formats.empty() && is_half(entry.scheme.compute) && model_.opset() < kHalfQuantizeOpset) {
       entry.scheme.compute = DType::fp32;
     }
+    if (product && !formats.empty() && target_.pairs != PairPlacement::everywhere) {
+      entry.float_output = norms_.drowns(*product, formats[0], plan_).result;
+    }
     for (const DType format : formats) {
       Ladder::Rung rung{{.activations = format}};
       if (product && product->weight) {
@@ -155,7 +160,14 @@ class Planner {
       if (!plan_.ranges.contains(node.input(input)->name)) return "no sample reached it, so its input has no range";
     }
     std::string obstacle = target_.product_obstacle(product, format);
-    return !obstacle.empty() || entry.pinned ? obstacle : std::string(needless_.reason(product, format));
+    if (!obstacle.empty() || entry.pinned) return obstacle;
+    // A target that quantizes every operator can only go to a wider format.
+    const bool is_whole = target_.pairs == PairPlacement::everywhere;
+    const ChannelNorms::Verdict drowns = norms_.drowns(product, format, plan_);
+    if (is_whole ? (drowns.input || drowns.result) && format != activation_formats().back() : drowns.input) {
+      return "a normalization would raise the rounding noise of its quiet filters";
+    }
+    return std::string(needless_.reason(product, format));
   }
 
   // The same for another operator, on a target that quantizes them all.
@@ -221,6 +233,8 @@ class Planner {
     Ladder::Rung rung{{.weights = format}};
     for (const WeightOperand& weight : ladder.weights) {
       if (is_tied(weight) && info(format).bits < 8) return;
+      // Scales take less than a bit for each weight.
+      if (is_smaller_sparse(model_, *weight.constant->constant, info(format).bits + 1)) return;
       const std::optional<WeightForm> form = target_.weight_form(weight, format, is_tied(weight) ? 0 : block);
       if (!form ||
           model_.opset() < (form->block > 0 ? std::max(kBlockOpset, least_opset(format)) : least_opset(format)))
@@ -280,6 +294,7 @@ class Planner {
   const TargetProfile& target_ = target_profile(settings_.target);
   const Scheme wanted_ = requested_scheme(settings_);
   const NeedlessProducts needless_{model_, context_};
+  const ChannelNorms norms_{model_, context_.real_data ? context_.statistics : nullptr};
   std::map<const Value*, std::vector<WeightOperand>> readers_;
   std::map<std::pair<const Value*, WeightMatrix>, std::vector<std::pair<CodeRules, std::shared_ptr<QuantizedWeight>>>>
       codes_;

@@ -11,6 +11,7 @@
 #include "graph/product.h"
 #include "passes/quantize/grid.h"
 #include "passes/rescale/row_scaling.h"
+#include "passes/simplify/patterns.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -26,12 +27,16 @@ struct Saturating {
   std::string_view op_type;
   Range inputs, results;
 };
+constexpr Range kGeluInputs{-6, INFINITY};
 constexpr Saturating kSaturating[] = {
     {"Sigmoid", {-12, 12}, {0, 1}},
     {"Tanh", {-6, 6}, {-1, 1}},
     {"Softmax", kEverything, {0, 1}},
     {"HardSwish", {-3, INFINITY}, {-0.375F, INFINITY}},
-    {"Gelu", {-6, INFINITY}, {-0.171F, INFINITY}},
+    {"Gelu", kGeluInputs, {-0.171F, INFINITY}},
+    {"Mish", {-12, INFINITY}, {-0.309F, INFINITY}},
+    {"Elu", {-12, INFINITY}, kEverything},
+    {"Selu", {-12, INFINITY}, kEverything},
 };
 
 // If `gate` is a function of x that is 0 for all x below some point, that point.
@@ -49,9 +54,26 @@ std::optional<float> gate_opens_at(const Value& gate, const Value& x) {
   return static_cast<float>(-*scalar_constant(add->input(1)));
 }
 
-Range useful_range(const Value& value, int depth = 0);
+// Where a GELU that is written out, or is ONNX Runtime's own, reads its input.
+using GeluReads = std::set<std::pair<const Node*, const Value*>>;
 
-Range useful_to(const Node& reader, const Value& value, int depth) {
+GeluReads find_gelu_reads(const Graph& graph) {
+  GeluReads reads;
+  for (const Pattern& pattern : find_patterns(graph, true)) {
+    if (pattern.is_normalization()) continue;
+    for (const Node* node : pattern.nodes) reads.emplace(node, pattern.input);
+  }
+  for (const Node* node : graph.all_nodes()) {
+    if ((node->op_type == "Gelu" || node->op_type == "FastGelu") && !node->input(1))
+      reads.emplace(node, node->input(0));
+  }
+  return reads;
+}
+
+Range useful_range(const Value& value, const GeluReads& gelus, int depth = 0);
+
+Range useful_to(const Node& reader, const Value& value, const GeluReads& gelus, int depth) {
+  if (gelus.contains({&reader, &value})) return kGeluInputs;
   if (const std::optional<Range> bounds = clamp_bounds(reader))
     return reader.input(0) == &value ? *bounds : kEverything;
   for (const Saturating& row : kSaturating) {
@@ -63,24 +85,24 @@ Range useful_to(const Node& reader, const Value& value, int depth) {
     return {gate_opens_at(*gate, value).value_or(-INFINITY), INFINITY};
   }
   if (reader.is("Add") && reader.input(0) == &value && scalar_constant(reader.input(1))) {
-    const Range after = useful_range(*reader.output(), depth + 1);
+    const Range after = useful_range(*reader.output(), gelus, depth + 1);
     const auto offset = static_cast<float>(*scalar_constant(reader.input(1)));
     return {after.min - offset, after.max - offset};
   }
   if (has_trait(reader, kSelects) && reader.input(0) == &value && reader.outputs().size() == 1) {
-    return useful_range(*reader.output(), depth + 1);
+    return useful_range(*reader.output(), gelus, depth + 1);
   }
   return kEverything;
 }
 
 // Clamping the value to this range changes nothing that its readers compute.
-Range useful_range(const Value& value, int depth) {
+Range useful_range(const Value& value, const GeluReads& gelus, int depth) {
   constexpr int kDeepest = 6;
   if (value.is_output() || depth > kDeepest) return kEverything;
   Range hull{0, 0};
   for (const Use& use : value.uses()) {
     if (use.node->is("Shape")) continue;
-    const Range range = useful_to(*use.node, value, depth);
+    const Range range = useful_to(*use.node, value, gelus, depth);
     hull = {std::min(hull.min, range.min), std::max(hull.max, range.max)};
   }
   return hull;
@@ -117,10 +139,11 @@ struct Roles {
   std::set<const Value*> operands;     // of products
   std::set<const Value*> activations;  // floats computed from a product's result
   std::set<const Value*> hidden;       // a product is computed from them
+  GeluReads gelus;
 };
 
 Roles find_roles(const Graph& graph) {
-  Roles roles;
+  Roles roles{.gelus = find_gelu_reads(graph)};
   const std::vector<Node*> nodes = graph.all_nodes();
   for (Node* node : nodes) {
     const std::optional<Product> product = find_product(*node);
@@ -194,7 +217,7 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
       chosen.range = {chosen.range.min * kSixteenBitHeadroom, chosen.range.max * kSixteenBitHeadroom};
     }
   }
-  const Range useful = useful_range(value);
+  const Range useful = useful_range(value, roles.gelus);
   const Range possible = possible_range(value);
   const Range narrowed{std::max({chosen.range.min, useful.min, std::min(possible.min, 0.F)}),
                        std::min({chosen.range.max, useful.max, std::max(possible.max, 0.F)})};

@@ -183,14 +183,17 @@ std::optional<Cubic> match_cubic(Matcher& match, const Value* value, int depth =
 }
 
 // Follows `value` through its products with ½ and with x, in any order, and sets the pattern's input and output.
-bool match_gelu_factors(Matcher& match, Value* value) {
+bool match_gelu_factors(Matcher& match, Value* value, bool any_gain) {
+  const auto is_half = [&](const Value* factor) {
+    return any_gain ? factor->constant.has_value() : match.number(factor) == 0.5;
+  };
   bool halved = false;
   while (!halved || !match.pattern.input) {
     const Node* product = match.reader(value, "Mul");
     if (!product) return false;
     Value* factor = other_input(*product, value);
     value = product->output();
-    if (!halved && match.number(factor) == 0.5) {
+    if (!halved && is_half(factor)) {
       halved = true;
       continue;
     }
@@ -198,7 +201,7 @@ bool match_gelu_factors(Matcher& match, Value* value) {
     match.pattern.input = factor;
     Node* half = factor->sole_reader() ? factor->producer() : nullptr;
     for (size_t side = 0; side < 2 && !halved && half && half->is("Mul"); ++side) {
-      halved = match.number(half->input(side)) == 0.5;
+      halved = is_half(half->input(side));
       if (halved) match.pattern.input = match.take(half, "Mul")->input(1 - side);
     }
   }
@@ -207,27 +210,28 @@ bool match_gelu_factors(Matcher& match, Value* value) {
 }
 
 // ½·x·(1 + erf(x / √2)), or ½·x·(1 + tanh(√(2/π)·(x + 0.044715·x³))).
-std::optional<Pattern> match_gelu(Node& curve) {
+std::optional<Pattern> match_gelu(Node& curve, bool any_gain) {
   const double slope = std::sqrt(2 / M_PI);
   const Cubic expected = curve.is("Erf") ? Cubic{0, M_SQRT1_2} : Cubic{0, slope, 0, slope * 0.044715};
   Matcher match;
   match.pattern.kind = curve.is("Erf") ? Kind::gelu : Kind::gelu_tanh;
   const Node* sum = match.take(&curve, curve.op_type) ? match.reader(curve.output(), "Add") : nullptr;
   if (!sum || match.number(other_input(*sum, curve.output())) != 1.0) return std::nullopt;
-  const auto cubic = match_gelu_factors(match, sum->output()) ? match_cubic(match, curve.input(0)) : std::nullopt;
+  const auto cubic =
+      match_gelu_factors(match, sum->output(), any_gain) ? match_cubic(match, curve.input(0)) : std::nullopt;
   const bool matches = cubic && std::equal(cubic->begin(), cubic->end(), expected.begin(), is_close);
   return matches && match.is_closed() ? std::optional(match.pattern) : std::nullopt;
 }
 
 }  // namespace
 
-std::vector<Pattern> find_patterns(const Graph& graph) {
+std::vector<Pattern> find_patterns(const Graph& graph, bool any_gain) {
   const std::vector<Node*> nodes = graph.all_nodes();
   std::vector<Pattern> found;
   for (Node* node : nodes) {
     std::optional<Pattern> pattern;
     if (node->is("ReduceMean")) pattern = match_normalization(*node);
-    if (node->is_any({"Erf", "Tanh"})) pattern = match_gelu(*node);
+    if (node->is_any({"Erf", "Tanh"})) pattern = match_gelu(*node, any_gain);
     if (pattern) found.push_back(std::move(*pattern));
   }
 

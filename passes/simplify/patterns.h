@@ -21,6 +21,7 @@ struct Pattern {
 };
 
 // Those of `graph` and of all graphs nested in it. No two share a node.
-std::vector<Pattern> find_patterns(const Graph& graph);
+// With `any_gain`, a GELU may have any constant for its ½, as equalization leaves it.
+std::vector<Pattern> find_patterns(const Graph& graph, bool any_gain = false);
 
 }  // namespace mpconvert

@@ -139,6 +139,37 @@ def test_computed_weights_are_stored_as_codes(tmp_path, recipe):
     assert result.model.ByteSize() < 1.2 * 128 * 128 and worst_sqnr(model, result, samples) > 30
 
 
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "n = InstanceNormalization<epsilon=1e-9>(bands, ones, zeros)",
+        """rows = Reshape(bands, pairs)  flat = InstanceNormalization<epsilon=1e-9>(rows, ones16, zeros16)
+           shape = Shape(bands)  n = Reshape(flat, shape)""",
+        """mean = ReduceMean<axes=[2]>(bands)  d = Sub(bands, mean)  squares = Mul(d, d)
+           variance = ReduceMean<axes=[2]>(squares)  guarded = Add(variance, tiny)  s = Sqrt(guarded)  n = Div(d, s)""",
+    ],
+)
+def test_the_first_plan_spares_quiet_filters_before_a_normalization(tmp_path, norm):
+    text = f"g (float[1,1,T] x) => (float[1,32,F] y) {{ bands = Conv(x, w)  {norm}  a = Relu(n)  y = Conv(a, v) }}"
+    weights = {"w": normal(32, 1, 10) * np.logspace(-2.5, 0, 32)[:, None, None], "v": normal(32, 32, 3), "tiny": 1e-9}
+    weights |= {"ones": np.ones(32), "zeros": np.zeros(32), "ones16": np.ones(16), "zeros16": np.zeros(16)}
+    model = make_model(text, pairs=[0, 16, -1], **weights)
+    samples = [{"x": normal(1, 1, 500)} for _ in range(8)]
+    result = convert(tmp_path, model, samples, "--dtype", "int8", "--no-search", "--min-share", "0.9")
+    assert worst_sqnr(model, result, samples) > 30
+
+
+def test_a_written_out_gelu_spends_no_codes_on_its_flat_tail(tmp_path):
+    text = """g (float[1,16,200] x) => (float[1,16,200] y) {
+        h = Conv(x, w, b)  d = Div(h, root)  e = Erf(d)  gate = Add(e, one)  m = Mul(h, gate)  a = Mul(m, half)
+        y = Conv(a, v) }"""
+    constants = {"root": np.sqrt(2), "one": 1.0, "half": 0.5, "b": np.float32([-500] + [0] * 15)}
+    model = make_model(text, w=dense(16, 16, 1), v=dense(16, 16, 1), **constants)
+    samples = [{"x": normal(1, 16, 200)} for _ in range(8)]
+    result = convert(tmp_path, model, samples, "--dtype", "int8", "--no-search", "--min-share", "0.99")
+    assert worst_sqnr(model, result, samples) > 28
+
+
 def test_trained_scales_are_kept_and_codes_stored(tmp_path):
     text = """g (float[N,64] x) => (float[N,64] y) {
         xq = QuantizeLinear(x, step, zero)  xd = DequantizeLinear(xq, step, zero)
@@ -166,7 +197,7 @@ def test_fp64_products_are_reduced_and_other_fp64_stays(tmp_path):
     assert result.report["verdict"] == "pass" and shrinkage(model, result) < 0.3
 
 
-@pytest.mark.parametrize("options", ["--dtype fp16", "--dtype int8"])
+@pytest.mark.parametrize("options", ["--dtype fp16", "--dtype int8", "--weights-dtype int4"])
 def test_sparse_weights_do_not_grow(tmp_path, options):
     model = make_model("g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }")
     kept = np.sort(RANDOM.choice(256 * 256, 700, replace=False))
