@@ -1,8 +1,21 @@
 // OpenVINO 2026, which reads Q/DQ pairs as FakeQuantize and moves them into its kernels.
+#include "core/cast.h"
+#include "graph/splice.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
 namespace {
+
+// With dynamic shapes, a negative factor for each channel is folded wrongly into the FakeQuantize after it (2026.5).
+bool folds_wrongly(const Node& node) {
+  if (!has_trait(node, kMultiplies) || node.output()->type.static_shape()) return false;
+  const Weight* factors = node.constant_input(node.constant_input(1) ? 1 : 0);
+  if (!factors || factors->size() < 2 || !is_compute_float(factors->dtype())) return false;
+  constexpr int kMostFolded = 3;
+  const auto quantizes = [](const Node& reader) { return reader.is("QuantizeLinear"); };
+  return reaches(node.output(), kAdds | kMultiplies | kRearranges, kMostFolded, quantizes) &&
+         std::ranges::min(to_floats(factors->load())) < 0;
+}
 
 class OpenVino : public TargetProfile {
  public:
@@ -27,6 +40,17 @@ class OpenVino : public TargetProfile {
     if (form->block == 0 || weight.matrix.columns() % form->block == 0) return form;
     form->block = dividing_block(weight.matrix, block).value_or(0);
     return form->block > 0 || info(format).bits == 8 ? form : std::nullopt;
+  }
+
+  // A Max with the lowest number changes nothing, and is not folded.
+  void legalize(Model& model, const std::set<std::string>& /*quantized*/) const override {
+    for (Node* node : model.graph->all_nodes()) {
+      if (!folds_wrongly(*node)) continue;
+      Value& result = *node->output();
+      const Tensor lowest = cast(Tensor::scalar(static_cast<float>(info(result.dtype()).lowest)), result.dtype());
+      produce(result, node->next(), "Max", "_kept",
+              {detach_result(result, "_f"), node->graph().add_constant("lowest", lowest)});
+    }
   }
 };
 

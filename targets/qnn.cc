@@ -65,6 +65,17 @@ class Qnn : public TargetProfile {
     remove_dead_nodes(*model.graph);
     infer_types(model);
   }
+
+  // The provider knows a quantized constant by the name of its codes, so equal codes with two scales would get one.
+  void legalize(Model& model, const std::set<std::string>& /*quantized*/) const override {
+    std::map<const Value*, const Node*> first_readers;
+    for (Node* node : model.graph->all_nodes()) {
+      if (!node->is("DequantizeLinear") || !node->constant_input(0)) continue;
+      Value& codes = *node->input(0);
+      if (first_readers.try_emplace(&codes, node).first->second->inputs() == node->inputs()) continue;
+      node->set_input(0, codes.graph().add_constant(codes.name, *codes.constant));
+    }
+  }
 };
 
 }  // namespace

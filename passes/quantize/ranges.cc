@@ -9,6 +9,7 @@
 #include "core/parallel.h"
 #include "graph/edit.h"
 #include "graph/product.h"
+#include "passes/quantize/attention_range.h"
 #include "passes/quantize/grid.h"
 #include "passes/rescale/row_scaling.h"
 #include "passes/simplify/patterns.h"
@@ -18,9 +19,6 @@ namespace mpconvert {
 namespace {
 
 constexpr Range kEverything{-INFINITY, INFINITY};
-// 16-bit codes can spare a bit for values that no sample showed.
-constexpr float kSixteenBitHeadroom = 2;
-
 // The inputs beyond which an activation function no longer changes, to within a small part of one int8 step, and the
 // results that it can have.
 struct Saturating {
@@ -213,8 +211,12 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
     const Node* source = producer_through(&value, kSelects);
     if (source && source->is("Softmax")) {
       chosen = {{0, 1}, CalibrationMethod::naive, "a Softmax can always reach 1"};
-    } else if (info(format).bits == 16) {
-      chosen.range = {chosen.range.min * kSixteenBitHeadroom, chosen.range.max * kSixteenBitHeadroom};
+    } else if (const float room = attention_headroom(value, *context.statistics); room > 1) {
+      const Range seen = statistics->range();
+      const float reach = room * statistics->max_magnitude();
+      chosen = {{std::min(chosen.range.min, seen.min < 0 ? -reach : 0), std::max(chosen.range.max, reach)},
+                CalibrationMethod::naive,
+                "on a short input, attention can reach the range of its values"};
     }
   }
   const Range useful = useful_range(value, roles.gelus);

@@ -29,8 +29,9 @@ bool is_smoothing(const ChannelGroup& group) {
 
 bool is_allowed(const ChannelGroup& group, const PassSettings& passes) {
   const Int8Settings& settings = passes.int8;
-  // A minifloat's error is relative, so factors gain it too little to pay for a Mul.
-  if (group.needs_multiply && !is_integer(requested_scheme(passes).activations)) return false;
+  // A minifloat's error is relative, and that of 16 bits small, so factors gain them too little to pay for a Mul.
+  const DType format = requested_scheme(passes).activations;
+  if (group.needs_multiply && !(is_integer(format) && info(format).bits == 8)) return false;
   const auto has_stated_range = [&](const ChannelGroup::Member& member) {
     return settings.ranges.contains(member.value->name);
   };

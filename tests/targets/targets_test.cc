@@ -151,6 +151,23 @@ TEST(OpenVino, GuardsEveryPairOfADepthMultiplier) {
             Pairing::any);
 }
 
+TEST(OpenVino, KeepsNegativeFactorsFromItsQuantizersUnderDynamicShapes) {
+  const auto graph = [](const char* batch) {
+    return cat("g (float[", batch, ",8,4] x, float[8,1] F, float s) => (uint8[", batch,
+               ",8,4] y) { m = Mul(x, F) y = QuantizeLinear(m, s) }");
+  };
+  EXPECT_EQ(legalized(Target::openvino, graph("N")), "Mul Max QuantizeLinear");
+  EXPECT_EQ(legalized(Target::openvino, graph("1")), "Mul QuantizeLinear");
+}
+
+TEST(Qnn, GivesEachScaleItsOwnCodes) {
+  Model model = small_graph(R"(g (float S, float T) => (float a, float b, float c) <uint8 q = {255}> {
+    a = DequantizeLinear(q, S) b = DequantizeLinear(q, T) c = DequantizeLinear(q, S) })");
+  target_profile(Target::qnn).legalize(model, {});
+  EXPECT_NE(node_named(model, "a").input(0), node_named(model, "b").input(0));
+  EXPECT_EQ(node_named(model, "a").input(0), node_named(model, "c").input(0));
+}
+
 TEST(Qnn, UnrollsEveryKindOfCellWithoutChangingIt) {
   const Feed feed{{"x", normal_tensor({3, 2, 5}, 1)}, {"h", normal_tensor({2, 2, 4}, 2)}};
   for (const auto& [cell, gates, more] :
