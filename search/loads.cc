@@ -10,8 +10,11 @@ namespace {
 
 // Safety margin in dB: the half-width of the 95% interval, clamped to the first and the last of these; the middle one
 // if there is no interval. One int8 plan has differed by 0.24 dB between two CPUs, so the least is twice that.
-// A detector's scores, which a few samples dominate, have lost 3.7 dB on other samples.
-constexpr double kLeastMarginDb = 0.5, kUsualMarginDb = 1, kMostMarginDb = 4;
+// A detector's scores, which a few samples dominate, have lost 6 dB on other samples.
+constexpr double kLeastMarginDb = 0.5, kUsualMarginDb = 1, kMostMarginDb = 6;
+// With so few samples, an interval is wide through Student's t alone, and no margin could make the proof strong.
+constexpr size_t kFewSamples = 5;
+constexpr double kMostMarginOfFewDb = 2;
 
 double power_of(double db) { return std::pow(10, db / 10); }
 
@@ -20,12 +23,12 @@ double load_of(const Check& check) {
   return check.estimated_load.value_or(metric.load ? metric.load(check) : 0);
 }
 
-double margin_db(const Check& check) {
+double margin_db(const Check& check, size_t samples) {
   const Metric& metric = find_metric(check.metric);
   if (!check.interval || metric.counts_flips || load_of(check) <= 0) return kUsualMarginDb;
   Check worst = check;
   worst.measured = metric.is_minimum ? check.interval->low : check.interval->high;
-  return std::clamp(10 * std::log10(load_of(worst) / load_of(check)), kLeastMarginDb, kMostMarginDb);
+  return std::clamp(10 * std::log10(load_of(worst) / load_of(check)), kLeastMarginDb, samples <= kFewSamples ? kMostMarginOfFewDb : kMostMarginDb);
 }
 
 bool is_ruined(const Validation& validation, const OutputResult& output) {
@@ -38,7 +41,7 @@ double load_of(const Validation& validation, const OutputResult& output, bool wi
   double load = 0;
   for (const Check& check : validation.checks) {
     if (check.output != output.name) continue;
-    load = std::max(load, load_of(check) * (with_margin ? power_of(margin_db(check)) : 1));
+    load = std::max(load, load_of(check) * (with_margin ? power_of(margin_db(check, validation.sample_count)) : 1));
   }
   return std::min(load, power_of(kSqnrLimitDb));
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/cast.h"
+#include "graph/onnx_io.h"
 #include "validation/lineage.h"
 #include "validation/metrics.h"
 
@@ -65,7 +66,15 @@ double quantile(std::vector<double> values, double fraction) {
 
 RuntimeJudge::RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path,
                            bool may_lack_types)
-    : process_(std::move(process)), model_(original), path_(std::move(path)), may_lack_types_(may_lack_types) {}
+    : process_(std::move(process)), model_(original), path_(std::move(path)), may_lack_types_(may_lack_types) {
+  if (process_->provider() == "CPU") return;
+  // A plug-in for another release shows only once it builds a kernel, which must not pass for a fault of the original.
+  try {
+    const OrtRunner probe(process_, parse_model("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }"), {.is_trusted = true});
+  } catch (const UnsupportedError& error) {
+    throw InputError("ONNX Runtime ", process_->version(), " can't use the provider ", quote(process_->provider()), ": ", error.what());
+  }
+}
 
 const OrtRunner& RuntimeJudge::original() {
   if (!original_) original_ = std::make_unique<OrtRunner>(process_, path_, OrtLoad{.is_trusted = true});

@@ -14,7 +14,7 @@ namespace {
 using testing::ElementsAre;
 
 Validation measured(double sqnr_db, std::optional<Interval> interval = {}) {
-  Validation validation{.verdict = Verdict::pass, .outputs = {{"y", {sqnr_db}}}};
+  Validation validation{.verdict = Verdict::pass, .outputs = {{"y", {sqnr_db}}}, .sample_count = 8};
   validation.checks = {find_metric("min_sqnr_db").check("y", 20, {sqnr_db, interval})};
   return validation;
 }
@@ -34,7 +34,7 @@ TEST(Loads, TheMarginFollowsTheIntervalWithinBounds) {
   EXPECT_NEAR(margin_db(measured(25)), 1, 1e-9);
   EXPECT_NEAR(margin_db(measured(25, {{25, 25}})), 0.5, 1e-9);
   EXPECT_NEAR(margin_db(measured(25, {{23.5, 26.5}})), 1.5, 1e-9);
-  EXPECT_NEAR(margin_db(measured(25, {{5, 45}})), 4, 1e-9);
+  EXPECT_NEAR(margin_db(measured(25, {{5, 45}})), 6, 1e-9);
 }
 
 TEST(Loads, EachPartOfAJoinedOutputIsAChannel) {
