@@ -15,6 +15,7 @@
 #include "options/check_options.h"
 #include "options/paths.h"
 #include "options/text_io.h"
+#include "pipeline/compare_ways.h"
 #include "pipeline/convert.h"
 #include "pipeline/inspect.h"
 #include "pipeline/run_model.h"
@@ -63,6 +64,13 @@ int validate_command(const Invocation& call) {
   const Report report = validate_models(options, call.words[0]);
   StagedReports(report).commit();
   return show(report);
+}
+
+int compare_command(const Invocation& call) {
+  const ComparisonTable table = compare_ways(call.options);
+  if (call.options.report == "-" && !call.options.quiet) std::fputs(comparison_text(table).c_str(), stderr);
+  if (call.options.report != "-" && !call.options.quiet) print_to_standard_output(comparison_text(table));
+  return table.exit_code();
 }
 
 int inspect_command(const Invocation& call) {
@@ -137,6 +145,14 @@ const std::vector<Command>& commands() {
        2,
        2,
        validate_command},
+      {"compare",
+       kCompare,
+       "compare MODEL --data DIR",
+       "Convert in each way that the target offers, and show size, speed and error",
+       {"compare model.onnx --data samples/", "compare model.onnx --data samples/ --min-sqnr 30 --html ways.html"},
+       0,
+       1,
+       compare_command},
       {"inspect",
        kInspect,
        "inspect MODEL [--json]",

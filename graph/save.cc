@@ -10,6 +10,7 @@
 #include "core/mapped_file.h"
 #include "graph/onnx_io.h"
 #include "graph/proto.h"
+#include "graph/saved_size.h"
 #include "graph/wire.h"
 
 namespace mpconvert {
@@ -159,6 +160,19 @@ std::vector<std::string> StagedModel::data_paths() const {
   for (const AtomicFile& file : files_->staged) paths.push_back(file.path());
   paths.pop_back();
   return paths;
+}
+
+uint64_t saved_size(const Model& model, ExternalData external) {
+  constexpr uint64_t kLocationBytes = 384;  // a file name of at most 255, an offset and a length
+  WeightTable weights;
+  google::protobuf::Arena arena;
+  auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
+  write_skeleton(model, TypeDetail::file, proto, weights);
+  // A placeholder is longer than the header of the data that replaces it.
+  uint64_t bytes = proto.ByteSizeLong();
+  for (const Weight& weight : weights) bytes += weight.byte_size();
+  const bool is_inline = external == ExternalData::automatic && bytes <= kProtobufLimit;
+  return bytes + (is_inline ? 0 : weights.size() * (kPageSize + kLocationBytes));
 }
 
 void save_model(const Model& model, const std::string& path, ExternalData external) {

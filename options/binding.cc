@@ -388,6 +388,12 @@ Binding memory_binding() {
       });
 }
 
+Binding max_size_binding() {
+  return single(
+      ValueKind::scalar, [](Options& options, const std::string& value) { options.max_size = parse_byte_count(value); },
+      [](Options& options) { return options.max_size ? cat(*options.max_size) : ""; });
+}
+
 Binding threads_binding() {
   return single(
       ValueKind::scalar,

@@ -88,6 +88,7 @@ Binding shape_binding();
 Binding dim_binding();
 Binding seed_binding();
 Binding memory_binding();
+Binding max_size_binding();
 Binding threads_binding();
 
 }  // namespace mpconvert

@@ -134,6 +134,15 @@ void check_calibration(const Options& options) {
   }
 }
 
+void check_objective(const Options& options) {
+  if (options.max_size && options.objective != Objective::share) {
+    throw InputError("--max-size asks for the most accurate model of that size, so it can't take an --objective");
+  }
+  if (options.objective == Objective::speed && !options.search && !options.plan) {
+    throw InputError("--objective speed is a search; drop --no-search");
+  }
+}
+
 void check_budget(const Options& options) {
   const bool has_data = !options.data.empty() || !options.eval_data.empty();
   if (!options.labels.empty() && !has_data) throw InputError("--labels needs the samples: --data DIR");
@@ -212,6 +221,7 @@ Options resolve_options(Options options) {
     options.stats = options.output;
   }
   if (!options.stats_only) check_budget(options);
+  check_objective(options);
   drop_idle_settings(options);
   if (!options.stats_only) check_target(options);
   options = with_default_paths(std::move(options));

@@ -157,11 +157,11 @@ Range read_range(const Json& json) {
 }
 
 PinnedPlan read_plan(const Json& json) {
-  check_keys(json, {"model_sha256", "nodes", "ranges", "scale_exponents", "fenced"});
+  check_keys(json, {"model_sha256", "nodes", "ranges", "scale_exponents", "fenced", "kernel_forms", "way"});
   PinnedPlan plan;
   for_each_member(json, [&](const std::string& part, const Json& contents) {
-    if (part == "model_sha256") {
-      plan.model_sha256 = scalar_text(contents);
+    if (part == "model_sha256" || part == "way") {
+      (part == "way" ? plan.way : plan.model_sha256) = scalar_text(contents);
       return;
     }
     if (part == "fenced") {
@@ -171,6 +171,8 @@ PinnedPlan read_plan(const Json& json) {
     for_each_member(contents, [&](const std::string& name, const Json& value) {
       if (part == "nodes") plan.nodes[name] = read_pinned_node(value);
       if (part == "ranges") plan.ranges[name] = read_range(value);
+      if (part == "kernel_forms")
+        plan.kernel_forms[name] = static_cast<int>(parse_integer(scalar_text(value), {1, 1024}));
       if (part == "scale_exponents") {
         plan.scale_exponents[name] = static_cast<int>(parse_integer(scalar_text(value), {-126, 126}));
       }
@@ -292,6 +294,8 @@ Json plan_json(const PinnedPlan& plan) {
   Json json = {
       {"model_sha256", plan.model_sha256}, {"nodes", nodes}, {"ranges", ranges}, {"scale_exponents", exponents}};
   if (!plan.fenced.empty()) json["fenced"] = plan.fenced;
+  for (const auto& [name, form] : plan.kernel_forms) json["kernel_forms"][name] = form;
+  if (!plan.way.empty()) json["way"] = plan.way;
   return json;
 }
 

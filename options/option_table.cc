@@ -155,6 +155,25 @@ OptionGroup with_limits(OptionGroup group) {
   return group;
 }
 
+OptionGroup objective_options() {
+  return {"The objective",
+          kConversions,
+          {
+              {"objective", "", choice(FIELD(objective), {"share", "speed", "size"}),
+               "Within the budget: reduce the most, be the fastest in the runtime, or be the smallest"},
+              {"max_size", "SIZE", max_size_binding(), "Write the most accurate model that is no larger, as in 450kB"},
+              {"contrib_ops", "", choice(FIELD(contrib_ops), {"auto", "on", "off"}),
+               "Whether ONNX Runtime's own operators may be written"},
+          }};
+}
+
+// compare takes what a conversion does, but for the types that it chooses and the files that it does not keep.
+bool compare_takes(const OptionSpec& option) {
+  constexpr std::string_view kOwn[] = {"dtype",       "weights_dtype", "output",  "junit",
+                                       "save_config", "on_miss",       "profile", "validate"};
+  return (option.commands & kConvert) != 0 && std::ranges::count(kOwn, option.key) == 0;
+}
+
 OptionGroup proof_options() {
   return {
       "The proof",
@@ -305,12 +324,15 @@ void OptionSpec::apply(Options& options, const Values& values, std::string_view 
 
 const std::vector<OptionGroup>& option_groups() {
   static const std::vector<OptionGroup> groups = [] {
-    std::vector<OptionGroup> list = {file_options(),      precision_options(), with_limits(budget_options()),
-                                     proof_options(),     range_options(),     calibration_options(),
-                                     synthetic_options(), input_options(),     picture_options(),
-                                     running_options()};
+    std::vector<OptionGroup> list = {file_options(),        precision_options(), with_limits(budget_options()),
+                                     objective_options(),   proof_options(),     range_options(),
+                                     calibration_options(), synthetic_options(), input_options(),
+                                     picture_options(),     running_options()};
     for (OptionGroup& group : list) {
-      for (OptionSpec& option : group.options) option.commands = option.commands ? option.commands : group.commands;
+      for (OptionSpec& option : group.options) {
+        if (!option.commands) option.commands = group.commands;
+        if (compare_takes(option)) option.commands |= kCompare;
+      }
     }
     return list;
   }();

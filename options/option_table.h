@@ -13,7 +13,8 @@ enum CommandSet : uint8_t {
   kInspect = 8,
   kRun = 16,
   kMerge = 32,
-  kEveryCommand = 63,
+  kCompare = 64,
+  kEveryCommand = 127,
 };
 
 struct OptionSpec {

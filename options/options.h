@@ -30,7 +30,13 @@ struct PinnedPlan {
   std::map<std::string, Range> ranges;
   std::map<std::string, int> scale_exponents;
   std::set<std::string> fenced;  // nodes that the runtime must not fuse with those before them
+  std::map<std::string, int> kernel_forms;
+  std::string way;  // the variant of the settings that an objective chose; empty: none
 };
+
+// What the search maximizes within the budget.
+enum class Objective : uint8_t { share, speed, size };
+enum class Switch : uint8_t { automatic, on, off };
 
 struct Options {
   // Paths. The outputs that are left empty take their default names.
@@ -66,6 +72,9 @@ struct Options {
   OrtSettings runtime;
   bool require_proof = false;
   std::optional<double> min_speedup;
+  Objective objective = Objective::share;
+  std::optional<uint64_t> max_size;  // bytes
+  Switch contrib_ops = Switch::automatic;
   std::vector<std::string> configs_read, reports_read;  // the files that these options came from
 
   InputSettings inputs;

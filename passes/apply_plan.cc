@@ -4,6 +4,7 @@
 #include "graph/splice.h"
 #include "passes/half/apply_half.h"
 #include "passes/quantize/quantize.h"
+#include "passes/speed/kernel_forms.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -22,6 +23,7 @@ Rewritten apply_plan(const Model& prepared, const PrecisionPlan& plan, const Pas
     const auto outcome = rewritten.outcomes.find(node->name);
     if (outcome != rewritten.outcomes.end()) outcome->second.fuses_as = target.fused_kernel(*node);
   }
+  apply_kernel_forms(rewritten, prepared, plan, target);
   verify(rewritten.model, "quantizing");
   return rewritten;
 }

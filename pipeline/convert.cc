@@ -10,7 +10,6 @@
 #include "core/log.h"
 #include "core/mapped_file.h"
 #include "core/version.h"
-#include "graph/edit.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
 #include "options/check_against_model.h"
@@ -18,11 +17,10 @@
 #include "passes/apply_plan.h"
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
-#include "passes/rescale/rescale.h"
 #include "passes/simplify/simplify.h"
 #include "pipeline/fix_shapes.h"
 #include "pipeline/folder/convert_folder.h"
-#include "pipeline/observe.h"
+#include "pipeline/objectives.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
@@ -30,7 +28,6 @@
 #include "report/describe_plan.h"
 #include "report/report_files.h"
 #include "search/pinned_plan.h"
-#include "search/search.h"
 #include "targets/profile.h"
 #include "validation/compare.h"
 #include "validation/first_fault.h"
@@ -46,17 +43,20 @@ std::vector<std::pair<std::string, std::string>> type_metadata(const Scheme& sch
 
 class Conversion {
  public:
-  explicit Conversion(const Options& options) : report_{.options = resolve_options(options)} {
+  Conversion(const Options& options, SharedStatistics* shared)
+      : report_{.options = resolve_options(options)}, shared_(shared) {
     report_.warnings = options_.warnings;
     apply_process_settings(options_);
-    report_.budget = complete_budget(options_.budget, default_budget(scheme_.narrowest()));
+    report_.budget = complete_budget(options_.budget, options_.max_size && !options_.budget.stated()
+                                                          ? Budget{}
+                                                          : default_budget(scheme_.narrowest()));
   }
 
   Report run() {
     stage("load", [&] { load(); });
     prover_.emplace(original_, report_);
     stage("simplify", [&] { prepare(); });
-    stage("observe", [&] { observed_ = observe(original_, prepared_, original_hash_, report_); });
+    stage("observe", [&] { observed_ = observe(original_, prepared_, original_hash_, report_, shared_); });
     if (options_.stats_only) {
       report_.statistics_path = options_.stats;
       report_.original.sha256 = original_hash_.get();
@@ -65,10 +65,9 @@ class Conversion {
       reports.commit();
       return std::move(report_);
     }
-    const PlanContext context{settings_,    statistics(), observed_.real_data, observed_.calibration_samples,
-                              options_.run, report_.notes};
-    stage("plan", [&] { plan(context); });
-    stage("validate", [&] { search(context); });
+    stage("validate", [&] { search(); });
+    report_.timings.back().second -= source_->planning_seconds;
+    report_.timings.emplace(report_.timings.end() - 1, "plan", source_->planning_seconds);
     stage("apply", [&] { apply(); });
     stage("layers", [&] { describe(); });
     save();
@@ -84,7 +83,6 @@ class Conversion {
   }
 
   void warn(const std::string& message) { report_.warnings.push_back(message); }
-  const ModelStatistics* statistics() const { return observed_.statistics ? &*observed_.statistics : nullptr; }
 
   void load() {
     original_ = open_model(options_.model);
@@ -138,43 +136,21 @@ class Conversion {
     if (!is_converted_ && scheme_.narrowest() != DType::fp32) target_profile(settings_.target).prepare(prepared_);
   }
 
-  void plan(const PlanContext& context) {
-    if (scheme_.is_quantized() && options_.simplify && !is_converted_ && observed_.statistics) {
-      scale_rows(prepared_, *observed_.statistics, context);
-      equalize(prepared_, *observed_.statistics, context);
-      verify(prepared_, "equalizing");
-    }
-    plan_ = is_converted_ ? unchanged_plan(prepared_, "left by an earlier conversion") : make_plan(prepared_, context);
-    work_ = work_per_sample(prepared_, statistics());
-  }
-
-  void search(const PlanContext& context) {
-    const PrecisionPlan first = plan_;
-    Options search_options = options_;
-    if (options_.plan) {
-      replay_plan(*options_.plan, original_hash_.get(), plan_);
-      search_options.search = false;
-    }
-    if (observed_.why_not_run.empty()) {
-      const SampleSplit& samples = observed_.samples;
-      const Dataset& judged = *(samples.verdict ? samples.verdict : samples.working);
-      report_.evidence = samples.evidence;
-      SearchResult found = meet_budget({original_, prepared_, search_options, context, report_.budget, samples.working,
-                                        samples.verdict, work_, prover_->runtime(), prover_->samples_to_run(judged)},
-                                       plan_);
-      plan_ = std::move(found.plan);
-      report_.validation = std::move(found.validation);
-      report_.search = found.report;
-      prover_->record(found.in_runtime, judged);
-    } else {
-      report_.validation.reason = observed_.why_not_run;
-    }
+  void search() {
+    if (observed_.why_not_run.empty()) report_.evidence = observed_.samples.evidence;
+    source_.emplace(options_, original_, prepared_, observed_, report_.budget, *prover_, is_converted_);
+    best_ = find_best(*source_, options_.plan ? original_hash_.get() : "", report_.warnings);
+    report_.validation = std::move(best_->found.validation);
+    report_.search = best_->found.report;
+    report_.notes.insert(report_.notes.end(), best_->notes.begin(), best_->notes.end());
+    if (observed_.why_not_run.empty()) prover_->record(best_->found.in_runtime, best_->speed);
     // The hash is filled in last, as it may still be on its way.
-    report_.plan = pin_plan(first, plan_, "");
+    report_.plan = pin_plan(best_->first, best_->found.plan, "");
+    report_.plan->way = best_->way.name;
   }
 
   void apply() {
-    rewritten_ = apply_plan(prepared_, plan_, settings_);
+    rewritten_ = apply_plan(best_->prepared, best_->found.plan, best_->settings);
     report_.notes.insert(report_.notes.end(), rewritten_.notes.begin(), rewritten_.notes.end());
     const std::string fault = find_onnx_fault(rewritten_.model);
     if (fault.empty()) return;
@@ -187,22 +163,23 @@ class Conversion {
   void describe() {
     Validation& validation = report_.validation;
     if (observed_.why_not_run.empty() && !validation.outputs.empty()) {
-      const DatasetPtr few = samples_for_layers(observed_.samples, work_);
-      validation.layers = compare_layers(prepared_, rewritten_.model, *few, options_.run);
+      const DatasetPtr few = samples_for_layers(observed_.samples, best_->work);
+      validation.layers = compare_layers(best_->prepared, rewritten_.model, *few, options_.run);
       validation.layer_sample_count = few->size();
       const bool is_ours = validation.verdict == Verdict::fail &&
                            !(report_.runtime && report_.runtime->validation.reason == validation.reason);
-      const LayerResult* fault = is_ours ? find_first_fault(prepared_, validation) : nullptr;
+      const LayerResult* fault = is_ours ? find_first_fault(best_->prepared, validation) : nullptr;
       if (fault)
         validation.reason += cat("; the error starts at ", printable(fault->op_type), " node ", quote(fault->node));
     }
-    describe_plan(prepared_, plan_, rewritten_, work_, statistics(), report_);
+    describe_plan(best_->prepared, best_->found.plan, rewritten_, best_->work, best_->context.statistics, report_);
     if (report_.multiply_add_share + report_.weight_share == 0 && scheme_.narrowest() != DType::fp32 &&
         !is_converted_ && std::ranges::none_of(report_.nodes, [](const NodeReport& node) {
           return node.format != DType::undefined && node.format != DType::fp32;
         })) {
       warn("NOTHING was reduced; each node's reason is in the report");
     }
+    check_size(*best_, report_);
     check_share(report_);
     prover_->conclude(rewritten_.model);
     prover_.reset();
@@ -217,11 +194,8 @@ class Conversion {
     model.set_metadata("mpconvert.verdict", verdict == Verdict::pass   ? "pass"
                                             : verdict == Verdict::fail ? "fail"
                                                                        : "not_validated");
-    const ExternalData external = options_.external_data == "one"    ? ExternalData::one_file
-                                  : options_.external_data == "many" ? ExternalData::file_per_tensor
-                                                                     : ExternalData::automatic;
     std::optional<StagedModel> staged;
-    stage("save", [&] { staged.emplace(model, options_.output, external); });
+    stage("save", [&] { staged.emplace(model, options_.output, external_data_of(options_)); });
     report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset()};
     report_.plan->model_sha256 = report_.original.sha256 = original_hash_.get();
     report_.model_written = options_.write_on_miss || report_.exit_code() == 0;
@@ -240,6 +214,7 @@ class Conversion {
   }
 
   Report report_;
+  SharedStatistics* shared_;
   const Options& options_ = report_.options;
   const PassSettings& settings_ = options_.passes;
   const Scheme scheme_ = requested_scheme(settings_);
@@ -248,18 +223,20 @@ class Conversion {
   bool is_converted_ = false;
   std::optional<Prover> prover_;
   Observations observed_;
-  WorkTable work_;
-  PrecisionPlan plan_;
+  std::optional<Source> source_;
+  std::unique_ptr<Draft> best_;
   Rewritten rewritten_;
 };
 
 }  // namespace
 
-Report convert(const Options& options) {
+Report convert_sharing(const Options& options, SharedStatistics* shared) {
   if (is_folder(options.model)) return convert_folder(options);
-  Report report = Conversion(options).run();
+  Report report = Conversion(options, shared).run();
   report.budget.task.reset();
   return report;
 }
+
+Report convert(const Options& options) { return convert_sharing(options, nullptr); }
 
 }  // namespace mpconvert

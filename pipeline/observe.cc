@@ -67,7 +67,8 @@ void calibrate(const Model& prepared, const std::shared_future<std::string>& mod
 }
 
 // Only as much as the plan can use: extremes matter to fp16 and int8 alone, and fp32 needs just the work counted.
-ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& samples, const Options& options) {
+ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& samples, const Options& options,
+                                 SharedStatistics* shared) {
   const Scheme scheme = requested_scheme(options.passes);
   const DType dtype = scheme.format();
   const DatasetPtr chosen = dtype == DType::fp32   ? spread(samples, 2)
@@ -75,7 +76,15 @@ ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& sample
                                                    : samples;
   const bool needs_values = dtype != DType::fp32 && (!options.data.empty() || is_half(scheme.compute));
   const WatchList watched = needs_values ? WatchList() : [](const Value&) { return false; };
-  return collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched);
+  const auto collect = [&] { return collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched); };
+  if (!shared || !needs_values || chosen->size() < samples->size()) return collect();
+  std::vector<std::string> names;
+  for (const Node* node : prepared.graph->all_nodes()) {
+    if (node->output() && is_float(node->output()->dtype()))
+      names.insert(names.end(), {node->name, node->output()->name});
+  }
+  if (!shared->statistics || shared->names != names) *shared = {names, collect()};
+  return *shared->statistics;
 }
 
 // "Not validated" is for models that can't be run. If the original can, it is our preparation that broke it.
@@ -96,7 +105,7 @@ void blame_preparation(const Model& original, const DatasetPtr& samples, const R
 }  // namespace
 
 Observations observe(const Model& original, const Model& prepared, const std::shared_future<std::string>& model_sha256,
-                     Report& report) {
+                     Report& report, SharedStatistics* shared) {
   const Options& options = report.options;
   const bool has_data = !options.data.empty(), reads_file = !options.calibrate && !options.stats.empty();
   Observations observed;
@@ -118,7 +127,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);
       } else if (!reads_file) {
-        observed.statistics = collect_for_plan(prepared, observed.samples.working, options);
+        observed.statistics = collect_for_plan(prepared, observed.samples.working, options, shared);
         observed.real_data = has_data;
       } else {
         Interpreter(original, strict(options.run)).run(observed.samples.working->load(0));

@@ -17,9 +17,17 @@ struct Observations {
   std::string why_not_run;    // empty if the model can be validated
 };
 
+// Statistics of all samples, kept from one conversion for others whose graphs have the same nodes and values.
+struct SharedStatistics {
+  std::vector<std::string> names;
+  std::optional<ModelStatistics> statistics;
+};
+// As convert(), for several conversions of one model and one set of samples. `shared` may be null.
+Report convert_sharing(const Options& options, SharedStatistics* shared);
+
 // A model that can't be run is an error only for `calibrate`. The user's own samples must fit it.
 Observations observe(const Model& original, const Model& prepared, const std::shared_future<std::string>& model_sha256,
-                     Report& report);
+                     Report& report, SharedStatistics* shared);
 
 // The few samples that the per-layer errors are measured on: fewer for a larger model.
 DatasetPtr samples_for_layers(const SampleSplit& samples, const WorkTable& work);

@@ -12,9 +12,10 @@ namespace {
 
 // The runtime holds both models in memory, which nothing else here does.
 constexpr uint64_t kLargestByDefault = 2'000'000'000;
-// For the summary, and for a gate, which must not turn on noise.
+// For the summary; for choosing among models; and for a gate, which must not turn on noise.
 constexpr RoundLimits kQuickTiming{.least = 3, .most = 200, .seconds = 0.5};
-constexpr RoundLimits kCarefulTiming{.least = 15, .most = 2000, .seconds = 2};
+constexpr RoundLimits kSearchTiming{.least = 7, .most = 500, .seconds = 1};
+constexpr RoundLimits kGateTiming{.least = 15, .most = 2000, .seconds = 2};
 // Two sessions of one model differ by up to 3%, through where their weights lie in memory.
 constexpr double kNoticeablySlower = 0.95;
 
@@ -61,20 +62,26 @@ std::vector<size_t> Prover::samples_to_run(const Dataset& samples) const {
   return choose_indices(samples.size(), is_smoke_test ? 1 : samples.size(), 0);
 }
 
-void Prover::record(const Validation& in_runtime, const Dataset& samples) {
+std::optional<Speed> Prover::time_last(const Dataset& samples) {
+  const Options& options = report_.options;
+  const bool decides = options.min_speedup || (options.objective == Objective::speed && !options.plan);
+  if (!runtime_ || (report_.evidence == Evidence::synthetic && !decides)) return std::nullopt;
+  return runtime_->time_last(samples.load(0), options.min_speedup ? kGateTiming
+                                              : decides           ? kSearchTiming
+                                                                  : kQuickTiming);
+}
+
+void Prover::record(const Validation& in_runtime, const std::optional<Speed>& speed) {
   if (!runtime_) return;
   why_no_runtime_ = in_runtime.reason;
   if (in_runtime.verdict == Verdict::not_validated) return;
   const OrtProcess& process = runtime_->process();
-  RuntimeResult& result =
-      report_.runtime.emplace(process.library(), process.version(), process.provider(), process.threads(), in_runtime);
-  const bool is_gate = report_.options.min_speedup.has_value();
-  if (report_.evidence == Evidence::synthetic && !is_gate) return;
-  result.speed = runtime_->time_last(samples.load(0), is_gate ? kCarefulTiming : kQuickTiming);
-  if (result.speed && result.speed->speedup < kNoticeablySlower && result.speed->interval.high < 1) {
-    report_.warnings.push_back(cat("it is SLOWER than the original on the ", result.provider, " provider here (",
-                                   speed_text(result.speed->speedup),
-                                   "); --objective speed searches for a faster one"));
+  report_.runtime.emplace(process.library(), process.version(), process.provider(), process.threads(), in_runtime,
+                          speed);
+  if (speed && speed->speedup < kNoticeablySlower && speed->interval.high < 1) {
+    report_.warnings.push_back(cat(
+        "it is SLOWER than the original on the ", process.provider(), " provider here (", speed_text(speed->speedup),
+        ')', report_.options.objective == Objective::speed ? "" : "; --objective speed searches for a faster one"));
   }
 }
 

@@ -13,10 +13,12 @@ class Prover {
 
   // Null if there is none.
   RuntimeJudge* runtime() { return runtime_ ? &*runtime_ : nullptr; }
+  const std::string& why_no_runtime() const { return why_no_runtime_; }
   // The samples of a verdict that the runtime runs too.
   std::vector<size_t> samples_to_run(const Dataset& samples) const;
-  // Records the verdict of the model that the runtime judged last, and times that model.
-  void record(const Validation& in_runtime, const Dataset& samples);
+  // Of the model that the runtime judged last. Absent if that did not run, or synthetic samples are not to be timed.
+  std::optional<Speed> time_last(const Dataset& samples);
+  void record(const Validation& in_runtime, const std::optional<Speed>& speed);
   // Weighs the evidence, and holds the result against --min-speedup and --require-proof.
   void conclude(const Model& converted);
 

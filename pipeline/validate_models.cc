@@ -169,7 +169,7 @@ class Comparison {
       const Validation there =
           runtime->judge(reference, converted_, prover_->samples_to_run(*samples), validation_, {.from_file = true});
       validation_ = worse_of(std::move(validation_), there);
-      prover_->record(there, *samples);
+      prover_->record(there, prover_->time_last(*samples));
     }
   }
 

@@ -1,6 +1,7 @@
 #include "report/charts.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/text.h"
@@ -85,6 +86,40 @@ std::string error_chart(const std::vector<LayerResult>& layers, const std::map<s
                   "</title></circle>");
   }
   return cat(svg, "<polyline points=\"", path, "\"/>", points, "</svg>\n");
+}
+
+std::string scatter_chart(const std::vector<ScatterPoint>& points, double original, const std::string& unit) {
+  constexpr double kLeft = 60, kRight = 995, kTop = 20, kBottom = 250, kExactDb = 100;
+  constexpr double kLetterWidth = 7, kLineHeight = 14;  // of a label
+  constexpr int kTicks = 5;
+  double widest = original, highest = 0;
+  for (const ScatterPoint& point : points)
+    widest = std::max(widest, point.across), highest = std::max(highest, point.sqnr_db);
+  const double step = original / kTicks * std::ceil(widest / original);
+  const Axis x{0, step * (kTicks + 1), kLeft, kRight},
+      y{0, std::ceil(std::min(highest + 1, kExactDb) / 10) * 10, kBottom, kTop};
+  std::string svg = "<svg viewBox=\"0 0 1000 280\" role=\"img\" aria-label=\"SQNR of each way\">";
+  for (int tick = 0; tick <= y.high; tick += 10)
+    svg += line("grid", kLeft, y(tick), kRight, y(tick)) + label("end", kLeft - 6, y(tick) + 4, cat(tick, " dB"));
+  for (int tick = 0; tick <= kTicks; ++tick)
+    svg += label("middle", x(step * tick), kBottom + 22, brief(step * tick) + unit);
+  svg +=
+      line("budget", x(original), kTop, x(original), kBottom) + label("middle", x(original), kTop - 6, "the original");
+  std::vector<std::array<double, 3>> taken;  // each label's left, right and baseline
+  for (const ScatterPoint& point : points) {
+    const double left = x(point.across) + 9, right = left + kLetterWidth * static_cast<double>(point.name.size());
+    double baseline = y(point.sqnr_db) + 4;
+    const auto collides = [&](const auto& other) {
+      return left < other[1] && other[0] < right && std::abs(other[2] - baseline) < kLineHeight;
+    };
+    while (std::ranges::any_of(taken, collides)) baseline += kLineHeight;
+    taken.push_back({left, right, baseline});
+    svg += cat("<circle class=\"", point.passes ? "fp16" : "broken", '"', attribute("cx", x(point.across)),
+               attribute("cy", y(point.sqnr_db)), " r=\"5\"/>", label("start", left, baseline, point.name));
+  }
+  return svg +
+         "</svg>\n<p class=\"hint\"><span class=\"fp16\">&#9679; passes</span> &nbsp; <span class=\"broken\">&#9679; "
+         "misses</span></p>\n";
 }
 
 std::string histogram_chart(const ValueReport& value) {

@@ -12,4 +12,12 @@ std::string error_chart(const std::vector<LayerResult>& layers, const std::map<s
 // A value's histogram on a logarithmic axis, with the range that was chosen for it. It needs `observed`.
 std::string histogram_chart(const ValueReport& value);
 
+struct ScatterPoint {
+  std::string name;
+  double across, sqnr_db;
+  bool passes;
+};
+// The SQNR against another figure, in which the original has the value `original`.
+std::string scatter_chart(const std::vector<ScatterPoint>& points, double original, const std::string& unit);
+
 }  // namespace mpconvert

@@ -125,10 +125,12 @@ Json budget_json(const Report& report) {
 }
 
 Json search_json(const SearchReport& search) {
-  Object out;
+  Object out(12);
   out.put("ran", search.ran).put("timed_out", search.timed_out).count("plans_tried", search.plans_tried);
   out.count("nodes_raised", search.nodes_raised).count("repairs", search.repairs).count("retries", search.retries);
-  out.count("runtime_trials", search.runtime_trials).count("nodes_mended", search.nodes_mended);
+  out.put("ran_out", search.ran_out)
+      .count("runtime_trials", search.runtime_trials)
+      .count("nodes_mended", search.nodes_mended);
   return out.number("first_sqnr_db", search.first_sqnr_db).take();
 }
 

@@ -14,6 +14,7 @@ namespace {
 
 std::string figure_text(const Metric& metric, double value) {
   if (metric.unit == Metric::Unit::decibels) return decibels(value);
+  if (metric.unit == Metric::Unit::bytes) return byte_count(std::llround(value));
   if (metric.unit == Metric::Unit::fraction) return percent(value);
   return metric.unit == Metric::Unit::number ? cat(value) : cat(fixed(value, 2), unit_suffix(metric.unit));
 }
@@ -30,7 +31,9 @@ std::string budget_text(const Report& report) {
   if (!report.budget.outputs.empty())
     limits.push_back("limits of their own on " + counted(report.budget.outputs.size(), "output"));
   if (limits.empty()) limits.emplace_back("finite outputs");
-  return cat(report.options.budget.stated() ? "the stated" : "the default", " budget (", join(limits), ')');
+  if (report.options.max_size) limits.push_back("size <= " + byte_count(*report.options.max_size));
+  return cat(report.options.budget.stated() || report.options.max_size ? "the stated" : "the default", " budget (",
+             join(limits), ')');
 }
 
 std::string option_text(const Options& options, const char* key) {
@@ -82,7 +85,9 @@ std::string search_text(const SearchReport& search) {
   text += cat(": ", counted(search.nodes_raised, "node"), " raised, ", counted(search.repairs, "repair"));
   if (search.retries) text += cat(", ", search.retries, search.retries == 1 ? " retry" : " retries");
   if (search.nodes_mended) text += cat(", ", counted(search.nodes_mended, "node"), " mended for the runtime");
-  return search.timed_out ? text + "; ended by --time-limit" : text;
+  return search.timed_out ? text + "; ended by --time-limit"
+         : search.ran_out ? text + "; its effort ran out, so some choices were estimated"
+                          : text;
 }
 
 void add_runtime_facts(const RuntimeResult& runtime, std::vector<Fact>& facts) {

@@ -48,7 +48,7 @@ void Effort::allow(double seconds, double part_of_limit) {
 }
 
 bool Effort::exhausted() const {
-  if (spent_ >= allowed_) return true;
+  if (spent_ >= allowed_) return ran_out_ = true;
   const bool late = now_seconds() >= stage_deadline_;
   hurried_ |= late;
   return late;

@@ -21,13 +21,15 @@ class Effort {
   bool timed_out() const;
   // Whether the time limit has cut any stage short.
   bool was_hurried() const { return hurried_; }
+  // Whether any stage has used up its estimated seconds.
+  bool ran_out() const { return ran_out_; }
 
  private:
   double sample_seconds_ = 0, rewrite_seconds_ = 0;
   double spent_ = 0, allowed_ = 0;
   int64_t trials_ = 0;
   double deadline_, stage_deadline_;
-  mutable bool hurried_ = false;
+  mutable bool hurried_ = false, ran_out_ = false;
 };
 
 }  // namespace mpconvert

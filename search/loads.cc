@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "validation/metrics.h"
 
@@ -28,7 +29,8 @@ double margin_db(const Check& check, size_t samples) {
   if (!check.interval || metric.counts_flips || load_of(check) <= 0) return kUsualMarginDb;
   Check worst = check;
   worst.measured = metric.is_minimum ? check.interval->low : check.interval->high;
-  return std::clamp(10 * std::log10(load_of(worst) / load_of(check)), kLeastMarginDb, samples <= kFewSamples ? kMostMarginOfFewDb : kMostMarginDb);
+  return std::clamp(10 * std::log10(load_of(worst) / load_of(check)), kLeastMarginDb,
+                    samples <= kFewSamples ? kMostMarginOfFewDb : kMostMarginDb);
 }
 
 bool is_ruined(const Validation& validation, const OutputResult& output) {
@@ -36,14 +38,18 @@ bool is_ruined(const Validation& validation, const OutputResult& output) {
          output.error.sqnr_db <= -kSqnrLimitDb;
 }
 
-double load_of(const Validation& validation, const OutputResult& output, bool with_margin) {
-  if (is_ruined(validation, output)) return power_of(kSqnrLimitDb);
-  double load = 0;
+// For each output.
+std::vector<double> loads_of(const Validation& validation, bool with_margin) {
+  std::unordered_map<std::string_view, double> by_name;
   for (const Check& check : validation.checks) {
-    if (check.output != output.name) continue;
-    load = std::max(load, load_of(check) * (with_margin ? power_of(margin_db(check, validation.sample_count)) : 1));
+    const double margin = with_margin ? power_of(margin_db(check, validation.sample_count)) : 1;
+    by_name[check.output] = std::max(by_name[check.output], load_of(check) * margin);
   }
-  return std::min(load, power_of(kSqnrLimitDb));
+  std::vector<double> loads;
+  for (const OutputResult& output : validation.outputs) {
+    loads.push_back(std::min(is_ruined(validation, output) ? INFINITY : by_name[output.name], power_of(kSqnrLimitDb)));
+  }
+  return loads;
 }
 
 }  // namespace
@@ -74,25 +80,20 @@ PerChannel Channels::noise(const Validation& validation) const {
 
 PerChannel Channels::loads(const Validation& validation, const std::map<size_t, double>& least_sqnr_db) const {
   PerChannel loads = noise(validation);
+  const std::vector<double> of_outputs = loads_of(validation, true);
   for (size_t channel = 0; channel < size(); ++channel) {
     const size_t index = output_of(channel);
     const OutputResult& output = validation.outputs[index];
-    double load = load_of(validation, output, true);
+    double load = of_outputs[index];
     if (least_sqnr_db.contains(index)) load = std::max(load, power_of(least_sqnr_db.at(index) - output.error.sqnr_db));
     loads[channel] *= load * power_of(output.error.sqnr_db);
   }
   return loads;
 }
 
-double output_load(const Validation& validation, size_t output) {
-  return load_of(validation, validation.outputs[output], false);
-}
+std::vector<double> output_loads(const Validation& validation) { return loads_of(validation, false); }
 
-double worst_load(const Validation& validation) {
-  double load = 0;
-  for (const OutputResult& output : validation.outputs) load = std::max(load, load_of(validation, output, false));
-  return load;
-}
+double worst_load(const Validation& validation) { return highest(output_loads(validation)); }
 
 bool lacks_margin(double load) { return load * power_of(kLeastMarginDb) > 1; }
 

@@ -31,8 +31,8 @@ class Channels {
   std::vector<std::pair<size_t, std::string>> channels_;  // the output, and the part's name or none
 };
 
-// The same for a whole output and the bare budget: above 1 exactly if it misses.
-double output_load(const Validation& validation, size_t output);
+// The same for each whole output and the bare budget: above 1 exactly if it misses.
+std::vector<double> output_loads(const Validation& validation);
 double worst_load(const Validation& validation);
 // Whether such a load misses, or passes by less than the least safety margin.
 bool lacks_margin(double load);

@@ -109,21 +109,28 @@ class Lowerer {
     const PrecisionPlan plan = units_.plan(choices_);
     prober_.set_base(plan);
     const PerChannel now = prober_.noise(plan);
+    std::erase_if(retreats, [&](Retreat& retreat) {
+      retreat.added = least_added(retreat);
+      return !std::ranges::equal(retreat.added, loads_, [](double added, double load) { return added + load <= 1; });
+    });
+    std::vector<size_t> heads;
+    for (const Retreat& retreat : retreats) {
+      const Node& node = *units_.all()[retreat.choices[0].first].nodes.front();
+      heads.push_back(retreat.choices.size() == 1 ? prober_.head_of(node) : Prober::kTrunk);
+    }
     std::vector<Retreat> screened;
-    for (Retreat& retreat : retreats) {
+    for (const std::vector<size_t>& run : Prober::share_runs(heads)) {
       if (effort_.exhausted()) break;
-      const PerChannel least = least_added(retreat);
-      if (!std::equal(least.begin(), least.end(), loads_.begin(), [](double a, double b) { return a + b <= 1; }))
-        continue;
       Choices trial = choices_;
-      take(retreat, trial);
-      retreat.added = prober_.noise(units_.plan(trial));
-      for (size_t at = 0; at < now.size(); ++at) {
-        double& added = retreat.added[at];
-        added = added >= kRuinedNoise ? added : now[at] > 0 ? std::max(added / now[at] - 1, 0.0) * loads_[at] : 0;
-        added = std::max(added, least[at]);
+      for (const size_t index : run) take(retreats[index], trial);
+      const PerChannel noise = prober_.noise(units_.plan(trial));
+      for (const size_t index : run) {
+        PerChannel& added = screened.emplace_back(std::move(retreats[index])).added;
+        for (const size_t at : prober_.channels_of(heads[index])) {
+          const double growth = now[at] > 0 ? std::max(noise[at] / now[at] - 1, 0.0) : 0;
+          added[at] = std::max(added[at], noise[at] >= kRuinedNoise ? noise[at] : growth * loads_[at]);
+        }
       }
-      screened.push_back(std::move(retreat));
     }
     return screened;
   }

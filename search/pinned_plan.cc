@@ -34,7 +34,10 @@ void replay_node(const std::string& name, const PinnedPlan::Node& node, const La
 }  // namespace
 
 PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, const std::string& model_sha256) {
-  PinnedPlan pinned{.model_sha256 = model_sha256, .scale_exponents = found.scale_exponents, .fenced = found.fenced};
+  PinnedPlan pinned{.model_sha256 = model_sha256,
+                    .scale_exponents = found.scale_exponents,
+                    .fenced = found.fenced,
+                    .kernel_forms = found.kernel_forms};
   for (const auto& [name, entry] : found.nodes) {
     const auto before = first.nodes.find(name);
     const Scheme& scheme = entry.scheme;
@@ -71,6 +74,7 @@ void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Prec
   }
   for (const auto& [name, exponent] : pinned.scale_exponents) plan.scale_exponents[name] = exponent;
   plan.fenced = pinned.fenced;
+  plan.kernel_forms = pinned.kernel_forms;
 }
 
 }  // namespace mpconvert

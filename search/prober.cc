@@ -2,23 +2,50 @@
 
 #include <algorithm>
 
+#include "graph/edit.h"
+
 namespace mpconvert {
 namespace {
 
-Value* find_value(const Model& model, const std::string& name) {
-  const std::vector<Value*> values = model.graph->all_values();
-  const auto found = std::find_if(values.begin(), values.end(), [&](Value* value) { return value->name == name; });
-  return found == values.end() ? nullptr : *found;
+using ValueIndex = std::unordered_map<std::string, Value*>;
+
+ValueIndex index_values(const Model& model) {
+  ValueIndex index;
+  for (Value* value : model.graph->all_values()) index.emplace(value->name, value);
+  return index;
+}
+
+const Node* outermost(const Node* node) {
+  while (node->graph().parent()) node = node->graph().parent();
+  return node;
+}
+
+std::unordered_map<const Node*, size_t> find_heads(const Graph& graph) {
+  std::unordered_map<const Node*, size_t> heads;
+  const auto reach = [&](const Value* value, size_t head) {
+    if (!value || !value->producer()) return;
+    const auto [entry, is_new] = heads.emplace(value->producer(), head);
+    if (entry->second != head) entry->second = Prober::kTrunk;
+  };
+  for (size_t index = 0; index < graph.outputs().size(); ++index) reach(graph.outputs()[index], index);
+  const std::vector<Node*> nodes = graph.nodes();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    const size_t head = heads.emplace(*node, Prober::kTrunk).first->second;
+    for (const auto& values : {(*node)->inputs(), captured_values(**node)}) {
+      for (const Value* value : values) reach(value, head);
+    }
+  }
+  return heads;
 }
 
 // The nearest computed float before an output that is none, if the original has it too.
-std::string decided_from(const Value& output, const Model& original) {
+std::string decided_from(const Value& output, const ValueIndex& original) {
   constexpr size_t kFarthest = 32;  // values; a decoder of boxes or classes has fewer
   std::vector<const Value*> open{&output};
   for (size_t at = 0; at < std::min(open.size(), kFarthest); ++at) {
     const Node* node = open[at]->producer();
     if (!node) continue;
-    if (is_float(open[at]->dtype()) && find_value(original, open[at]->name)) return open[at]->name;
+    if (is_float(open[at]->dtype()) && original.contains(open[at]->name)) return open[at]->name;
     std::copy_if(node->inputs().begin(), node->inputs().end(), std::back_inserter(open),
                  [](const Value* input) { return input != nullptr; });
   }
@@ -27,15 +54,17 @@ std::string decided_from(const Value& output, const Model& original) {
 
 std::vector<std::string> find_measured(const SearchInput& input) {
   std::vector<std::string> names;
-  for (const Value* output : input.prepared.graph->outputs()) names.push_back(decided_from(*output, input.original));
+  const ValueIndex original = index_values(input.original);
+  for (const Value* output : input.prepared.graph->outputs()) names.push_back(decided_from(*output, original));
   return names;
 }
 
 Model with_outputs(const Model& model, const std::vector<std::string>& names) {
   Model copy = model.clone();
+  const ValueIndex values = index_values(copy);
   for (const std::string& name : names) {
     const std::vector<Value*>& outputs = copy.graph->outputs();
-    Value* value = find_value(copy, name);
+    Value* value = values.at(name);
     if (std::find(outputs.begin(), outputs.end(), value) == outputs.end())
       copy.graph->set_output(outputs.size(), value);
   }
@@ -52,7 +81,29 @@ Prober::Prober(const SearchInput& input, const Channels& channels, const Dataset
       prepared_(with_outputs(input.prepared, measured_)),
       samples_(choose_indices(samples->size(), samples->size(), 0)),
       reference_(original_, samples, input.context.run),
-      trials_(prepared_, input.context.settings, input.context.run, reference_, samples) {}
+      trials_(prepared_, input.context.settings, input.context.run, reference_, samples),
+      heads_(find_heads(*input.prepared.graph)) {
+  for (size_t channel = 0; channel < channels.size(); ++channel) {
+    for (const size_t head : {channels.output_of(channel), kTrunk}) reach_[head].push_back(channel);
+  }
+}
+
+size_t Prober::head_of(const Node& node) const { return measured_.size() > 1 ? heads_.at(outermost(&node)) : kTrunk; }
+
+std::vector<std::vector<size_t>> Prober::share_runs(const std::vector<size_t>& heads) {
+  std::vector<std::vector<size_t>> alone, shared;
+  std::map<size_t, size_t> seen;
+  for (size_t change = 0; change < heads.size(); ++change) {
+    if (heads[change] == kTrunk) {
+      alone.push_back({change});
+      continue;
+    }
+    const size_t run = seen[heads[change]]++;
+    (run < shared.size() ? shared[run] : shared.emplace_back()).push_back(change);
+  }
+  alone.insert(alone.end(), shared.begin(), shared.end());
+  return alone;
+}
 
 PerChannel Prober::noise(const PrecisionPlan& plan) {
   effort_.spend(samples_.size());

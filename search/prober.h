@@ -15,6 +15,15 @@ class Prober {
   void set_base(const PrecisionPlan& plan) { trials_.set_base(plan); }
   PerChannel noise(const PrecisionPlan& plan);
 
+  // A head is all that reaches one output and no other. Changes in different heads can be measured in one run.
+  static constexpr size_t kTrunk = SIZE_MAX;
+  // The output of the node's head, or kTrunk.
+  size_t head_of(const Node& node) const;
+  // The channels that a head reaches; all for the trunk.
+  const std::vector<size_t>& channels_of(size_t head) const { return reach_.at(head); }
+  // Sorts changes, each in the given head, into groups that one run can measure.
+  static std::vector<std::vector<size_t>> share_runs(const std::vector<size_t>& heads);
+
  private:
   const Channels& channels_;
   Effort& effort_;
@@ -23,6 +32,8 @@ class Prober {
   std::vector<size_t> samples_;
   Reference reference_;
   Trials trials_;
+  std::unordered_map<const Node*, size_t> heads_;  // of the main graph's nodes
+  std::map<size_t, std::vector<size_t>> reach_;
 };
 
 // The samples to probe with: half are the noisiest on the outputs with the highest loads, and half are spread evenly

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/text.h"
 
@@ -40,23 +41,25 @@ void Raiser::follow(const Choices& choices) {
   std::vector<bool> covered(choices.size());
   for (Block& block : blocks_) {
     block.start = block.choice = choices[block.units.front()];
-    if (!block.noise.contains(block.choice)) measure(block, block.choice);
     for (const size_t unit : block.units) covered[unit] = true;
   }
-  // Products cost share and the others don't, so the two are not mixed in a block.
-  std::map<std::pair<bool, Choice>, std::vector<size_t>> kinds;
+  // Products cost share and the others don't, so the two are not mixed in a block. Nor are heads.
+  std::map<std::tuple<size_t, bool, Choice>, std::vector<size_t>> kinds;
   for (size_t unit = 0; unit < choices.size(); ++unit) {
     const Unit& own = units_.all()[unit];
-    if (!covered[unit] && !own.passive) kinds[{own.has_product, choices[unit]}].push_back(unit);
+    if (!covered[unit] && !own.passive)
+      kinds[{prober_.head_of(*own.nodes.front()), own.has_product, choices[unit]}].push_back(unit);
   }
-  for (const auto& [kind, members] : kinds) add_blocks(members, kind.second);
+  for (const auto& [kind, members] : kinds) add_blocks(members, std::get<Choice>(kind), std::get<0>(kind));
+  measure({});
+  followed_ = total_noise(&Block::choice);
 }
 
-void Raiser::add_blocks(const std::vector<size_t>& units, const Choice& choice) {
+void Raiser::add_blocks(const std::vector<size_t>& units, const Choice& choice, size_t head) {
   const size_t count = units.size() <= kSplitIntoSingles ? units.size() : std::lround(std::sqrt(units.size()));
   for (size_t part = 0; part < count; ++part) {
     const auto at = [&](size_t index) { return units.begin() + static_cast<ptrdiff_t>(units.size() * index / count); };
-    measure(blocks_.emplace_back(std::vector(at(part), at(part + 1)), choice, choice), choice);
+    blocks_.emplace_back(std::vector(at(part), at(part + 1)), choice, choice, head);
   }
 }
 
@@ -65,13 +68,31 @@ bool Raiser::is_exact(const Block& block, const Choice& choice) const {
                      [&](size_t unit) { return choice.level >= units_.top_level(unit); });
 }
 
-void Raiser::measure(Block& block, const Choice& choice) {
-  const bool exact = is_exact(block, choice);
-  PerChannel noise = exact || effort_.timed_out() ? floor_ : prober_.noise(units_.isolated(block.units, choice));
-  for (size_t channel = 0; channel < noise.size(); ++channel) {
-    noise[channel] = std::max(noise[channel] - floor_[channel], 0.0);
+void Raiser::measure(std::vector<Step> steps) {
+  for (size_t index = 0; index < blocks_.size(); ++index) {
+    if (!blocks_[index].noise.contains(blocks_[index].choice)) steps.push_back({index, blocks_[index].choice});
   }
-  block.noise[choice] = noise;
+  std::map<Choice, std::vector<Block*>> wanted;
+  for (const Step& step : steps) {
+    Block& block = blocks_[step.block];
+    block.noise[*step.choice].assign(prober_.channels_of(block.head).size(), 0);
+    if (!is_exact(block, *step.choice)) wanted[*step.choice].push_back(&block);
+  }
+  for (const auto& [choice, blocks] : wanted) {
+    std::vector<size_t> heads;
+    for (const Block* block : blocks) heads.push_back(block->head);
+    for (const std::vector<size_t>& run : Prober::share_runs(heads)) {
+      if (effort_.timed_out()) return;
+      std::vector<size_t> units;
+      for (const size_t at : run) units.insert(units.end(), blocks[at]->units.begin(), blocks[at]->units.end());
+      std::ranges::sort(units);
+      const PerChannel noise = prober_.noise(units_.isolated(units, choice));
+      for (const size_t at : run) {
+        std::ranges::transform(prober_.channels_of(heads[at]), blocks[at]->noise[choice].begin(),
+                               [&](size_t channel) { return std::max(noise[channel] - floor_[channel], 0.0); });
+      }
+    }
+  }
 }
 
 std::vector<Choice> Raiser::raisings(const Block& block) const {
@@ -116,58 +137,84 @@ PerChannel Raiser::total_noise(Choice Block::* choice) const {
   PerChannel total = floor_;
   for (const Block& block : blocks_) {
     const PerChannel& noise = block.noise.at(block.*choice);
-    for (size_t channel = 0; channel < total.size(); ++channel) total[channel] += noise[channel];
+    const std::vector<size_t>& channels = prober_.channels_of(block.head);
+    for (size_t at = 0; at < channels.size(); ++at) total[channels[at]] += noise[at];
   }
   return total;
 }
 
 std::optional<PerChannel> Raiser::growth(size_t unit, const Choice& choice) const {
   const auto block =
-      std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& each) { return each.units == std::vector{unit}; });
+      std::ranges::find_if(blocks_, [&](const Block& each) { return each.units.size() == 1 && each.units[0] == unit; });
   if (block == blocks_.end() || !block->noise.contains(choice)) return std::nullopt;
-  PerChannel growth = total_noise(&Block::choice);
-  for (size_t at = 0; at < growth.size(); ++at) {
+  PerChannel growth(followed_.size());
+  const std::vector<size_t>& channels = prober_.channels_of(block->head);
+  for (size_t at = 0; at < channels.size(); ++at) {
     const double added = block->noise.at(choice)[at] - block->noise.at(block->choice)[at];
-    growth[at] = growth[at] > 0 ? added / growth[at] : 0;
+    if (followed_[channels[at]] > 0) growth[channels[at]] = added / followed_[channels[at]];
   }
   return growth;
 }
 
-std::optional<Raiser::Step> Raiser::best_step(const PerChannel& weights, const PerChannel& excess) const {
-  std::optional<Step> best;
+// The step with the most gain for its cost. If that is in a head, so is the best of each other head that beats the
+// trunk's, as none of those changes what the others gain.
+std::vector<Raiser::Step> Raiser::best_steps(const PerChannel& weights, const PerChannel& excess,
+                                             double allowance) const {
+  std::map<size_t, Step> best;  // by head
   for (size_t index = 0; index < blocks_.size(); ++index) {
     const Block& block = blocks_[index];
     const PerChannel& now = block.noise.at(block.choice);
+    const std::vector<size_t>& channels = prober_.channels_of(block.head);
     // How much of the excess goes if the block's noise becomes `after`.
     const auto gain = [&](const PerChannel& after) {
       double sum = 0;
       for (size_t at = 0; at < now.size(); ++at) {
-        sum += std::max(excess[at], 0.0) - std::max(excess[at] - weights[at] * (now[at] - after[at]), 0.0);
+        const double over = excess[channels[at]];
+        sum += std::max(over, 0.0) - std::max(over - weights[channels[at]] * (now[at] - after[at]), 0.0);
       }
       return sum;
     };
-    const auto consider = [&](const std::optional<Choice>& choice, double merit) {
-      if (merit > (best ? best->merit : 0)) best = Step{index, choice, merit};
+    const auto consider = [&](const std::optional<Choice>& choice, double gained, double price) {
+      if (price <= allowance && gained / price > best[block.head].merit)
+        best[block.head] = {index, choice, gained / price};
     };
     const double most = gain(PerChannel(now.size()));
     if (most <= 0) continue;
     if (block.units.size() > 1 && !effort_.exhausted()) {
-      consider(std::nullopt, most / least_cost(block));
+      consider(std::nullopt, most, least_cost(block));
       continue;
     }
     for (const Choice& choice : raisings(block)) {
       const double gained = gain(expected_noise(block, choice));
-      if (choice.level > 0 || gained > kLeastRepair * most) consider(choice, gained / cost(block, choice));
+      if (choice.level > 0 || gained > kLeastRepair * most) consider(choice, gained, cost(block, choice));
     }
   }
-  return best;
+  const Step trunk = best[Prober::kTrunk];
+  std::vector<Step> steps;
+  for (const auto& [head, step] : best) {
+    if (step.merit > trunk.merit) steps.push_back(step);
+  }
+  if (steps.empty() && trunk.merit > 0) return {trunk};
+  std::ranges::stable_sort(steps, std::greater(), &Step::merit);
+  // With an allowance, the heads compete for it.
+  if (allowance < INFINITY) steps.resize(std::min<size_t>(steps.size(), 1));
+  return steps;
 }
 
-bool Raiser::raise(const PerChannel& loads, Choices& choices, std::vector<std::string>& why) {
+std::string Raiser::blame(const Block& block, const PerChannel& excess, const PerChannel& total) const {
+  const std::vector<size_t>& channels = prober_.channels_of(block.head);
+  const auto worst = std::ranges::max_element(channels, {}, [&](size_t channel) { return excess[channel]; });
+  const double caused = block.noise.at(block.choice)[worst - channels.begin()];
+  return cat(block.units.size() > 1 ? "it and its neighbours" : "it",
+             caused >= kRuinedNoise
+                 ? " made an output non-finite or misshapen"
+                 : cat(" caused ", fixed(100 * caused / total[*worst], 1), "% of the remaining error"));
+}
+
+bool Raiser::raise(const PerChannel& loads, Choices& choices, std::vector<std::string>& why, double allowance) {
   follow(choices);
-  const double worst = highest(loads);
-  const bool ruined = highest(total_noise(&Block::start)) >= kRuinedNoise;
-  const double target = std::max(kTargetLoad, worst / (ruined ? kRuinReduction : kMostReduction));
+  const bool ruined = highest(followed_) >= kRuinedNoise;
+  const double target = std::max(kTargetLoad, highest(loads) / (ruined ? kRuinReduction : kMostReduction));
   bool changed = false;
   while (!effort_.timed_out()) {
     // Scaled so that the noises account for the loads that were really measured.
@@ -177,30 +224,30 @@ bool Raiser::raise(const PerChannel& loads, Choices& choices, std::vector<std::s
       weights[at] = before[at] > 0 ? loads[at] / before[at] : 0;
       excess[at] = weights[at] * now[at] - target;
     }
-    const std::optional<Step> step = best_step(weights, excess);
-    if (!step) break;
-    Block& block = blocks_[step->block];
-    if (!step->choice) {
-      const Block whole = std::move(block);
-      blocks_.erase(blocks_.begin() + static_cast<ptrdiff_t>(step->block));
-      add_blocks(whole.units, whole.choice);
-    } else if (!block.noise.contains(*step->choice) && !effort_.exhausted()) {
-      measure(block, *step->choice);
-    } else {
-      const size_t channel = std::max_element(excess.begin(), excess.end()) - excess.begin();
-      const double caused = block.noise.at(block.choice)[channel];
-      const std::string subject = block.units.size() > 1 ? "it and its neighbours" : "it";
-      const std::string blame =
-          caused >= kRuinedNoise ? " made an output non-finite or misshapen"
-                                 : cat(" caused ", fixed(100 * caused / now[channel], 1), "% of the remaining error");
-      block.noise[*step->choice] = expected_noise(block, *step->choice);
-      block.choice = *step->choice;
-      for (const size_t unit : block.units) {
-        choices[unit] = block.choice;
-        if (why[unit].empty()) why[unit] = subject + blame;
+    const std::vector<Step> steps = best_steps(weights, excess, allowance);
+    if (steps.empty()) break;
+    std::vector<Step> unmeasured;
+    for (const Step& step : steps) {
+      Block& block = blocks_[step.block];
+      if (!step.choice) {
+        const Block whole = std::exchange(block, {.choice = block.choice, .noise = {{block.choice, {}}}});
+        add_blocks(whole.units, whole.choice, whole.head);
+      } else if (!block.noise.contains(*step.choice) && !effort_.exhausted()) {
+        unmeasured.push_back(step);
+      } else {
+        const std::string reason = blame(block, excess, now);
+        allowance -= cost(block, *step.choice);
+        block.noise[*step.choice] = expected_noise(block, *step.choice);
+        block.choice = *step.choice;
+        for (const size_t unit : block.units) {
+          choices[unit] = block.choice;
+          if (why[unit].empty()) why[unit] = reason;
+        }
+        changed = true;
       }
-      changed = true;
     }
+    measure(std::move(unmeasured));
+    std::erase_if(blocks_, [](const Block& block) { return block.units.empty(); });
   }
   return changed;
 }

@@ -6,10 +6,10 @@
 
 #include "core/log.h"
 #include "core/text.h"
-#include "passes/apply_plan.h"
 #include "passes/half/range_scaling.h"
 #include "search/lowering.h"
 #include "search/raiser.h"
+#include "search/referee.h"
 #include "search/room.h"
 
 namespace mpconvert {
@@ -54,17 +54,25 @@ class Search {
     working_ = choose_indices(samples_->size(), input.verdict_samples ? most : samples_->size(), 0);
     if (input.verdict_samples)
       held_out_.emplace(input.original, input.verdict_samples, input.context.run, input.budget);
+    referee_.emplace(input, held_out_ ? *held_out_ : reference_, effort_);
   }
 
   SearchResult run() {
-    if (!input_.options.search) return {first_, judge(first_)};
+    SearchResult result = find_plan();
+    referee_->conclude(result);
+    return result;
+  }
+
+ private:
+  SearchResult find_plan() {
+    if (!input_.options.search || input_.only_mends) return {first_, judge(first_)};
     std::optional<Validation> verdict;
     if (held_out_ && looks_comfortable()) verdict = judge(first_);
     if (verdict && !falls_short(*verdict)) return {first_, *verdict};
     current_ = measure(first_);
     // Synthetic samples say nothing about the spread of real ones.
     if (input_.context.real_data ? load_against_aim(current_.validation) <= 1 : !misses(current_.validation)) {
-      if (!verdict) verdict = held_out_ ? judge(first_) : current_.validation;
+      if (!verdict) verdict = held_out_ ? judge(first_) : referee_->judge(first_, current_.validation);
       if (held_out_ ? !falls_short(*verdict) : !misses(*verdict)) return {first_, *verdict};
     } else {
       verdict.reset();
@@ -72,19 +80,7 @@ class Search {
     return repair(std::move(verdict));
   }
 
-  void check_in_runtime(SearchResult& result) const {
-    if (!input_.runtime) return;
-    const Rewritten rewritten = apply_plan(input_.prepared, result.plan, input_.context.settings);
-    result.in_runtime = input_.runtime->judge(held_out_ ? *held_out_ : reference_, rewritten.model,
-                                              input_.runtime_samples, result.validation);
-    result.validation = worse_of(std::move(result.validation), result.in_runtime);
-  }
-
- private:
-  Validation judge(const PrecisionPlan& plan) const {
-    const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
-    return (held_out_ ? *held_out_ : reference_).judge(rewritten.model);
-  }
+  Validation judge(const PrecisionPlan& plan) { return referee_->judge(plan); }
 
   bool looks_comfortable() {
     for (const size_t position : choose_indices(working_.size(), kGlanceSamples, 0)) {
@@ -193,7 +189,7 @@ class Search {
   void rebase(PrecisionPlan plan, Choices choices) {
     raiser_.reset();
     base_ = std::move(plan);
-    units_.emplace(input_.prepared, base_, input_.context, input_.multiply_adds);
+    units_.emplace(input_.prepared, base_, input_.context, input_.multiply_adds, input_.prices);
     choices.resize(units_->all().size());
     why_.resize(choices.size());
     current_.choices = std::move(choices);
@@ -210,7 +206,8 @@ class Search {
     if (is_ruined(verdict)) {
       if (plan = base_; !may_back_off() || !back_off_scales(*plan)) return false;
     } else if (settings.int8.method == CalibrationMethod::automatic) {
-      if (!std::exchange(tried_freeing_, true)) plan = free_small_ranges(*units_);
+      // A convolution with a run-time range has no fast kernel.
+      if (!input_.settle && !std::exchange(tried_freeing_, true)) plan = free_small_ranges(*units_);
       is_freeing = plan.has_value();
       if (!plan) plan = widen_ranges(input_.prepared, settings, base_);
     }
@@ -243,8 +240,9 @@ class Search {
         std::ranges::any_of(verdict.checks, [](const Check& check) { return check.estimated_load.has_value(); });
     const double most_db = is_estimated ? kMostEstimatedDb : kMostDb;
     ++tightenings_;
-    for (size_t output = 0; output < verdict.outputs.size(); ++output) {
-      const double load = output_load(verdict, output);
+    const std::vector<double> loads = output_loads(verdict);
+    for (size_t output = 0; output < loads.size(); ++output) {
+      const double load = loads[output];
       if (!lacks_margin(load)) continue;
       floors_[output] = current_.validation.outputs[output].error.sqnr_db +
                         std::clamp(10 * std::log10(load), 0.0, most_db) + kStepDb * tightenings_ * tightenings_;
@@ -286,10 +284,8 @@ class Search {
   SearchResult finish(const Choices& choices, Validation verdict) {
     PrecisionPlan plan = units_->plan(choices, why_);
     SearchReport report = report_;
-    for (const auto& [name, node] : plan.nodes) {
-      const NodePlan& before = first_.nodes.at(name);
-      report.nodes_raised += node.scheme != before.scheme;
-    }
+    report.nodes_raised = count_raised(first_, plan);
+    report.ran_out = effort_.ran_out();
     for (const Choice& choice : choices) report.repairs += choice.float_output + choice.method.has_value();
     report.plans_tried = effort_.trials();
     report.timed_out = effort_.was_hurried();
@@ -302,6 +298,7 @@ class Search {
   DatasetPtr samples_;
   Reference reference_;
   std::optional<Reference> held_out_;
+  std::optional<Referee> referee_;
   Trials trials_;
   std::vector<size_t> working_, glanced_samples_;
   std::vector<SampleErrors> glanced_;
@@ -322,10 +319,23 @@ class Search {
 }  // namespace
 
 SearchResult meet_budget(const SearchInput& input, PrecisionPlan first) {
-  Search search(input, std::move(first));
-  SearchResult result = search.run();
-  search.check_in_runtime(result);
-  return result;
+  return Search(input, std::move(first)).run();
+}
+
+bool is_same(const PrecisionPlan& a, const PrecisionPlan& b) {
+  const auto same_node = [](const auto& x, const auto& y) {
+    return x.second.scheme == y.second.scheme && x.second.float_output == y.second.float_output;
+  };
+  const auto same_range = [](const auto& x, const auto& y) {
+    return x.second.range.min == y.second.range.min && x.second.range.max == y.second.range.max;
+  };
+  return std::ranges::equal(a.nodes, b.nodes, same_node) && std::ranges::equal(a.ranges, b.ranges, same_range) &&
+         a.scale_exponents == b.scale_exponents && a.fenced == b.fenced && a.kernel_forms == b.kernel_forms;
+}
+
+int64_t count_raised(const PrecisionPlan& first, const PrecisionPlan& found) {
+  return std::ranges::count_if(
+      found.nodes, [&](const auto& node) { return node.second.scheme != first.nodes.at(node.first).scheme; });
 }
 
 }  // namespace mpconvert

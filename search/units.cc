@@ -13,11 +13,6 @@
 namespace mpconvert {
 namespace {
 
-// Prices, in share of the multiply-adds. Every change has one, so that none is made without need.
-constexpr double kChangePrice = 0.001;
-constexpr double kFileSizePrice = 0.4;   // for growing the file by all of the original's weights
-constexpr double kUnfusedPrice = 0.125;  // of a product's work, for an integer kernel that the runtime may lose
-
 bool is_activation(const Node& node) { return has_trait(node, kClamps); }
 
 bool fuses_into_product(const Node& node) {
@@ -53,11 +48,11 @@ std::string describe(const NodePlan& before, const NodePlan& after, const Choice
 }  // namespace
 
 Units::Units(const Model& prepared, const PrecisionPlan& first, const PlanContext& context,
-             const WorkTable& multiply_adds)
-    : prepared_(prepared), first_(first), context_(context) {
+             const WorkTable& multiply_adds, Prices prices)
+    : prepared_(prepared), first_(first), context_(context), prices_(std::move(prices)) {
   form_units();
   link_quantized();
-  price_levels(multiply_adds);
+  price_levels(prices_.gains.empty() ? multiply_adds : prices_.gains);
 }
 
 void Units::form_units() {
@@ -109,9 +104,9 @@ void Units::link_quantized() {
 }
 
 void Units::price_levels(const WorkTable& multiply_adds) {
-  double all_work = 0, all_weights = 1;
+  double all_work = 0;
   for (const auto& [name, work] : multiply_adds) all_work += static_cast<double>(work);
-  for (const Node* node : prepared_.graph->all_nodes()) all_weights += weight_bytes(*node, {}, first_);
+  for (const Node* node : prepared_.graph->all_nodes()) all_weights_ += weight_bytes(*node, {}, first_);
   const auto work_of = [&](const Node& node) {
     const auto work = multiply_adds.find(node.name);
     return work == multiply_adds.end() ? 0 : static_cast<double>(work->second) / std::max(all_work, 1.0);
@@ -125,15 +120,18 @@ void Units::price_levels(const WorkTable& multiply_adds) {
     unit.level_costs = {0};
     for (bool raised = true; raised;) {
       raised = false;
-      double cost = kChangePrice * static_cast<double>(unit.level_costs.size());
+      double cost = prices_.change * static_cast<double>(unit.level_costs.size());
       for (size_t at = 0; at < plans.size(); ++at) {
         const Node& node = *unit.nodes[at];
         const NodePlan& before = first_.nodes.at(node.name);
         raised |= raise(plans[at], node, first_);
         const Scheme& scheme = plans[at].scheme;
-        // A wider quantized format keeps about half of the gain.
-        if (scheme.format() != before.scheme.format()) cost += work_of(node) * (scheme.is_quantized() ? 0.5 : 1);
-        cost += kFileSizePrice * added_bytes(node, before.scheme, scheme, first_) / all_weights;
+        const bool loses_kernel = !prices_.gains.empty() && (scheme.expanded || !has_scales(scheme.weights)) &&
+                                  has_scales(before.scheme.weights) && !before.scheme.expanded;
+        if (scheme.format() != before.scheme.format() || loses_kernel) {
+          cost += prices_.work * work_of(node) * (scheme.is_quantized() ? 0.5 : 1);  // a wider format keeps half
+        }
+        cost += cost_of_bytes(added_bytes(node, before.scheme, scheme, first_));
       }
       if (raised) unit.level_costs.push_back(cost);
     }
@@ -142,8 +140,10 @@ void Units::price_levels(const WorkTable& multiply_adds) {
 
 double Units::cost(size_t unit, const Choice& choice) const {
   if (choice.level > 0) return units_[unit].level_costs[std::min(choice.level, top_level(unit))];
-  const double unfused = kChangePrice / 2 + kUnfusedPrice * units_[unit].work;
-  return (choice.float_output ? unfused : 0) + (choice.method ? kChangePrice / 4 : 0) +
+  const bool convolves = has_trait(*units_[unit].nodes.front(), kConvolution);
+  const double unfused = prices_.change / 2 + prices_.work * units_[unit].work *
+                                                  (convolves ? prices_.unfused_convolution : prices_.unfused_product);
+  return (choice.float_output ? unfused : 0) + (choice.method ? prices_.change / 4 : 0) +
          (choice.method == CalibrationMethod::none ? unfused : 0);
 }
 

@@ -4,6 +4,7 @@
 #include <compare>
 
 #include "passes/plan.h"
+#include "search/prices.h"
 
 namespace mpconvert {
 
@@ -28,19 +29,21 @@ struct Unit {
   bool feeds_quantized = false;
   std::vector<size_t> quantized_sources;  // the units that feed it so
   std::vector<const Value*> ranges;       // the values that it needs quantized
-  std::vector<double> level_costs;        // in share, with a price on bytes; the last level is exact
+  std::vector<double> level_costs;        // by the Prices; the last level is exact
   double work = 0;                        // its share of the multiply-adds
 };
 
 class Units {
  public:
   // All arguments must outlive this, and `first` must keep its nodes and ranges.
-  Units(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, const WorkTable& multiply_adds);
+  Units(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, const WorkTable& multiply_adds,
+        Prices prices = {});
 
   // In running order.
   const std::vector<Unit>& all() const { return units_; }
   int top_level(size_t unit) const { return static_cast<int>(units_[unit].level_costs.size()) - 1; }
   double cost(size_t unit, const Choice& choice) const;
+  double cost_of_bytes(double bytes) const { return prices_.bytes * bytes / all_weights_; }
   // The choices that go one repair, or any number of levels, beyond `from`.
   std::vector<Choice> raisings(size_t unit, const Choice& from) const;
 
@@ -62,6 +65,8 @@ class Units {
   const Model& prepared_;
   const PrecisionPlan& first_;
   const PlanContext& context_;
+  Prices prices_;
+  double all_weights_ = 1;  // bytes, in fp32
   std::vector<Unit> units_;
   std::map<const Node*, size_t> unit_of_;  // for look-ups only
   mutable std::map<std::pair<std::string, CalibrationMethod>, ValueRange> ranges_;

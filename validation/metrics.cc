@@ -139,7 +139,7 @@ constexpr Metric kMetrics[] = {
      .load = load_of_decibels},
     {.name = "finite", .label = "non-finite values", .load = load_of_flips, .counts_flips = true},
     {.name = "min_share", .label = "share", .unit = Unit::fraction, .is_minimum = true},
-    {.name = "max_size", .label = "bytes"},
+    {.name = "max_size", .label = "size", .unit = Unit::bytes},
     {.name = "min_speedup", .label = "speed-up", .is_minimum = true},
 };
 

@@ -39,7 +39,7 @@ struct Measured {
 };
 
 struct Metric {
-  enum class Unit : uint8_t { number, decibels, fraction, points, percent };
+  enum class Unit : uint8_t { number, decibels, fraction, points, percent, bytes };
 
   std::string_view name;   // of its checks in a report
   std::string_view label;  // for people

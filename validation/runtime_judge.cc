@@ -70,9 +70,11 @@ RuntimeJudge::RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& ori
   if (process_->provider() == "CPU") return;
   // A plug-in for another release shows only once it builds a kernel, which must not pass for a fault of the original.
   try {
-    const OrtRunner probe(process_, parse_model("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }"), {.is_trusted = true});
+    const OrtRunner probe(process_, parse_model("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }"),
+                          {.is_trusted = true});
   } catch (const UnsupportedError& error) {
-    throw InputError("ONNX Runtime ", process_->version(), " can't use the provider ", quote(process_->provider()), ": ", error.what());
+    throw InputError("ONNX Runtime ", process_->version(), " can't use the provider ", quote(process_->provider()),
+                     ": ", error.what());
   }
 }
 
@@ -81,7 +83,9 @@ const OrtRunner& RuntimeJudge::original() {
   return *original_;
 }
 
-std::unique_ptr<OrtRunner> RuntimeJudge::load(const Model& model, OrtLoad how) const {
+std::unique_ptr<OrtRunner> RuntimeJudge::load(const Model& model, OrtLoad how) {
+  last_inputs_.clear();
+  for (const Value* input : model.graph->inputs()) last_inputs_[input->name] = input->dtype();
   return std::make_unique<OrtRunner>(process_, model, how);
 }
 
@@ -112,23 +116,29 @@ Validation RuntimeJudge::judge(const Reference& reference, const Model& candidat
     }
     return {Verdict::fail, cat(where, " can't load the converted model: ", error.what())};
   }
-  last_inputs_.clear();
-  for (const Value* input : candidate.graph->inputs()) last_inputs_[input->name] = input->dtype();
   Validation validation = counterpart_->judge(candidate, *last_, samples);
   require_agreement(interpreted, validation);
   if (validation.verdict == Verdict::fail) validation.reason = cat("in ", where, ", ", validation.reason);
   return validation;
 }
 
-std::optional<Speed> RuntimeJudge::time_last(const Feed& feed, RoundLimits limits) {
-  if (!last_) return std::nullopt;
+std::vector<Speed> RuntimeJudge::time(std::vector<const OrtRunner*> runners, const Feed& feed, RoundLimits limits) {
   Feed narrowed = feed;
   for (auto& [name, tensor] : narrowed) {
     if (last_inputs_[name] != DType::undefined) tensor = cast(tensor, last_inputs_[name]);
   }
+  std::vector<Feed> feeds(runners.size(), narrowed);
+  runners.insert(runners.begin(), &original());
+  feeds.insert(feeds.begin(), feed);
+  const std::vector<std::vector<double>> seconds = OrtRunner::time(runners, feeds, limits);
+  std::vector<Speed> speeds;
+  for (size_t at = 1; at < seconds.size(); ++at) speeds.push_back(compare_times(seconds[0], seconds[at]));
+  return speeds;
+}
+
+std::optional<Speed> RuntimeJudge::time_last(const Feed& feed, RoundLimits limits) {
   try {
-    const auto seconds = OrtRunner::time({&original(), last_.get()}, {feed, narrowed}, limits);
-    return compare_times(seconds[0], seconds[1]);
+    return last_ ? std::optional(time({last_.get()}, feed, limits)[0]) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;  // the verdict says how it fails
   }

@@ -21,7 +21,9 @@ class RuntimeJudge {
 
   // For the search. These throw as OrtRunner does.
   const OrtRunner& original();
-  std::unique_ptr<OrtRunner> load(const Model& model, OrtLoad how = {}) const;
+  std::unique_ptr<OrtRunner> load(const Model& model, OrtLoad how = {});
+  // Of each of these, in turn with the original. They take the types of the model that was loaded last.
+  std::vector<Speed> time(std::vector<const OrtRunner*> runners, const Feed& feed, RoundLimits limits);
 
   const OrtProcess& process() const { return *process_; }
 

@@ -1,15 +1,10 @@
 #include "runtime/ort/ort_runner.h"
 
-#include <algorithm>
-#include <filesystem>
-
 #include "core/mapped_file.h"
 #include "graph/onnx_io.h"
 #include "runtime/ort/ort_trace.h"
 
 namespace mpconvert {
-
-namespace fs = std::filesystem;
 
 OrtRunner::OrtRunner(std::shared_ptr<OrtProcess> process, std::string path, OrtLoad load)
     : process_(std::move(process)), load_(load), path_(std::move(path)) {
@@ -36,15 +31,8 @@ OrtRunner::~OrtRunner() {
 }
 
 std::string OrtRunner::temporary_path(const char* name) {
-  std::error_code error;
-  if (!folder_) {
-    const char* parent = std::getenv("TMPDIR");
-    folder_ = std::make_unique<TemporaryPath>(cat(parent && *parent ? parent : "/tmp", '/'));
-    const auto uninterrupted = defer_interrupts();
-    if (fs::create_directory(folder_->path(), error)) fs::permissions(folder_->path(), fs::perms::owner_all, error);
-  }
-  if (error) throw SystemError("can't make ", quote(folder_->path()), " (set TMPDIR): ", error.message());
-  return cat(folder_->path(), '/', name);
+  if (!folder_) folder_.emplace();
+  return folder_->path_of(name);
 }
 
 void OrtRunner::open() {

@@ -1,7 +1,7 @@
 // A model in ONNX Runtime.
 #pragma once
 
-#include "core/interrupts.h"
+#include "core/temporary_folder.h"
 #include "runtime/ort/ort_process.h"
 #include "runtime/runner.h"
 
@@ -44,7 +44,7 @@ class OrtRunner : public Runner {
 
   std::shared_ptr<OrtProcess> process_;
   OrtLoad load_;
-  std::unique_ptr<TemporaryPath> folder_;
+  std::optional<TemporaryFolder> folder_;
   std::string path_, trace_prefix_;
   uint64_t session_ = 0;
 };

@@ -140,3 +140,19 @@ def test_it_is_repeatable_and_its_recipe_replays_it(tmp_path):
         assert "plans tried" in done.stdout
     assert "plans tried" not in mpconvert("--config", tmp_path / "recipe.json", "-o", paths[2]).stdout
     assert paths[0].read_bytes() == paths[1].read_bytes() == paths[2].read_bytes()
+
+
+def test_independent_heads_are_measured_together(tmp_path):
+    def heads(count):
+        rng, weights, lines = np.random.default_rng(0), {}, []
+        for head in range(count):
+            large = 300 * rng.normal(size=(16, 16))
+            weights |= {f"a{head}": np.concatenate([np.eye(16) + large, -large]), f"b{head}": rng.normal(size=(16, 32))}
+            lines.append(f"m{head} = MatMul(twice, a{head}) y{head} = MatMul(m{head}, b{head})")
+        outputs = ", ".join(f"float[8,32] y{head}" for head in range(count))
+        text = f"g (float[8,16] x) => ({outputs}) {{ twice = Concat<axis=1>(x, x) {' '.join(lines)} }}"
+        return convert(tmp_path, make_model(text, **weights), draw(8, (8, 16)), "--dtype", "bf16")
+
+    few, many = heads(4), heads(60)
+    assert few.report["share"] == many.report["share"] == 0.5
+    assert many.report["search"]["plans_tried"] <= 2 * few.report["search"]["plans_tried"]

@@ -1,0 +1,27 @@
+#include "core/temporary_folder.h"
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace mpconvert {
+namespace {
+
+std::string parent_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return cat(chosen && *chosen ? chosen : "/tmp", '/');
+}
+
+}  // namespace
+
+TemporaryFolder::TemporaryFolder() : folder_(parent_folder()) {
+  const auto uninterrupted = defer_interrupts();
+  if (mkdir(folder_.path().c_str(), S_IRWXU) == 0) return;
+  throw SystemError("can't make ", quote(folder_.path()), " (set TMPDIR): ", std::strerror(errno));
+}
+
+}  // namespace mpconvert

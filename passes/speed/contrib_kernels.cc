@@ -1,0 +1,75 @@
+// ONNX Runtime's own operators, for what its optimizer does not fuse by itself.
+#include <algorithm>
+#include <cmath>
+
+#include "core/cast.h"
+#include "graph/splice.h"
+#include "passes/simplify/patterns.h"
+#include "passes/speed/kernel_forms.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr const char* kContrib = "com.microsoft";
+constexpr size_t kFirstScaleInput = 8;  // of DynamicQuantizeLSTM: W's scale and zero point, then R's
+
+// [directions, gates, inputs] becomes codes [directions, inputs, gates], with a scale and a zero point for each gate.
+// The kernel for two unsigned operands never saturates.
+std::array<Tensor, 3> quantize_gates(const Weight& weight, bool is_unsigned) {
+  const Tensor floats = cast(weight.load(), DType::fp32);
+  const int64_t directions = floats.dim(0), gates = floats.dim(1), inputs = floats.dim(2);
+  const DType dtype = is_unsigned ? DType::uint8 : DType::int8;
+  const NumberFormat& format = format_of(DType::int8);
+  const int zero = is_unsigned ? 128 : 0;
+  Tensor codes(dtype, {directions, inputs, gates}), scales(DType::fp32, {directions, gates}),
+      zeros(dtype, scales.shape());
+  std::fill_n(zeros.mutable_bytes(), zeros.size(), static_cast<std::byte>(zero));
+  for (int64_t row = 0; row < directions * gates; ++row) {
+    const auto values = floats.values<float>().subspan(row * inputs, inputs);
+    const float largest = std::abs(std::ranges::max(values, {}, [](float value) { return std::abs(value); }));
+    const float scale = scales.mutable_data<float>()[row] = legal_scale(largest / format.highest, DType::fp32);
+    std::byte* column = codes.mutable_bytes() + row / gates * inputs * gates + row % gates;
+    for (int64_t at = 0; at < inputs; ++at) {
+      column[at * gates] = static_cast<std::byte>(zero + static_cast<int>(format.round(values[at] / scale)));
+    }
+  }
+  return {codes, scales, zeros};
+}
+
+}  // namespace
+
+bool has_integer_cell(const Node& node) {
+  return node.is("LSTM") && node.input(0)->dtype() == DType::fp32 && node.integer("layout", 0) == 0 &&
+         node.constant_input(1) && node.constant_input(2) && node.constant_input(1)->size() > 0;
+}
+
+void use_integer_cell(Model& model, Node& lstm, const Node& original, const TargetProfile& target) {
+  for (const size_t input : {1, 2}) {
+    const auto tensors = quantize_gates(*original.constant_input(input), target.saturation != Pairing::none);
+    const size_t places[] = {input, kFirstScaleInput + 2 * (input - 1), kFirstScaleInput + 2 * (input - 1) + 1};
+    for (size_t at = 0; at < tensors.size(); ++at) {
+      lstm.set_input(places[at], lstm.graph().add_constant(short_stem(lstm.name), tensors[at]));
+    }
+  }
+  lstm.op_type = "DynamicQuantizeLSTM";
+  lstm.domain = kContrib;
+  lstm.attributes.erase("layout");
+  model.opsets.emplace(kContrib, 1);
+}
+
+size_t fuse_fast_gelus(Model& model) {
+  size_t count = 0;
+  for (const Pattern& pattern : find_patterns(*model.graph)) {
+    if (pattern.kind != Pattern::Kind::gelu_tanh || pattern.input->dtype() != DType::fp32) continue;
+    Node* last = pattern.nodes.back();
+    Node* fused = last->graph().add_node(last, "FastGelu", last->name, {pattern.input});
+    fused->domain = kContrib;
+    fused->set_output(0, pattern.output);
+    for (Node* node : pattern.nodes) node->graph().erase(node);
+    model.opsets.emplace(kContrib, 1);
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,113 @@
+#include "pipeline/compare_ways.h"
+
+#include <cstring>
+#include <filesystem>
+
+#include "core/atomic_file.h"
+#include "core/error.h"
+#include "core/temporary_folder.h"
+#include "options/check_against_model.h"
+#include "options/check_options.h"
+#include "options/option_table.h"
+#include "options/text_io.h"
+#include "pipeline/folder/convert_folder.h"
+#include "pipeline/observe.h"
+#include "pipeline/open_model.h"
+#include "pipeline/process_settings.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+namespace {
+
+// Quantized types come first, as their statistics serve the others.
+std::vector<std::pair<std::string, PassSettings>> offered_ways(const PassSettings& base) {
+  const TargetProfile& target = target_profile(base.target);
+  std::vector<std::pair<std::string, PassSettings>> ways;
+  const auto add = [&](const std::string& name, DType dtype) -> PassSettings& {
+    PassSettings& settings = ways.emplace_back(name, base).second;
+    settings.dtype = dtype;
+    settings.weights_dtype.reset();
+    if (!has_scales(dtype)) settings.float_dtype = DType::fp32;
+    return settings;
+  };
+  if (target.has_activations(DType::int8) || target.has_activations(DType::uint8)) add("int8", DType::int8);
+  if (target.pairs == PairPlacement::everywhere && target.has_activations(DType::uint16)) {
+    add("int8, uint16 activations", DType::int8).int8.out_type = Int8Settings::OutType::uint16;
+  }
+  for (const NumberFormat& format : number_formats()) {
+    if (is_float(format.element) && format.element != DType::fp32 && target.has_activations(format.element))
+      add(cat(format.name), format.element);
+  }
+  std::vector<DType> stored = target.weights;
+  if (target.runs_on_ort_cpu) stored.push_back(DType::fp16);
+  for (const DType weights : stored) add(cat(format_name(weights), " weights"), DType::fp32).weights_dtype = weights;
+  return ways;
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char character) {
+    return std::isalnum(character) || std::strchr("_-+=.,/:@%", character);
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  std::string word = "'";
+  for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
+  return word + '\'';
+}
+
+// The flags for all that differs from the defaults. Only the limits of single outputs have none.
+std::string command_for(const Options& options) {
+  std::string command = "mpconvert " + shell_word(options.model.starts_with('-') || !options.model.ends_with(".onnx")
+                                                      ? (std::filesystem::path(".") / options.model).string()
+                                                      : options.model);
+  for (const std::string& path : options.budget.outputs.empty() ? Values{} : options.configs_read)
+    command += " --config " + shell_word(path);
+  const Options defaults = unset_options();
+  for (const OptionSpec* option : all_options()) {
+    const Values values = option->binding.get(options);
+    if (option->key == "model" || !(option->commands & kConvert) || values == option->binding.get(defaults)) continue;
+    for (const std::string& value : values) {
+      if (option->binding.kind == ValueKind::toggle) {
+        command += ' ' + (parse_switch(value) ? option->flag() : option->negative_flag());
+      } else {
+        command += cat(' ', option->flag(), value.starts_with('-') ? '=' : ' ', shell_word(value));
+      }
+    }
+  }
+  return command;
+}
+
+}  // namespace
+
+ComparisonTable compare_ways(const Options& given) {
+  if (given.model.empty()) throw InputError("name the model to compare: mpconvert compare MODEL --data DIR");
+  const Options checked = resolve_validation_options(given, "");
+  if (!is_folder(given.model)) check_against_model(checked, open_model(given.model));
+  Options base = given;
+  base.output = base.report = base.html = base.junit = base.save_config = base.profile = "";
+  base.plan.reset();
+  base.quiet = base.verbose = false;
+  ComparisonTable table{given.model};
+  SharedStatistics shared;
+  for (auto& [name, settings] : offered_ways(given.passes)) {
+    Options options = base;
+    options.passes = std::move(settings);
+    ComparedWay& way = table.ways.emplace_back(name, command_for(options));
+    const TemporaryFolder folder;
+    options.output = folder.path_of("converted");
+    options.quiet = !(options.verbose = given.verbose);
+    try {
+      way.report = convert_sharing(options, &shared);
+    } catch (const InputError& error) {
+      way.refusal = error.what();
+    }
+  }
+  apply_process_settings(given);
+  if (std::ranges::none_of(table.ways, [](const ComparedWay& way) { return way.refusal.empty(); }))
+    throw InputError(table.ways.at(0).refusal);
+  if (checked.report == "-") print_to_standard_output(comparison_json(table));
+  if (checked.report != "-" && !checked.report.empty()) write_file(checked.report, comparison_json(table));
+  if (!checked.html.empty()) write_file(checked.html, comparison_html(table));
+  return table;
+}
+
+}  // namespace mpconvert

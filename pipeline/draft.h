@@ -1,0 +1,74 @@
+// One way to convert a model: its rescaled graph, its first plan, and what the search made of that.
+#pragma once
+
+#include "graph/onnx_io.h"
+#include "pipeline/observe.h"
+#include "pipeline/prove.h"
+#include "search/search.h"
+#include "targets/profile.h"
+
+namespace mpconvert {
+
+// What all ways start from.
+struct Source {
+  const Options& options;
+  const Model &original, &prepared;
+  const Observations& observed;
+  const Budget& budget;
+  Prover& prover;
+  bool is_converted;                    // to these types, before
+  mutable double planning_seconds = 0;  // of all drafts
+
+  const DatasetPtr& verdict_samples() const {
+    return observed.samples.verdict ? observed.samples.verdict : observed.samples.working;
+  }
+};
+
+// An objective tries variants of the user's settings. A recipe records the one that won.
+struct Way {
+  std::string_view name;
+  std::string_view description;
+  void (*adapt)(PassSettings&);
+  bool needs_matrices = false;  // it changes only matrix products
+};
+// The first leaves the settings as they are, and the second is it without rescaling.
+std::span<const Way> all_ways();
+// The first for an empty name. An InputError for an unknown one.
+const Way& find_way(std::string_view name);
+
+// Whether ONNX Runtime's own operators may be written.
+bool allows_contrib_ops(const Options& options, const Model& original);
+
+class Draft {
+ public:
+  // A `rough` draft has the same graph and schemes, without the passes that only improve its weights.
+  Draft(const Source& source, const Way& way, bool rough = false);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  SearchInput search_input() const;
+  // Fills in `found`, and times it if the runtime ran it.
+  void search(const SearchInput& input, PrecisionPlan start);
+  // Judges a plan as it is, but for mending what the runtime gets wrong.
+  void judge(PrecisionPlan plan);
+  // An upper bound on the bytes that are written for a plan.
+  uint64_t size(const PrecisionPlan& plan) const;
+
+  const Way& way;
+  PassSettings settings;
+  Model prepared;
+  std::vector<std::string> notes;
+  std::optional<ModelStatistics> rescaled_statistics;
+  PlanContext context;
+  PrecisionPlan first;
+  WorkTable work;
+  SearchResult found;
+  std::optional<Speed> speed;
+
+ private:
+  const Source& source_;
+};
+
+ExternalData external_data_of(const Options& options);
+
+}  // namespace mpconvert

@@ -1,0 +1,135 @@
+// --objective speed. Each way is first timed with rough weights, which gives the most that it could gain. The ways
+// that promise the most are then planned and held to the budget in earnest, until none is left that could win.
+#include "core/log.h"
+#include "pipeline/objectives.h"
+#include "report/wording.h"
+#include "search/loads.h"
+#include "search/regions.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr size_t kGlanceSamples = 4;
+// A first plan that misses the budget by this much has usually lost all of its gain once it is repaired.
+constexpr double kHopelessDb = 20;
+// Below this part of the multiply-adds, a way for matrix products alone can't gain more than the noise of a timing.
+constexpr double kLeastMatrixShare = 0.2;
+// After this many seconds, a further way is searched only if it is expected to win, not if it merely could.
+constexpr double kPatienceSeconds = 20;
+
+struct Prospect {
+  const Way* way;
+  std::shared_ptr<const Regions> regions;
+  bool is_float;
+  double most, expected;  // speed-ups: of its first plan, and once that is repaired
+};
+
+double matrix_share(const Draft& draft) {
+  double all = 1, matrices = 0;
+  for (const Node* node : draft.prepared.graph->all_nodes()) {
+    const auto work = draft.work.find(node->name);
+    if (work == draft.work.end()) continue;
+    all += static_cast<double>(work->second);
+    matrices += has_trait(*node, kMatrixProduct) ? static_cast<double>(work->second) : 0;
+  }
+  return matrices / all;
+}
+
+std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
+  const Options& options = source.options;
+  const DatasetPtr& working = source.observed.samples.working;
+  const Reference glance(source.original, subset(working, choose_indices(working->size(), kGlanceSamples, 0)),
+                         options.run, source.budget);
+  const std::vector<size_t> all = choose_indices(glance.samples()->size(), kGlanceSamples, 0);
+  const Feed feed = source.verdict_samples()->load(0);
+  const bool is_int8 = options.passes.dtype == DType::int8,
+             is_cpu = target_profile(options.passes.target).runs_on_ort_cpu;
+  std::vector<Prospect> prospects;
+  bool has_matrices = false, rescales_for_free = false;
+  for (const Way& way : all_ways()) {
+    const bool is_first = &way == all_ways().data();
+    if (!is_first && (!is_int8 || (way.needs_matrices ? !has_matrices || !is_cpu : rescales_for_free))) continue;
+    try {
+      const Draft draft(source, way, /*rough=*/true);
+      log_detail(cat("timing it ", way.description));
+      if (is_first) {
+        has_matrices = matrix_share(draft) >= kLeastMatrixShare;
+        rescales_for_free = draft.prepared.graph->all_nodes().size() <= source.prepared.graph->all_nodes().size();
+      }
+      const auto regions = std::make_shared<Regions>(draft.prepared, draft.first, draft.context, runtime, feed,
+                                                     allows_contrib_ops(options, source.original));
+      const double floor = regions->float_speedup(), most = regions->speedup();
+      // Float is the more accurate, so anything else must beat it by more than the noise.
+      if (!way.needs_matrices) std::erase_if(prospects, [](const Prospect& other) { return other.is_float; });
+      if (!way.needs_matrices) prospects.push_back({&way, regions, true, floor * kSpeedNoise, floor * kSpeedNoise});
+      if (most <= floor * kSpeedNoise) continue;
+      const Model model =
+          apply_plan(draft.prepared, regions->settle(draft.prepared, draft.first), draft.settings).model;
+      const double miss_db = 10 * std::log10(std::max(worst_load(runtime.judge(glance, model, all, {})), 1.0));
+      prospects.push_back(
+          {&way, regions, false, most, 1 / std::lerp(1 / most, 1 / floor, std::min(miss_db / kHopelessDb, 1.0))});
+    } catch (const InputError& error) {
+      log_detail(cat("it can't be timed ", way.description, ": ", error.what()));
+    }
+  }
+  std::ranges::stable_sort(prospects, std::greater(), &Prospect::expected);
+  return prospects;
+}
+
+std::unique_ptr<Draft> pursue(const Source& source, const Prospect& prospect) {
+  auto draft = std::make_unique<Draft>(source, *prospect.way);
+  const Model& prepared = draft->prepared;
+  SearchInput input = draft->search_input();
+  input.prices = prospect.regions->prices();
+  input.settle = [&](PrecisionPlan plan) { return prospect.regions->settle(prepared, std::move(plan)); };
+  PrecisionPlan start = input.settle(
+      prospect.is_float ? in_float(prepared, draft->first, "nothing is faster than float here") : draft->first);
+  // Folding changes no result, so the search's trials do without it.
+  for (const Node* node : prepared.graph->all_nodes()) {
+    if (has_trait(*node, kConvolution)) start.kernel_forms.erase(node->name);
+  }
+  draft->search(input, std::move(start));
+  return draft;
+}
+
+}  // namespace
+
+std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::string>& warnings) {
+  RuntimeJudge* runtime = source.observed.why_not_run.empty() ? source.prover.runtime() : nullptr;
+  try {
+    if (!runtime)
+      throw InputError(source.observed.why_not_run.empty() ? source.prover.why_no_runtime()
+                                                           : source.observed.why_not_run);
+    runtime->original().run(source.verdict_samples()->load(0));
+  } catch (const InputError& error) {
+    throw InputError("--objective speed must time the model in a runtime: ", error.what());
+  }
+  const double start = now_seconds();
+  std::unique_ptr<Draft> best;
+  double best_speed = 0;
+  for (const Prospect& prospect : screen_ways(source, *runtime)) {
+    const double spent = now_seconds() - start;
+    const bool is_late = spent > source.options.time_limit.value_or(INFINITY);
+    const double hope = spent < kPatienceSeconds ? prospect.most : prospect.expected;
+    if (prospect.is_float ? hope <= best_speed : hope <= best_speed * kSpeedNoise || (best && is_late)) continue;
+    std::unique_ptr<Draft> draft = pursue(source, prospect);
+    const bool passes = draft->found.validation.verdict == Verdict::pass && draft->speed;
+    const double speed = passes ? draft->speed->speedup * (prospect.is_float ? kSpeedNoise : 1) : 0;
+    log_detail(cat("speed: ", passes ? speed_text(draft->speed->speedup) : "a miss", ' ',
+                   prospect.is_float ? "in float" : prospect.way->description));
+    if (!best || speed > best_speed) best = std::move(draft), best_speed = speed;
+  }
+  if (!best) {
+    // The runtime refuses every first plan, which only the search can mend.
+    best = std::make_unique<Draft>(source, all_ways().front());
+    best->search(best->search_input(), best->first);
+  }
+  best->notes.push_back(cat("The fastest way was ", best->way.description, '.'));
+  if (best->speed && best->speed->speedup < kSpeedNoise * kSpeedNoise) {
+    warnings.emplace_back(
+        "NOTHING within the budget was clearly faster than the original here, so the file is only smaller");
+  }
+  return best;
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,117 @@
+#include "search/referee.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "passes/apply_plan.h"
+#include "search/culprits.h"
+#include "search/loads.h"
+#include "search/units.h"
+
+namespace mpconvert {
+namespace {
+
+// In noise power, the runtime's over the interpreter's. Up to 4 dB is rounding that is spread over the model, which a
+// higher aim mends more cheaply. Within 1.8 dB, or within 70% of the allowed noise, a fault counts as gone.
+constexpr double kFault = 2.5, kAgreement = 1.5, kHarmlessLoad = 0.7;
+// Enough to find five nodes among a thousand, and the rounds in which one fault may hide the next.
+constexpr int kMostTrials = 80, kMostRounds = 3;
+
+// A model that does not load is as bad as one that gives no numbers.
+double load_in_runtime(const Validation& there) {
+  return there.verdict == Verdict::fail && there.outputs.empty() ? kRuinedNoise : worst_load(there);
+}
+
+}  // namespace
+
+Referee::Referee(const SearchInput& input, const Reference& reference, const Effort& effort)
+    : input_(input), reference_(reference), effort_(effort), may_mend_(input.options.search && !input.options.plan) {}
+
+PrecisionPlan Referee::final_form(PrecisionPlan plan) const {
+  for (const auto& [name, raised] : raised_) plan.nodes[name] = raised;
+  plan.fenced.insert(fenced_.begin(), fenced_.end());
+  return input_.settle ? input_.settle(std::move(plan)) : plan;
+}
+
+Validation Referee::in_runtime(const PrecisionPlan& plan, const std::vector<size_t>& samples,
+                               const Validation& interpreted) {
+  const bool is_whole = samples == input_.runtime_samples;
+  if (is_whole && last_plan_ && is_same(plan, *last_plan_)) return last_verdict_;
+  ++trials_;
+  const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
+  last_plan_ = is_whole ? std::optional(plan) : std::nullopt;
+  return last_verdict_ = input_.runtime->judge(reference_, rewritten.model, samples, interpreted);
+}
+
+Validation Referee::judge(const PrecisionPlan& plan, std::optional<Validation> interpreted) {
+  for (int round = 0;; ++round) {
+    const PrecisionPlan whole = final_form(plan);
+    if (!interpreted || !is_same(whole, plan)) {
+      interpreted = reference_.judge(apply_plan(input_.prepared, whole, input_.context.settings).model);
+    }
+    if (!input_.runtime || worst_load(*interpreted) > 1 || interpreted->outputs.empty()) return *interpreted;
+    const Validation there = in_runtime(whole, input_.runtime_samples, *interpreted);
+    const bool is_fault = load_in_runtime(there) > std::max(kFault * worst_load(*interpreted), 1.0);
+    if (!is_fault || !may_mend_ || round == kMostRounds || !mend(whole, *interpreted, there)) {
+      return worse_of(std::move(*interpreted), there);
+    }
+  }
+}
+
+// Tries the remedies from the cheapest: a fence, which keeps the optimizer from fusing a node with its neighbours;
+// one step toward float; float. The first that works on all nodes is then narrowed to those that need it.
+bool Referee::mend(const PrecisionPlan& plan, const Validation& interpreted, const Validation& there) {
+  log_detail("mending: " + there.reason);
+  std::vector<size_t> few;
+  for (const size_t position : there.worst_samples) few.push_back(input_.runtime_samples[position]);
+  if (few.empty()) few.push_back(input_.runtime_samples.front());
+  const Model model = apply_plan(input_.prepared, plan, input_.context.settings).model;
+  const Validation expected = reference_.judge(model, InterpreterRunner(model, input_.context.run), few);
+  const double most_load = std::max(kAgreement * worst_load(expected), kHarmlessLoad);
+
+  const Units units(input_.prepared, plan, input_.context, input_.multiply_adds);
+  const std::vector<Node*> nodes = input_.prepared.graph->all_nodes();
+  const std::vector<std::string> why(units.all().size(), "the runtime got it wrong");
+  constexpr int kFence = 0, kFloat = std::numeric_limits<int>::max();
+  for (const int level : {kFence, 1, kFloat}) {
+    const auto with = [&](const std::vector<size_t>& items) {
+      Choices choices(why.size());
+      for (const size_t item : level == kFence ? std::vector<size_t>{} : items)
+        choices[item].level = std::min(level, units.top_level(item));
+      PrecisionPlan trial = level == kFence ? plan : units.plan(choices, why);
+      for (const size_t item : level == kFence ? items : std::vector<size_t>{}) trial.fenced.insert(nodes[item]->name);
+      return trial;
+    };
+    const auto agrees = [&](const std::vector<size_t>& items) {
+      return !effort_.timed_out() && load_in_runtime(in_runtime(with(items), few, interpreted)) <= most_load;
+    };
+    const size_t count = level == kFence ? nodes.size() : why.size();
+    if (count == 0 || !agrees(choose_indices(count, count, 0))) continue;
+    const PrecisionPlan mended = with(find_culprits(count, agrees, kMostTrials));
+    std::vector<std::string> names;
+    for (const Node* node : nodes) {
+      const auto entry = mended.nodes.find(node->name);
+      const bool is_raised = entry != mended.nodes.end() && entry->second.reason != plan.nodes.at(node->name).reason;
+      if (is_raised) raised_[node->name] = entry->second;
+      if (is_raised || (mended.fenced.contains(node->name) && fenced_.insert(node->name).second))
+        names.push_back(quote(node->name));
+    }
+    input_.context.notes.push_back(cat(level == kFence ? "Fenced " : "Raised ", join(names), ", as ", there.reason));
+    return true;
+  }
+  input_.context.notes.emplace_back("No fence and no wider type mends what the runtime gets wrong.");
+  return may_mend_ = false;
+}
+
+void Referee::conclude(SearchResult& result) {
+  result.plan = final_form(std::move(result.plan));
+  if (input_.runtime) {
+    result.in_runtime = in_runtime(result.plan, input_.runtime_samples, result.validation);
+    result.validation = worse_of(std::move(result.validation), result.in_runtime);
+  }
+  result.report.runtime_trials = trials_;
+  result.report.nodes_mended = std::ssize(fenced_) + std::ssize(raised_);
+  result.report.ran |= result.report.nodes_mended > 0;
+}
+
+}  // namespace mpconvert

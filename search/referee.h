@@ -1,0 +1,35 @@
+// Gives the verdict on a plan: the worse of the interpreter's and the real runtime's. Where the runtime disagrees with
+// ONNX's definition, it finds the nodes at fault, and mends this plan and all later ones.
+#pragma once
+
+#include "search/effort.h"
+
+namespace mpconvert {
+
+class Referee {
+ public:
+  // `reference` has the verdict's samples. All arguments must outlive this.
+  Referee(const SearchInput& input, const Reference& reference, const Effort& effort);
+
+  // The verdict on final_form(plan). `interpreted` is the interpreter's on `plan` itself, if that is known.
+  Validation judge(const PrecisionPlan& plan, std::optional<Validation> interpreted = {});
+  // Turns the result's plan into its final form, which the runtime has then judged last.
+  void conclude(SearchResult& result);
+
+ private:
+  PrecisionPlan final_form(PrecisionPlan plan) const;
+  Validation in_runtime(const PrecisionPlan& plan, const std::vector<size_t>& samples, const Validation& interpreted);
+  bool mend(const PrecisionPlan& plan, const Validation& interpreted, const Validation& there);
+
+  const SearchInput& input_;
+  const Reference& reference_;
+  const Effort& effort_;
+  std::set<std::string> fenced_;
+  std::map<std::string, NodePlan> raised_;
+  std::optional<PrecisionPlan> last_plan_;  // that the runtime ran, on all its samples
+  Validation last_verdict_;
+  int64_t trials_ = 0;
+  bool may_mend_;
+};
+
+}  // namespace mpconvert
