@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import model_folders
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -168,7 +169,7 @@ def main() -> None:
     parser.add_argument("--examples", type=int, default=sys.maxsize, help="evaluate on at most so many")
     parser.add_argument("--calibration", type=int, default=100, help="calibrate on at most so many samples")
     parser.add_argument("--reuse", action="store_true", help="keep mpconvert's models from the last run too")
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the public data sets")
+    parser.add_argument("--data", type=Path, default=model_folders.DATA, help="the public data sets")
     parser.add_argument("--tool", type=Path, default=BENCH.parent / "build" / "mpconvert")
     arguments = parser.parse_args()
     for name in arguments.models:

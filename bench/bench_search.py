@@ -22,8 +22,8 @@ def children_cpu_seconds() -> float:
     return times.children_user + times.children_system
 
 
-def measure(command: list[str | Path], model: Path, written: Path, arguments: argparse.Namespace) -> str:
-    """Times the whole process. `mpconvert validate` then judges either tool's file, on all samples."""
+def measure(command: list[str | Path], model: Path, written: Path, unseen: Path, arguments: argparse.Namespace) -> str:
+    """Times the whole process. `mpconvert validate` then judges either tool's file, on unseen samples."""
     start, cpu_start = time.perf_counter(), children_cpu_seconds()
     try:
         environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
@@ -31,7 +31,7 @@ def measure(command: list[str | Path], model: Path, written: Path, arguments: ar
     except subprocess.TimeoutExpired:
         return f"| | | over {arguments.time_limit:.0f} ({children_cpu_seconds() - cpu_start:.1f}) "
     seconds = f"{time.perf_counter() - start:.1f} ({children_cpu_seconds() - cpu_start:.1f})"
-    judge = [arguments.tool, "validate", model / "model.onnx", written, "--data", model / "data", "--report", "-"]
+    judge = [arguments.tool, "validate", model / "model.onnx", written, "--data", unseen, "--report", "-"]
     judged = subprocess.run([*judge, "--target", "ort-cpu-vnni", "--quiet"], capture_output=True, check=False)
     if judged.returncode > 1:
         return f"| failed | | {seconds} "
@@ -53,11 +53,11 @@ def main() -> None:
     for model in (model for folder in arguments.models for model in folders.find_models(folder)):
         for budget in map(str, arguments.min_sqnr):
             with tempfile.TemporaryDirectory() as scratch:
-                source, data = model / "model.onnx", model / "data"
+                source, (data, unseen) = model / "model.onnx", folders.split_samples(model, Path(scratch))
                 ours, theirs = Path(scratch) / "ours.onnx", Path(scratch) / "theirs.onnx"
                 convert = [arguments.tool, source, "--dtype", "int8", "--data", data, "--min-sqnr", budget, "-o", ours]
                 peer: list[str | Path] = [sys.executable, PEER, source, data, theirs, budget]
-                row = measure(convert, model, ours, arguments) + measure(peer, model, theirs, arguments)
+                row = measure(convert, model, ours, unseen, arguments) + measure(peer, model, theirs, unseen, arguments)
             print(f"| {model.name} | {float(budget):g} {row}|", flush=True)
 
 

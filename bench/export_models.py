@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import huggingface_hub
+import model_folders
 import model_tasks as tasks
 import numpy as np
 import onnx
@@ -17,7 +18,7 @@ import torch
 from model_inputs import Sample
 
 CACHE = Path(__file__).resolve().parent / "cache"
-DEFAULT_DATA = Path("../shared/data")
+DEFAULT_DATA = model_folders.DATA
 # The largest difference from PyTorch that an export may show, as a share of the output's largest magnitude.
 TOLERANCE = 1e-4
 
@@ -148,7 +149,7 @@ def main() -> None:
     if unknown := [name for name in arguments.names if name not in MODELS]:
         parser.error(f"no model is called {', '.join(unknown)}; choose from {', '.join(MODELS)}")
     if not arguments.data.is_dir():
-        parser.error(f"{arguments.data} is not a folder; give --data the one with imagenet/, sst2/, stsb/ and the rest")
+        parser.error(f"{arguments.data} is not a folder; bench/README.md says what it should hold")
     for name in arguments.names or MODELS:
         export_model(name, arguments.data)
 

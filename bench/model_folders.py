@@ -1,6 +1,7 @@
 """Finds the models that the interpreter is measured on: folders that hold model.onnx and data/*.npz."""
 
 import argparse
+import os
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import onnxruntime
 
 ROOT = Path(__file__).resolve().parents[1]
 EXPORTED = ROOT / "bench" / "cache"
-SMALL_MODELS = Path("../shared/data/models")
+DATA = Path(os.environ.get("MPCONVERT_BENCH_DATA", ROOT / "bench" / "data"))  # README.md says what it holds
+SMALL_MODELS = DATA / "models"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[EXPORTED, SMALL_MODELS],
         metavar="DIR",
-        help="model folders, or folders of them (default: those of export_models.py, and ../shared/data/models)",
+        help="model folders, or folders of them (default: those of export_models.py, and the small ones)",
     )
     parser.add_argument("--tool", type=Path, default=ROOT / "build" / "mpconvert", help="the binary to measure")
 
@@ -27,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def find_models(folder: Path) -> list[Path]:
     found = sorted(path.parent for pattern in ("model.onnx", "*/model.onnx") for path in folder.glob(pattern))
     if not found:
-        print(f"No models in {folder}; bench/export_models.py makes the large ones.\n")
+        print(f"No models in {folder}; bench/README.md says how to get them.\n")
     return found
 
 
@@ -40,6 +42,20 @@ def link_samples(files: list[Path], folder: Path) -> Path:
     for index, file in enumerate(files):
         (folder / f"{index:03}.npz").symlink_to(file.resolve())
     return folder
+
+
+def split_samples(model: Path, folder: Path) -> tuple[Path, Path]:
+    """Folders of two thirds of the samples, to convert with, and of the third that only the judge sees."""
+    files = sample_files(model)
+    if len(files) > 1:
+        seen = [file for index, file in enumerate(files) if index % 3 != 2]
+        return link_samples(seen, folder / "seen"), link_samples(files[2::3], folder / "unseen")
+    with np.load(files[0]) as stack:
+        for name, rows in (("seen", (0, 1)), ("unseen", (2,))):
+            (folder / name).mkdir()
+            part = {key: stack[key][np.isin(np.arange(len(stack[key])) % 3, rows)] for key in stack}
+            np.savez(folder / name / "all.npz", **part)
+    return folder / "seen", folder / "unseen"
 
 
 def open_session(model: Path, threads: int) -> onnxruntime.InferenceSession:

@@ -1,5 +1,7 @@
 #include "cli/help.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "core/version.h"
 #include "graph/schema.h"
@@ -11,7 +13,13 @@ namespace {
 constexpr size_t kHelpColumn = 32, kLineWidth = 110;
 
 constexpr const char* kPurpose =
-    "Converts an ONNX model to bf16, fp16 or int8, holds it to an error budget, and reports the proof.\n";
+    "Give it a model and data, name where it will run, and say what you can afford to lose. It writes the\n"
+    "fastest or smallest ONNX model that meets that, and proves it in the runtime.\n";
+
+// The first page opens with these, and does not repeat them.
+constexpr std::string_view kCommonFlags[] = {"--dtype",  "--weights-dtype", "--data",       "--output",
+                                             "--target", "--objective",     "--min-sqnr",   "--max-accuracy-drop",
+                                             "--labels", "--max-size",      "--preprocess", "--html"};
 
 constexpr const char* kExitCodes = R"(
 Exit codes:
@@ -99,7 +107,13 @@ std::string help_text(const Command& command) {
   std::string group;
   // The first page shows every flag, so that none is hard to find.
   const unsigned shown = command.bit == kConvert ? unsigned{kEveryCommand} : command.bit;
-  for (const FlagHelp& flag : describe_flags()) {
+  std::vector<FlagHelp> flags = describe_flags();
+  const auto place = [](const FlagHelp& flag) { return std::ranges::find(kCommonFlags, flag.name); };
+  if (command.bit == kConvert) {
+    std::ranges::stable_sort(flags, {}, place);
+    for (FlagHelp& flag : flags) flag.group = place(flag) == std::end(kCommonFlags) ? flag.group : "Common options";
+  }
+  for (const FlagHelp& flag : flags) {
     if (!(flag.commands & shown)) continue;
     if (flag.group != group) text += cat('\n', group = flag.group, ":\n");
     const char* owner = flag.commands & command.bit ? "" : flag.commands & kCalibrate ? " (calibrate)" : " (inspect)";

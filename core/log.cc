@@ -80,7 +80,9 @@ void Progress::advance() {
   const std::lock_guard lock(terminal_mutex);
   done_ = std::min(done_ + 1, total_);
   const double now = now_seconds(), elapsed = now - shown_since;
-  if (shown != this || (is_terminal ? now - drawn_at_ < kRedrawSeconds : now - logged_at < kLogLineSeconds)) return;
+  if (shown != this || done_ == total_ ||
+      (is_terminal ? now - drawn_at_ < kRedrawSeconds : now - logged_at < kLogLineSeconds))
+    return;
   drawn_at_ = logged_at = now;
   const double left = elapsed * static_cast<double>(total_ - done_) / static_cast<double>(done_);
   const std::string count =

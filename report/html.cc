@@ -1,5 +1,6 @@
 // One page that loads nothing else. All text passes through escape_markup(), and none reaches the script.
 #include <algorithm>
+#include <cmath>
 
 #include "core/text.h"
 #include "core/version.h"
@@ -7,6 +8,9 @@
 #include "report/page_assets.h"
 #include "report/wording.h"
 #include "report/writers.h"
+#include "search/loads.h"
+#include "validation/layer_errors.h"
+#include "validation/metrics.h"
 
 namespace mpconvert {
 namespace {
@@ -50,47 +54,108 @@ std::string table(std::string_view id, std::initializer_list<std::string_view> c
   return html + "</tbody></table></div>\n";
 }
 
+// How much more noise the check would bear, in dB. Absent if it is not about noise, or there is none.
+std::optional<double> margin_of(const Check& check) {
+  const Metric& metric = find_metric(check.metric);
+  const double load = metric.load && check.metric != "finite" ? metric.load(check) : 0;
+  return load > 0 ? std::optional(-10 * std::log10(load)) : std::nullopt;
+}
+
+bool is_narrow(const Check& check) {
+  const std::optional<double> margin = margin_of(check);
+  return check.passed && margin && lacks_margin(std::pow(10, -*margin / 10));
+}
+
 std::string overview(const Report& report) {
-  const bool is_proven = report.validation.verdict == Verdict::pass && report.proof.is_strong();
+  const bool is_pass = report.validation.verdict == Verdict::pass;
+  const bool is_close = is_pass && std::ranges::any_of(report.validation.checks, is_narrow);
+  const bool is_proven = is_pass && !is_close && report.proof.is_strong();
   const char* style = report.exit_code() ? "fail" : is_proven ? "pass" : "doubt";
-  std::string html = element("p", cat("id=\"verdict\" class=\"", style, '"'), verdict_sentence(report));
+  std::string html =
+      element("p", cat("id=\"verdict\" class=\"", style, '"'),
+              verdict_sentence(report) + (is_close ? ", but narrowly: other samples or another CPU may miss it" : ""));
   for (const std::string& warning : report.warnings) html += element("p", "class=\"warning\"", warning);
   html += "\n<dl>";
   for (const auto& facts : {conversion_facts(report), evidence_facts(report)}) {
-    for (const Fact& fact : facts) html += element("dt", "", fact.label) + element("dd", "", fact.text);
+    for (const Fact& fact : facts) {
+      if (fact.label != "proof") html += element("dt", "", fact.label) + element("dd", "", fact.text);
+    }
   }
   return html + "</dl>\n";
+}
+
+std::string list_of(const std::vector<std::string>& items) {
+  std::string html;
+  for (const std::string& item : items) html += element("li", "", item);
+  return items.empty() ? "" : cat("<ul>", html, "</ul>\n");
+}
+
+std::string proof_section(const Report& report) {
+  if (report.validation.verdict == Verdict::not_validated) return "";
+  return heading("Proof",
+                 report.proof.is_strong() ? "Strong: a real budget, on unseen samples, in the runtime." : "Weak:") +
+         list_of(report.proof.reasons);
+}
+
+std::string models_section(const Report& report) {
+  std::vector<std::string> rows;
+  for (const Report& model : report.models) {
+    const auto speed = model.runtime ? model.runtime->speed : std::nullopt;
+    rows.push_back(cat(
+        cell(model.converted.path), word_cell(byte_count(model.converted.bytes)), number_cell(model.share, percent),
+        number_cell(speed ? std::optional(speed->speedup) : std::nullopt, speed_text), cell(verdict_sentence(model))));
+  }
+  return rows.size() < 2 ? ""
+                         : heading("Models") + table("models", {"File", "Size", "#Share", "#Speed", "Verdict"}, rows);
 }
 
 std::string budget_section(const Validation& validation) {
   std::vector<std::string> rows;
   for (const Check& check : validation.checks) {
+    if (check.metric == "finite" && check.passed) continue;
     rows.push_back(cat(cell(check.output), cell(limit_text(check)), cell(measured_text(check)),
-                       check.passed ? word_cell("pass", "pass") : word_cell("FAIL", "fail")));
+                       number_cell(margin_of(check), decibels),
+                       !check.passed      ? word_cell("FAIL", "fail")
+                       : is_narrow(check) ? word_cell("narrow pass", "doubt")
+                                          : word_cell("pass", "pass")));
   }
-  return rows.empty() ? "" : heading("Budget") + table("checks", {"Output", "Limit", "Measured", "Result"}, rows);
+  if (rows.empty()) return "";
+  return heading("Budget", "The margin is how much more noise the limit would bear.") +
+         table("checks", {"Output", "Limit", "Measured", "#Margin", "Result"}, rows);
 }
 
-std::string error_cells(const ErrorFigures& error) {
-  return cat(number_cell(error.sqnr_db, sqnr_text), number_cell(error.max_abs_error), number_cell(error.cosine),
+std::string error_cells(const ErrorFigures& error, std::optional<double> runtime_db) {
+  return cat(number_cell(error.sqnr_db, sqnr_text), number_cell(runtime_db, sqnr_text),
+             number_cell(error.max_abs_error, brief), number_cell(error.cosine),
              number_cell(static_cast<double>(error.non_finite)));
 }
 
-std::string outputs_section(const Validation& validation) {
+std::string outputs_section(const Report& report) {
+  std::map<std::string, std::optional<double>> runtime_db;
+  for (size_t i = 0; report.runtime && i < report.runtime->validation.outputs.size(); ++i) {
+    runtime_db[report.runtime->validation.outputs[i].name] = report.runtime->validation.outputs[i].error.sqnr_db;
+  }
+  std::vector<OutputResult> outputs = report.validation.outputs;
+  std::ranges::stable_sort(outputs, {}, &OutputResult::is_state);
   std::vector<std::string> rows;
-  for (const OutputResult& output : validation.outputs) {
-    rows.push_back(cat(cell(output.name), error_cells(output.error), number_cell(output.agreement, percent),
-                       number_cell(output.accuracy, percent), cell(output.note)));
-    for (const PartResult& part : output.parts) {
-      rows.push_back(
-          cat(cell(cat(output.name, ": ", part.name)), error_cells(part.error), cell(""), cell(""), cell("one part")));
+  for (const OutputResult& output : outputs) {
+    std::vector<std::string> notes;
+    for (const Measurement& measurement : output.measurements) notes.push_back(measurement_text(measurement));
+    if (!output.note.empty()) notes.push_back(output.note);
+    rows.push_back(cat(cell(output.name), error_cells(output.error, runtime_db[output.name]),
+                       number_cell(output.agreement, percent), number_cell(output.accuracy, percent),
+                       cell(join(notes, "; "))));
+    for (size_t part = 0; part < output.parts.size(); ++part) {
+      rows.push_back(cat(cell(cat(output.name, ", part ", part + 1)),
+                         error_cells(output.parts[part].error, std::nullopt), cell(""), cell(""),
+                         cell("from " + output.parts[part].name)));
     }
   }
   if (rows.empty()) return "";
-  return heading("Outputs") +
-         table("outputs",
-               {"Output", "#SQNR", "#Largest error", "#Cosine", "#Non-finite", "#Agreement", "#Accuracy", "Note"},
-               rows);
+  return heading("Outputs") + table("outputs",
+                                    {"Output", "#SQNR", "#SQNR in the runtime", "#Largest error", "#Cosine",
+                                     "#Non-finite", "#Agreement", "#Accuracy", "Note"},
+                                    rows);
 }
 
 std::string chart_section(const Report& report) {
@@ -103,7 +168,8 @@ std::string chart_section(const Report& report) {
                                              ". Higher is better; exact layers sit on the top line.")),
       error_chart(report.validation.layers, formats, report.budget.all.min_sqnr_db),
       "<p class=\"hint\"><span class=\"int8\">&#9679; int8</span> &nbsp; <span class=\"fp16\">&#9679; 16 bits</span>"
-      " &nbsp; &#9679; fp32 &nbsp; <span class=\"broken\">&#9679; not finite</span></p>\n");
+      " &nbsp; &#9679; fp32 &nbsp; <span class=\"broken\">&#9679; not finite</span>",
+      report.budget.all.min_sqnr_db ? " &nbsp; <span class=\"fail\">- - the outputs' budget</span>" : "", "</p>\n");
 }
 
 std::string range_text(Range range) { return cat(brief(range.min), " to ", brief(range.max)); }
@@ -116,21 +182,18 @@ std::string choice_text(const ValueReport& value) {
 }
 
 std::string worst_section(const Report& report) {
-  std::vector<const LayerResult*> layers;
-  for (const LayerResult& layer : report.validation.layers) {
-    if (layer.error.sqnr_db < kSqnrLimitDb) layers.push_back(&layer);
-  }
+  const std::vector<const LayerResult*> layers = noisiest_layers(report.validation.layers, kWorstLayers);
   if (layers.empty()) return "";
-  std::stable_sort(layers.begin(), layers.end(), [](const LayerResult* left, const LayerResult* right) {
-    return left->error.sqnr_db < right->error.sqnr_db;
-  });
-  layers.resize(std::min(layers.size(), kWorstLayers));
-  std::string html = heading(
-      "Worst layers", "Bars count the original's values, on a logarithmic scale. Shaded: the range that is quantized.");
+  std::string html = heading("Layers that add the most error",
+                             "The SQNR before and after each. Bars count the original's values, on a logarithmic "
+                             "scale. Shaded: the range that is quantized.");
   html += "<div id=\"worst\">\n";
   for (const LayerResult* layer : layers) {
-    html += cat("<figure><figcaption>", element("b", "", layer->node),
-                element("div", "", cat(layer->op_type, ", ", decibels(layer->error.sqnr_db))), "</figcaption>");
+    html += cat(
+        "<figure><figcaption>", element("b", "", layer->node),
+        element("div", "",
+                cat(layer->op_type, ": ", sqnr_text(layer->inherited_sqnr_db), " to ", decibels(layer->error.sqnr_db))),
+        "</figcaption>");
     const auto value = std::find_if(report.values.begin(), report.values.end(),
                                     [&](const ValueReport& candidate) { return candidate.name == layer->value; });
     if (value != report.values.end()) {
@@ -144,28 +207,31 @@ std::string worst_section(const Report& report) {
 
 std::string decisions_section(const Report& report) {
   if (report.nodes.empty()) return "";
-  std::map<std::string, std::optional<double>> sqnr;
-  for (const LayerResult& layer : report.validation.layers) sqnr[layer.node] = layer.error.sqnr_db;
+  std::map<std::string, std::optional<double>> sqnr, own_sqnr;
+  for (const LayerResult& layer : report.validation.layers) {
+    sqnr[layer.node] = layer.error.sqnr_db;
+    if (added_noise(layer) > 0) own_sqnr[layer.node] = -10 * std::log10(added_noise(layer));
+  }
   double total_work = 0;
   for (const NodeReport& node : report.nodes) total_work += static_cast<double>(node.multiply_adds);
   std::vector<std::string> rows;
   for (const NodeReport& node : report.nodes) {
+    if (node.is_added && node.multiply_adds == 0) continue;
     const auto work =
         node.multiply_adds ? std::optional(static_cast<double>(node.multiply_adds) / total_work) : std::nullopt;
     rows.push_back(cat(number_cell(static_cast<double>(rows.size() + 1)), cell(node.name), word_cell(node.op_type),
                        word_cell(format_text(node), cat(node.format)), number_cell(work, percent),
-                       number_cell(sqnr[node.name], sqnr_text),
+                       number_cell(sqnr[node.name], sqnr_text), number_cell(own_sqnr[node.name], decibels),
                        cell(node.fuses_as.empty() ? node.reason : cat(node.reason, "; fuses as ", node.fuses_as))));
   }
-  return cat(heading("Decisions", "Click a title to sort."),
-             "<input id=\"filter\" type=\"search\" placeholder=\"Filter\" aria-label=\"Filter the decisions\">",
-             table("decisions", {"#Order", "Node", "Operator", "Format", "#Work", "#SQNR", "Reason"}, rows));
+  return cat(
+      heading("Decisions", "Own SQNR counts only the error that the node adds. Click a title to sort."),
+      "<input id=\"filter\" type=\"search\" placeholder=\"Filter\" aria-label=\"Filter the decisions\">",
+      table("decisions", {"#Order", "Node", "Operator", "Format", "#Work", "#SQNR", "#Own SQNR", "Reason"}, rows));
 }
 
 std::string notes_section(const Report& report) {
-  std::string items;
-  for (const std::string& note : report.notes) items += element("li", "", note);
-  return items.empty() ? "" : cat(heading("Notes"), "<ul>", items, "</ul>\n");
+  return report.notes.empty() ? "" : heading("Notes") + list_of(report.notes);
 }
 
 std::string footer(const Report& report) {
@@ -183,9 +249,9 @@ std::string html_report(const Report& report) {
   return cat("<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
              "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n", element("title", "", title),
              "\n<style>", kPageStyle, "</style>\n", element("h1", "", title), '\n', overview(report),
-             budget_section(report.validation), outputs_section(report.validation), chart_section(report),
-             worst_section(report), notes_section(report), decisions_section(report), footer(report), "<script>",
-             kPageScript, "</script>\n</html>\n");
+             proof_section(report), models_section(report), budget_section(report.validation), outputs_section(report),
+             chart_section(report), worst_section(report), notes_section(report), decisions_section(report),
+             footer(report), "<script>", kPageScript, "</script>\n</html>\n");
 }
 
 }  // namespace mpconvert

@@ -47,7 +47,7 @@ polyline { fill: none; stroke: var(--dim); opacity: .5; }
 circle, .bar { fill: var(--dim); }
 .range { fill: var(--int); opacity: .2; }
 .fp16, .bf16 { fill: var(--half); color: var(--half); }
-.int8 { fill: var(--int); color: var(--int); }
+.int8, .uint8, .int4, .fp8, .nvfp4 { fill: var(--int); color: var(--int); }
 .broken { fill: var(--fail); color: var(--fail); }
 )css";
 

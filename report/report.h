@@ -25,6 +25,7 @@ struct NodeReport {
   int64_t multiply_adds = 0;  // per sample
   std::string fuses_as;
   std::optional<double> saturation_loss_db;
+  bool is_added = false;  // by a pass: the user's model has no node of this name
 };
 
 // A value that is quantized or scaled, or that a node among the worst layers produces.

@@ -61,6 +61,7 @@ struct LayerResult {
   std::string node, op_type, value;
   ErrorFigures error;
   bool is_rescaled = false;  // the converted model holds the value times gains, which the SQNR does not count
+  double inherited_sqnr_db = kSqnrLimitDb;  // of the worst of its inputs
 };
 
 // One limit on one output.

@@ -12,7 +12,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from harness import ROOT, TOOL, make_model, mpconvert, ort_outputs, save_case, sqnr_db
+from harness import ROOT, TOOL, helper_program, make_model, mpconvert, ort_outputs, save_case, sqnr_db
 from small_models import perceptron, perceptron_samples, save_perceptron, snapshot, unrunnable
 
 
@@ -300,6 +300,4 @@ def test_bash_completion(tmp_path, words, expected):
 
 @pytest.mark.parametrize("shell", ["zsh", "fish"])
 def test_other_shells_accept_their_completion(shell):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
-    subprocess.run([shell, "-n"], input=mpconvert("completion", shell).stdout, text=True, check=True)
+    subprocess.run([helper_program(shell), "-n"], input=mpconvert("completion", shell).stdout, text=True, check=True)

@@ -110,8 +110,6 @@ def test_read_only_folder(tmp_path, model):
     tmp_path.chmod(0o555)
     # Root ignores permissions, unless it gives that power up.
     unprivileged = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    if subprocess.run([*unprivileged, "touch", tmp_path / "probe"], capture_output=True, check=False).returncode == 0:
-        pytest.skip("folders can't be made read-only for this user")
     command = [*unprivileged, TOOL, *arguments(model, tmp_path, "bf16")]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     tmp_path.chmod(0o755)

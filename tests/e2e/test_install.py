@@ -8,10 +8,8 @@ import tarfile
 
 import pytest
 from exported import save_language_model, sentences
-from harness import ROOT, TOOL
+from harness import ROOT
 from small_models import save_perceptron
-
-pytestmark = pytest.mark.skipif(TOOL != ROOT / "build" / "mpconvert", reason="only the release build is packaged")
 
 
 def run(*command, **options):

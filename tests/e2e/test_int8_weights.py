@@ -1,14 +1,12 @@
 """int8 weights: their axes, storage, biases, and the guard against saturation."""
 
 import json
-import platform
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from harness import make_model, ort_outputs, sqnr_db
+from harness import helper_program, make_model, ort_outputs, sqnr_db
 from int8_support import Written, dense, deployed_sqnr, draws, kernel, normal, one_matmul, quantize, residual_network
 
 # Spreads the channels over 40 dB, so that scales on another axis would show.
@@ -180,7 +178,6 @@ for path in sys.argv[1:]:
 """
 
 
-@pytest.mark.skipif(not shutil.which("qemu-x86_64") or platform.machine() != "x86_64", reason="needs qemu-user on x86")
 def test_generic_gives_exact_sums_on_a_cpu_without_vnni(tmp_path):
     model, samples = residual_network()
     bright = [{"x": np.full((1, 3, 16, 16), 4.0)}]
@@ -189,7 +186,8 @@ def test_generic_gives_exact_sums_on_a_cpu_without_vnni(tmp_path):
         converted = quantize(tmp_path / target, model, samples + bright, "--target", target)
         defined[target] = ort_outputs(converted.model, bright, optimize=False)[0]
     paths = [tmp_path / target / "out.onnx" for target in defined]
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN_ON_BRIGHT_PICTURE, *paths]
+    # Valgrind's virtual CPU ends at AVX2.
+    command = [helper_program("valgrind"), "--tool=none", sys.executable, "-c", RUN_ON_BRIGHT_PICTURE, *paths]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     guarded, unguarded = (sqnr_db(exact, json.loads(line)) for exact, line in zip(defined.values(), lines, strict=True))
     assert guarded > 45 and unguarded < 35

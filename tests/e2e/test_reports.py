@@ -1,19 +1,18 @@
 """The JSON report against its schema, the page in a browser, the JUnit file, and samples/ci."""
 
-import html
 import json
 import os
 import re
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
 import jsonschema
+import onnx
 import pytest
+from browser import probe_page
 from harness import FASHION, ROOT, TOOL, mpconvert, save_case
 from small_models import perceptron, perceptron_samples, save_perceptron, unrunnable
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 ODD_NAME = "</td></script><img src=x onerror=document.title='ran'>&amp;\"]]>\x1b[2J\u202e"
 ODD_NAME_SHOWN = ODD_NAME.replace("\x1b", "\\x1b").replace("\u202e", "\\xe2\\x80\\xae")
 
@@ -97,11 +96,12 @@ def test_names_stay_text(odd_names):
     assert not re.search(r"https?:|<link|@import|url\(", page)
 
 
-PROBE = """<script>
+PROBE = """
 const column = index =>
   [...decisions.tBodies[0].rows].filter(row => !row.hidden).map(row => row.cells[index].textContent);
 const sortBy = title => [...decisions.querySelectorAll("button")].find(button => button.textContent == title).click();
-const seen = {title: document.title, images: document.images.length, verdict: verdict.textContent, names: column(1)};
+Object.assign(seen, {title: document.title, images: document.images.length, verdict: verdict.textContent});
+seen.names = column(1);
 seen.points =
   [...document.querySelectorAll("#errors circle")].filter(point => point.getBoundingClientRect().width).length;
 seen.ranges = document.querySelectorAll("#worst .histogram .range").length;
@@ -109,18 +109,12 @@ sortBy("Work"); seen.rising = column(4);
 sortBy("Work"); seen.falling = column(4);
 sortBy("Operator"); seen.operators = column(2);
 filter.value = "RELU"; filter.dispatchEvent(new Event("input")); seen.filtered = column(1);
-document.body.textContent = JSON.stringify(seen);
-</script>"""
+"""
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_the_page_in_a_browser(odd_names, tmp_path):
     folder, done = odd_names
-    (tmp_path / "probed.html").write_text((folder / "page.html").read_text() + PROBE)
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    command = [CHROMIUM, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probed.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
+    seen = probe_page((folder / "page.html").read_text(), PROBE, tmp_path)
     assert (seen["title"], seen["images"]) == ("model.onnx -> model.int8.onnx", 0)
     assert seen["verdict"].startswith("FAIL")
     assert seen["names"] == ["hidden", "active", ODD_NAME_SHOWN]
@@ -129,6 +123,34 @@ def test_the_page_in_a_browser(odd_names, tmp_path):
     assert (seen["rising"], seen["falling"]) == (["20.0%", "80.0%", ""], ["80.0%", "20.0%", ""])
     assert seen["operators"] == ["MatMul", "MatMul", "Relu"]
     assert seen["filtered"] == ["active"]
+
+
+NARROW_PROBE = """
+const texts = selector => [...document.querySelectorAll(selector)].map(element => element.textContent);
+const boxes = selector => [...document.querySelectorAll(selector)].map(element => element.getBoundingClientRect());
+const meet = (a, b) => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+const labels = boxes("svg text"), marks = [...labels, ...boxes("svg circle")];
+seen.overprinted = labels.filter(label => marks.some(mark => meet(label, mark))).length;
+seen.style = verdict.className;
+seen.results = texts("#checks td:last-child");
+seen.worst = texts("#worst b");
+seen.nodes = texts("#decisions td:nth-child(2)");
+seen.titles = texts("h2, #outputs th");
+"""
+
+
+def test_the_page_shows_a_narrow_pass_and_who_adds_error(tmp_path):
+    options = [FASHION / "model.onnx", "--dtype", "int8", "--data", FASHION / "data", "--no-search", "--report", "-"]
+    options += ["-o", tmp_path / "out.onnx", "--runtime", "auto", "--html", tmp_path / "page.html"]
+    report = json.loads(mpconvert(*options).stdout)
+    mpconvert(*options, "--min-sqnr", report["min_sqnr_db"] - 0.2)
+    seen = probe_page((tmp_path / "page.html").read_text(), NARROW_PROBE, tmp_path)
+    assert (seen["style"], seen["overprinted"]) == ("doubt", 0)
+    assert "narrow pass" in seen["results"]
+    assert {"Proof", "SQNR in the runtime"} <= set(seen["titles"])
+    layers = {layer["node"]: layer for layer in report["layers"]}
+    assert seen["worst"] and all(layers[name]["sqnr_db"] < layers[name]["inherited_sqnr_db"] for name in seen["worst"])
+    assert set(seen["nodes"]) <= {node.name for node in onnx.load(FASHION / "model.onnx").graph.node}
 
 
 def test_the_ci_sample_gates_and_keeps_the_last_good_model(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,12 @@ from onnx import helper, numpy_helper, parser
 ROOT = Path(__file__).resolve().parents[2]
 TOOL = Path(os.environ.get("MPCONVERT_TOOL", ROOT / "build" / "mpconvert"))
 FASHION = ROOT / "samples" / "fashion"
+
+
+@cache
+def helper_program(name):
+    """A program of environment-test.yml, which is installed on first use."""
+    return Path(subprocess.check_output([ROOT / "dev", "test-programs"], text=True).strip(), "bin", name)
 
 
 def array(value):

@@ -1,0 +1,9 @@
+# Programs that single tests run. They live apart, so that a build need not wait for them.
+name: mpconvert-test
+channels:
+  - conda-forge
+dependencies:
+  - firefox
+  - fish
+  - valgrind
+  - zsh

@@ -1,0 +1,19 @@
+// Tells the error that a layer adds from the error that reaches it.
+#pragma once
+
+#include "graph/graph.h"
+#include "validation/results.h"
+
+namespace mpconvert {
+
+// Sets each layer's inherited_sqnr_db. The layers are those of `measured`. Those that `original` lacks, as a pass added
+// them, are dropped, so that their error counts for the user's next layer.
+void attribute_errors(const Model& measured, const Model& original, std::vector<LayerResult>& layers);
+
+// The noise power that the layer adds, over its signal power. 0 if it only hands error on.
+double added_noise(const LayerResult& layer);
+
+// Those that add the most, in falling order.
+std::vector<const LayerResult*> noisiest_layers(const std::vector<LayerResult>& layers, size_t count);
+
+}  // namespace mpconvert
