@@ -1,13 +1,18 @@
 #include "core/log.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdio>
 #include <ctime>
 #include <mutex>
+#include <thread>
+#include <utility>
 
+#include "core/stage.h"
 #include "core/text.h"
 #include "core/warning_record.h"
 
@@ -15,25 +20,56 @@ namespace mpconvert {
 namespace {
 
 constexpr const char* kClearLine = "\r\033[K";
+constexpr double kRedrawSeconds = 0.1, kLogLineSeconds = 30;
 std::atomic<Verbosity> current_verbosity = Verbosity::normal;
+
+// All of these belong to the mutex.
 std::mutex terminal_mutex;
 std::vector<WarningRecord*> warning_records;
-
-// The outermost Progress. A terminal gets a bar that is redrawn, and a log a line now and then.
-const Progress* shown = nullptr;
-double shown_since = 0;
-bool is_terminal = false;
-constexpr double kRedrawSeconds = 0.1, kLogLineSeconds = 30;
-double logged_at = now_seconds();
+std::vector<std::string> stages;
+double stage_since = 0, shown_since = 0, logged_at = now_seconds();
+const Progress* shown = nullptr;  // the outermost
+bool is_line_drawn = false;
+std::jthread heartbeat;
 
 std::string duration_text(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds + 0.5);
+  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9) + 0.5);
   return whole < 100 ? cat(whole, " s") : cat((whole + 30) / 60, " min");
+}
+
+void clear_line() {
+  if (std::exchange(is_line_drawn, false)) std::fputs(kClearLine, stderr);
+}
+
+// A terminal has one line that is redrawn. A log gets a line now and then.
+void show_status(std::string_view label, std::string_view bar, std::string_view figures) {
+  if (current_verbosity == Verbosity::quiet) return;
+  const std::string place = printable(cat(join(stages, ": "), stages.empty() || label.empty() ? "" : ": ", label));
+  if (winsize window{}; ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0) {
+    // A line that wraps could not be cleared, so its start gives way.
+    const std::string line = cat(place, bar, ' ', figures);
+    const size_t room = window.ws_col > 1 ? window.ws_col - 1 : line.size();
+    std::fputs(cat(kClearLine, printable(line.substr(line.size() - std::min(room, line.size())))).c_str(), stderr);
+    is_line_drawn = true;
+  } else if (now_seconds() - logged_at >= kLogLineSeconds) {
+    logged_at = now_seconds();
+    std::fputs(cat(place, ": ", figures, '\n').c_str(), stderr);
+  }
+}
+
+void beat(const std::stop_token& stop) {
+  std::condition_variable_any timer;
+  std::unique_lock lock(terminal_mutex);
+  while (!timer.wait_for(lock, stop, std::chrono::seconds(1), [&] { return stop.stop_requested(); })) {
+    const bool is_overdue = !is_line_drawn && now_seconds() - logged_at > 2 * kLogLineSeconds;
+    if (!shown || is_overdue) show_status("", "", duration_text(now_seconds() - stage_since) + " so far");
+  }
 }
 
 void print_line(std::string_view prefix, std::string_view message) {
   const std::lock_guard lock(terminal_mutex);
-  std::fputs(cat(shown && is_terminal ? kClearLine : "", prefix, printable(message), '\n').c_str(), stderr);
+  clear_line();
+  std::fputs(cat(prefix, printable(message), '\n').c_str(), stderr);
 }
 
 }  // namespace
@@ -46,6 +82,10 @@ void log_warning(std::string_view message) {
   for (WarningRecord* record : warning_records) record->warnings.emplace_back(message);
 }
 
+void log_detail(std::string_view message) {
+  if (current_verbosity == Verbosity::verbose) print_line("", message);
+}
+
 WarningRecord::WarningRecord() {
   const std::lock_guard lock(terminal_mutex);
   warning_records.push_back(this);
@@ -56,42 +96,48 @@ WarningRecord::~WarningRecord() {
   std::erase(warning_records, this);
 }
 
-void log_detail(std::string_view message) {
-  if (current_verbosity == Verbosity::verbose) print_line("", message);
+Stage::Stage(std::string name) {
+  const std::lock_guard lock(terminal_mutex);
+  stages.push_back(std::move(name));
+  stage_since = now_seconds();
+  if (stages.size() == 1) heartbeat = std::jthread(beat);
+}
+
+Stage::~Stage() {
+  std::jthread ending;  // joined once the mutex is free
+  const std::lock_guard lock(terminal_mutex);
+  stages.pop_back();
+  clear_line();
+  if (!stages.empty()) return;
+  ending = std::move(heartbeat);
+  ending.request_stop();
 }
 
 Progress::Progress(std::string label, int64_t total) : label_(std::move(label)), total_(std::max<int64_t>(total, 1)) {
   const std::lock_guard lock(terminal_mutex);
-  if (shown || current_verbosity == Verbosity::quiet) return;
+  if (shown) return;
   shown = this;
   shown_since = now_seconds();
-  is_terminal = isatty(STDERR_FILENO);
 }
 
 Progress::~Progress() {
   const std::lock_guard lock(terminal_mutex);
   if (shown != this) return;
   shown = nullptr;
-  if (is_terminal) std::fputs(kClearLine, stderr);
+  clear_line();
 }
 
 void Progress::advance() {
-  constexpr int64_t kWidth = 24;
+  constexpr int64_t kWidth = 20;
   const std::lock_guard lock(terminal_mutex);
   done_ = std::min(done_ + 1, total_);
   const double now = now_seconds(), elapsed = now - shown_since;
-  if (shown != this || done_ == total_ ||
-      (is_terminal ? now - drawn_at_ < kRedrawSeconds : now - logged_at < kLogLineSeconds))
-    return;
-  drawn_at_ = logged_at = now;
+  if (shown != this || now - drawn_at_ < kRedrawSeconds) return;
+  drawn_at_ = now;
   const double left = elapsed * static_cast<double>(total_ - done_) / static_cast<double>(done_);
-  const std::string count =
-      cat(done_, '/', total_, elapsed > 1 && left >= 1 ? cat(", about ", duration_text(left), " left") : "");
   const int64_t filled = kWidth * done_ / total_;
-  const std::string bar = std::string(filled, '#') + std::string(kWidth - filled, '.');
-  const std::string label = printable(label_);
-  std::fputs((is_terminal ? cat(kClearLine, label, " [", bar, "] ", count) : cat(label, ": ", count, '\n')).c_str(),
-             stderr);
+  show_status(label_, cat(" [", std::string(filled, '#'), std::string(kWidth - filled, '.'), ']'),
+              cat(done_, '/', total_, elapsed > 1 && left >= 1 ? cat(", about ", duration_text(left), " left") : ""));
 }
 
 double now_seconds() {

@@ -1,4 +1,4 @@
-// Greedy generation with a decoder, in the forms that exporters write.
+// A decoder, in the forms that exporters write.
 #pragma once
 
 #include "data/hugging_face/model_folder.h"
@@ -7,7 +7,6 @@
 
 namespace mpconvert {
 
-// Only the files beside it show whether a decoder with a cache and no encoder is meant for the first step too.
 enum class DecoderForm : uint8_t {
   none,        // it is no decoder
   uncached,    // takes all tokens so far
@@ -20,8 +19,9 @@ bool reads_encoder(const Model& model);
 
 // What a step is fed, under no model's names yet.
 struct DecoderStep {
-  std::vector<int64_t> tokens;
-  Feed context;  // the encoder's states and mask, and the cache
+  std::vector<int64_t> tokens;  // row by row
+  Feed context;                 // the encoder's states and mask, and the cache
+  int64_t rows = 1;
 };
 
 // Under the decoder's names, with its masks, positions and switch.
@@ -37,33 +37,6 @@ struct RunnableModel {
   const Model* model;
   const Runner* runner;
   std::vector<ModelInput> inputs;
-};
-
-struct Prompt {
-  Feed encoder_feed;            // empty without an encoder
-  std::vector<int64_t> tokens;  // that the decoder starts from; -1 leaves one to it
-  int64_t most_new_tokens = 0;
-};
-
-struct GeneratedText {
-  // The best token, the runner-up, and the gap between their logits.
-  struct Choice {
-    int64_t best, second;
-    float margin;
-  };
-  std::vector<int64_t> start, tokens;
-  std::vector<Choice> choices;
-  std::vector<DecoderStep> steps;  // if there is no text to compare with
-  // If there is: by how much each of its margins has moved, up to the first token that differs.
-  std::vector<float> margin_shifts;
-};
-
-struct TextGenerator {
-  const RunnableModel* encoder;  // null if there is none
-  const RunnableModel &first_step, &later_steps;
-  const GenerationTokens& special;
-
-  GeneratedText generate(const Prompt& prompt, const GeneratedText* compared_with = nullptr) const;
 };
 
 }  // namespace mpconvert

@@ -73,7 +73,7 @@ class SampleSource {
     if (!options_.metric_command.empty()) return metric_command_judge(options_, model_, model_samples(all));
     const bool suits = prompted_ && !family_->encoder.empty();
     if (!family_ || !(suits || options_.budget.all.max_edit_rate)) return nullptr;
-    return edit_rate_judge(options_, *family_, texts_of(*judged), folder_->converted_folder);
+    return edit_rate_judge(options_, *family_, texts_of(*judged), folder_);
   }
 
  private:

@@ -63,7 +63,7 @@ void pool_matches(const OutputSamples& output, OutputResult& result) {
   const std::vector<Tally> tallies = output.tallies(&OutputErrors::matched);
   const std::optional<double> matched = pooled_mean(tallies);
   if (!matched) return;
-  if (!role.ranks_classes) result.agreement = matched;
+  if (!role.ranks_classes && !role.is_waveform) result.agreement = matched;
   result.note = role.selection                   ? "its items are paired in any order"
                 : role.kind == Kind::identifiers ? "its elements are compared for equality"
                                                  : "its length depends on the data";

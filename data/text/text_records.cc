@@ -150,7 +150,8 @@ void check_text(std::string_view text) {
     throw InputError("expected text, but ", mistake);
   }
   if (bad == std::string_view::npos) return;
-  throw InputError("line ", 1 + std::ranges::count(text.substr(0, bad), '\n'), " is not UTF-8; save the file as UTF-8");
+  throw InputError("line ", 1 + std::ranges::count(text.substr(0, bad), '\n'),
+                   text[bad] == 0 ? " has a NUL byte" : " is not UTF-8", "; save the file as UTF-8");
 }
 
 std::vector<TextRecord> parse_texts(std::string_view text, TextFormat format, const std::vector<std::string>& columns) {
@@ -200,7 +201,7 @@ bool holds_text(const std::string& path, const std::vector<ModelInput>& inputs) 
   for (const auto& item : first.items()) {
     if (names_input(item)) return false;
   }
-  return std::ranges::any_of(first, is_text);
+  return std::ranges::any_of(first, is_text) || first.contains("text");
 }
 
 }  // namespace mpconvert

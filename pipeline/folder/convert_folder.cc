@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/log.h"
+#include "core/stage.h"
 #include "graph/onnx_io.h"
 #include "options/paths.h"
 #include "pipeline/convert.h"
@@ -143,6 +144,7 @@ Report convert_folder(const Options& given) {
   std::vector<Report> reports;
   for (size_t i = 0; i < each.size(); ++i) {
     log_detail(cat("converting ", each[i].model));
+    const Stage stage(files.models[i]);
     const std::string output = each[i].output = staged.path_of(files.models[i]);
     each[i].folder->converted_folder = fs::path(output).parent_path();
     const TemporaryPath own_report(each[i].folder->converted_folder + '/');

@@ -3,10 +3,8 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "core/log.h"
-#include "core/parallel.h"
 #include "data/hugging_face/processor.h"
 #include "validation/metrics/tokens.h"
 
@@ -15,8 +13,8 @@ namespace {
 
 // Margins below this, in logits, show how densely they lie near zero, where noise flips a choice.
 constexpr double kNearTie = 1;
-// After a flip, about this part of the remaining tokens differs.
-constexpr double kRestThatDiffers = 0.5;
+// The edits that a flip causes, for each token from it to the end. Fitted to flan-t5-small's translations.
+constexpr double kEditsPerToken = 0.35;
 
 // Few texts give a noisy edit rate, and many changed tokens a saturated one. The search follows a smooth estimate:
 // a choice flips with a chance of half the mean shift of its margin, times the density of margins at zero.
@@ -26,8 +24,7 @@ double edits_per_shift(const ReferenceTexts& texts) {
   for (const auto& reference : texts) {
     const auto& choices = reference->text.choices;
     for (size_t step = 0; step < choices.size(); ++step) {
-      if (choices[step].margin < kNearTie)
-        edits += 1 + kRestThatDiffers * static_cast<double>(choices.size() - 1 - step);
+      if (choices[step].margin < kNearTie) edits += kEditsPerToken * static_cast<double>(choices.size() - step);
     }
     tokens += static_cast<double>(choices.size());
   }
@@ -36,11 +33,11 @@ double edits_per_shift(const ReferenceTexts& texts) {
 
 class EditRateJudge : public TaskJudge {
  public:
-  EditRateJudge(const Options& options, ModelFamily family, ReferenceTexts texts, std::string converted_folder)
+  EditRateJudge(const Options& options, ModelFamily family, ReferenceTexts texts, std::shared_ptr<FolderContext> folder)
       : options_(options),
         family_(std::move(family)),
         texts_(std::move(texts)),
-        converted_folder_(std::move(converted_folder)),
+        folder_(std::move(folder)),
         special_(ModelFolder(options.model).generation_tokens()),
         tokenizer_(ModelFolder(options.model).find("tokenizer.json")) {}
 
@@ -58,6 +55,7 @@ class EditRateJudge : public TaskJudge {
     if (!rate) throw InputError("the original generates no words from these samples");
     const double estimate = edits_per_shift(texts_) * shifts.total / std::max(shifts.count, 1.0);
     log_detail(cat("generation: edit rate ", rate->value, ", estimated from the margins as ", estimate));
+    if (options_.model == family_.encoder) folder_->encoder_edit_rate = estimate;
     return {*rate, load_of(rate->value, estimate)};
   }
 
@@ -65,10 +63,12 @@ class EditRateJudge : public TaskJudge {
   std::optional<double> load_of(double measured, double estimate) const {
     const double limit = options_.budget.all.max_edit_rate.value_or(0);
     if (limit <= 0 || !std::isfinite(estimate)) return std::nullopt;
-    // The noise of an encoder and that of its decoder add up in power, so the encoder gets half.
-    const double allowed = options_.model == family_.encoder ? limit / std::numbers::sqrt2 : limit;
-    const double own = metric().load(metric().check("", limit, {measured}));
-    return std::max(std::pow(estimate / allowed, 2), measured > limit ? std::min(own, 2.0) : 0);
+    // The noise of an encoder and that of its decoder add up in power. The encoder may have up to half.
+    const double power = limit * limit, measured_load = metric().load(metric().check("", limit, {measured}));
+    const double others = std::min(std::pow(folder_->encoder_edit_rate, 2), power / 2);
+    const double load = options_.model == family_.encoder ? estimate * estimate / (power / 2)
+                                                          : (estimate * estimate - others) / (power - others);
+    return std::max(load, measured > limit ? measured_load : 0);
   }
 
   std::vector<GeneratedText> generate(const Model& candidate, const Runner& runner) const {
@@ -76,23 +76,22 @@ class EditRateJudge : public TaskJudge {
     std::map<std::string, OpenedModel> others;
     const auto member = [&](const std::string& original) -> const RunnableModel& {
       if (original == options_.model) return own;
-      const std::string converted = cat(converted_folder_, '/', original.substr(original.rfind('/') + 1));
+      const std::string converted = cat(folder_->converted_folder, '/', original.substr(original.rfind('/') + 1));
       const std::string& path =
-          !converted_folder_.empty() && access(converted.c_str(), F_OK) == 0 ? converted : original;
+          !folder_->converted_folder.empty() && access(converted.c_str(), F_OK) == 0 ? converted : original;
       return others.try_emplace(path, path, options_.run, &runner).first->second.runnable;
     };
     const TextGenerator generator{family_.encoder.empty() ? nullptr : &member(family_.encoder),
                                   member(family_.first_step), member(family_.later_steps), special_};
-    std::vector<GeneratedText> generated(texts_.size());
-    Progress progress("generating", std::ssize(texts_));
-    parallel_tasks(std::ssize(texts_), [&](int64_t i) {
+    std::vector<Prompt> prompts;
+    std::vector<const GeneratedText*> originals;
+    for (const auto& reference : texts_) {
       // A ruined model may never end. Twice the length is an edit rate of 1 already.
-      Prompt prompt = texts_[i]->prompt;
-      prompt.most_new_tokens = std::min(prompt.most_new_tokens, 2 * std::ssize(texts_[i]->text.choices));
-      generated[i] = generator.generate(prompt, &texts_[i]->text);
-      progress.advance();
-    });
-    return generated;
+      int64_t& most = prompts.emplace_back(reference->prompt).most_new_tokens;
+      most = std::min(most, 2 * std::ssize(reference->text.choices));
+      originals.push_back(&reference->text);
+    }
+    return generator.compare(prompts, originals);
   }
 
   // Without the tokenizer, each token counts as a word.
@@ -115,7 +114,7 @@ class EditRateJudge : public TaskJudge {
   Options options_;
   ModelFamily family_;
   ReferenceTexts texts_;
-  std::string converted_folder_;
+  std::shared_ptr<FolderContext> folder_;
   GenerationTokens special_;
   mutable std::string tokenizer_;
   mutable std::shared_ptr<Processor> processor_;
@@ -124,8 +123,8 @@ class EditRateJudge : public TaskJudge {
 }  // namespace
 
 std::shared_ptr<const TaskJudge> edit_rate_judge(const Options& options, const ModelFamily& family,
-                                                 ReferenceTexts texts, const std::string& converted_folder) {
-  return std::make_shared<EditRateJudge>(options, family, std::move(texts), converted_folder);
+                                                 ReferenceTexts texts, std::shared_ptr<FolderContext> folder) {
+  return std::make_shared<EditRateJudge>(options, family, std::move(texts), std::move(folder));
 }
 
 }  // namespace mpconvert

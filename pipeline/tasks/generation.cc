@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "core/cast.h"
-#include "core/log.h"
-#include "core/parallel.h"
+#include "core/hash.h"
 #include "data/stored_array.h"
 #include "pipeline/open_model.h"
 #include "runtime/ort/ort_runner.h"
@@ -39,10 +38,11 @@ Prompt make_prompt(Feed sample, bool has_encoder, const GenerationTokens& specia
   return {{}, std::move(tokens), kContinuedTokens};
 }
 
-void thin_steps(std::vector<DecoderStep>& steps, size_t count, uint64_t seed) {
-  std::vector<DecoderStep> kept{steps[0]};
-  for (const size_t index : choose_indices(steps.size() - 1, count, seed)) kept.push_back(steps[index + 1]);
-  steps = std::move(kept);
+std::string hash_of(const Feed& feed) {
+  Sha256 hash;
+  for (const auto& [name, tensor] : feed)
+    hash.update({reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()});
+  return hash.finish();
 }
 
 // Steps share most of their tensors.
@@ -100,29 +100,29 @@ ReferenceTexts GenerationCache::texts(const ModelFamily& family, const Dataset& 
   const TextGenerator generator{files.encoder.empty() ? nullptr : &opened(files.encoder), opened(files.first_step),
                                 opened(files.later_steps), special};
   const size_t steps = std::max(kStepsKept / std::min(prompts.size(), kMostPrompts), kLeastStepsOfEach);
-  std::mutex mutex;
-  const auto text_of = [&](size_t index) {
-    const std::string name = prompts.name(index), key = cat(files.first_step, '\n', name);
-    if (const std::lock_guard lock(mutex); texts_.contains(key)) return texts_.at(key);
-    const auto reference = std::make_shared<ReferenceText>(name);
-    Feed sample = prompts.load(index);
-    in_file(cat("generating from ", quote(name)), [&] {
-      reference->prompt = make_prompt(std::move(sample), generator.encoder, special);
-      reference->text = generator.generate(reference->prompt);
-    });
-    thin_steps(reference->text.steps, steps, index);
-    const std::lock_guard lock(mutex);
-    return texts_[key] = reference;
+  const auto texts_of = [&](const std::vector<size_t>& indices) {
+    ReferenceTexts found;
+    std::vector<std::shared_ptr<ReferenceText>> fresh;
+    std::vector<Prompt> asked;
+    for (const size_t index : indices) {
+      const std::string name = prompts.name(index);
+      Feed sample = prompts.load(index);
+      // A pair of texts, or a batch that was split, has one name for several samples.
+      auto& known = texts_[cat(files.first_step, '\n', name, '\n', hash_of(sample))];
+      if (!known) {
+        asked.push_back(
+            in_file(quote(name), [&] { return make_prompt(std::move(sample), generator.encoder, special); }));
+        known = fresh.emplace_back(std::make_shared<ReferenceText>(name, asked.back()));
+      }
+      found.push_back(known);
+    }
+    std::vector<GeneratedText> generated =
+        in_file("generating with the original", [&] { return generator.record(asked, steps); });
+    for (size_t i = 0; i < fresh.size(); ++i) fresh[i]->text = std::move(generated[i]);
+    return found;
   };
-  const std::vector<size_t> chosen =
-      choose_indices(prompts.size(), std::clamp<size_t>(kMostKeptBytes / bytes_held(*text_of(0)), 2, kMostPrompts), 0);
-  ReferenceTexts texts(chosen.size());
-  Progress progress("generating with the original", std::ssize(chosen));
-  parallel_tasks(std::ssize(chosen), [&](int64_t position) {
-    texts[position] = text_of(chosen[position]);
-    progress.advance();
-  });
-  return texts;
+  const size_t count = std::clamp<size_t>(kMostKeptBytes / bytes_held(*texts_of({0})[0]), 2, kMostPrompts);
+  return texts_of(choose_indices(prompts.size(), count, 0));
 }
 
 DatasetPtr decoder_samples(const ReferenceTexts& texts, const Model& decoder, bool starts_texts) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/dataset.h"
-#include "data/decoder.h"
+#include "data/text_generator.h"
 #include "options/options.h"
 #include "pipeline/tasks/model_family.h"
 #include "validation/task_judge.h"
@@ -21,7 +21,7 @@ struct OpenedModel {
 struct ReferenceText {
   std::string name;  // of the prompt
   Prompt prompt;
-  GeneratedText text;  // with a few of its steps: the first, and others spread over it
+  GeneratedText text;
 };
 using ReferenceTexts = std::vector<std::shared_ptr<const ReferenceText>>;
 

@@ -121,7 +121,7 @@ def translations(folder, prompts, first, later):
 
 def test_a_translator_is_held_to_its_texts(tmp_path):
     save_translator(tmp_path / "in")
-    prompts = sentences(10)
+    prompts = sentences(5) + sentences(5, seed=1, length=4)
     (tmp_path / "prompts.txt").write_text(prompts)
     options = ["--dtype", "int8", "--data", tmp_path / "prompts.txt", "--max-edit-rate", 0.01, "-o", tmp_path / "out"]
     merged, apart = ["decoder_model_merged"] * 2, ["decoder_model", "decoder_with_past_model"]

@@ -93,19 +93,19 @@ def with_dots(graph):
 def save_translator(folder):
     """An encoder and the three forms of a decoder. Texts end at [SEP]."""
     cache = (
-        f"float[1,1,P,{WIDTH}] past_key_values__0__decoder__key, float[1,1,S,{WIDTH}] past_key_values__0__encoder__key"
+        f"float[B,1,P,{WIDTH}] past_key_values__0__decoder__key, float[B,1,S,{WIDTH}] past_key_values__0__encoder__key"
     )
-    states, ids = f"float[1,S,{WIDTH}] encoder_hidden_states", "int64[1,T] input_ids, int64[1,S] encoder_attention_mask"
-    results = f"float[1,T,{len(WORDS)}] logits, float[1,1,A,{WIDTH}] present__0__decoder__key"
-    first_results = f"{results}, float[1,1,S,{WIDTH}] present__0__encoder__key"
+    states, ids = f"float[B,S,{WIDTH}] encoder_hidden_states", "int64[B,T] input_ids, int64[B,S] encoder_attention_mask"
+    results = f"float[B,T,{len(WORDS)}] logits, float[B,1,A,{WIDTH}] present__0__decoder__key"
+    first_results = f"{results}, float[B,1,S,{WIDTH}] present__0__encoder__key"
     named = "logits = Identity(out)  present__0__decoder__key = Identity(own)"
 
     def branch(has_past, tag):
-        outputs = f"float[1,T,{len(WORDS)}] out{tag}, float[1,1,A,{WIDTH}] own{tag}, float[1,1,S,{WIDTH}] cross{tag}"
+        outputs = f"float[B,T,{len(WORDS)}] out{tag}, float[B,1,A,{WIDTH}] own{tag}, float[B,1,S,{WIDTH}] cross{tag}"
         return f"b{tag} () => ({outputs}) {{ {decoder_graph(has_past, tag)} }}"
 
     texts = {
-        "encoder_model": f"""g (int64[1,S] input_ids, int64[1,S] attention_mask) => (float[1,S,{WIDTH}] last_hidden_state) {{
+        "encoder_model": f"""g (int64[B,S] input_ids, int64[B,S] attention_mask) => (float[B,S,{WIDTH}] last_hidden_state) {{
             new = Gather(table, input_ids)  mixed = MatMul(new, inner)  last_hidden_state = Tanh(mixed) }}""",
         "decoder_model": f"""g ({ids}, {states}) => ({first_results}) {{
             {decoder_graph(False)}  {named}  present__0__encoder__key = Identity(cross) }}""",
@@ -115,7 +115,7 @@ def save_translator(folder):
             <then_branch = {branch(True, "1")}, else_branch = {branch(False, "0")}> }}""",
     }
     ending = np.zeros(len(WORDS), np.float32)
-    ending[:4] = [-99, -99, -99, 2]
+    ending[:4] = [-99, -99, -99, 4]
     weights = {"table": 4 * normal(1, len(WORDS), WIDTH), "inner": normal(2, WIDTH, WIDTH), "ending": ending}
     weights |= {"head": 3 * normal(3, WIDTH, len(WORDS)), "cross_weight": normal(4, WIDTH, WIDTH)}
     weights |= {"ones": np.array([1]), "twos": np.array([2]), "one": np.int64(1)}
