@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/mapped_file.h"
+#include "core/stage.h"
 #include "core/version.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
@@ -31,6 +32,7 @@
 #include "targets/profile.h"
 #include "validation/compare.h"
 #include "validation/first_fault.h"
+#include "validation/layer_errors.h"
 
 namespace mpconvert {
 namespace {
@@ -76,6 +78,7 @@ class Conversion {
 
  private:
   void stage(const std::string& name, FunctionRef<void()> work) {
+    const Stage shown(name == "observe" ? "calibrate" : name == "validate" ? "search" : name);
     const double start = now_seconds();
     work();
     report_.timings.emplace_back(name, now_seconds() - start);
@@ -165,6 +168,7 @@ class Conversion {
     if (observed_.why_not_run.empty() && !validation.outputs.empty()) {
       const DatasetPtr few = samples_for_layers(observed_.samples, best_->work);
       validation.layers = compare_layers(best_->prepared, rewritten_.model, *few, options_.run);
+      attribute_errors(best_->prepared, original_, validation.layers);
       validation.layer_sample_count = few->size();
       const bool is_ours = validation.verdict == Verdict::fail &&
                            !(report_.runtime && report_.runtime->validation.reason == validation.reason);
@@ -173,6 +177,8 @@ class Conversion {
         validation.reason += cat("; the error starts at ", printable(fault->op_type), " node ", quote(fault->node));
     }
     describe_plan(best_->prepared, best_->found.plan, rewritten_, best_->work, best_->context.statistics, report_);
+    const std::unordered_set<std::string> users_nodes = node_names(original_);
+    for (NodeReport& node : report_.nodes) node.is_added = !users_nodes.contains(node.name);
     if (report_.multiply_add_share + report_.weight_share == 0 && scheme_.narrowest() != DType::fp32 &&
         !is_converted_ && std::ranges::none_of(report_.nodes, [](const NodeReport& node) {
           return node.format != DType::undefined && node.format != DType::fp32;

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/mapped_file.h"
+#include "core/stage.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
 #include "options/check_against_model.h"
@@ -19,6 +20,7 @@
 #include "report/describe_plan.h"
 #include "targets/saturation/saturation.h"
 #include "validation/first_fault.h"
+#include "validation/layer_errors.h"
 
 namespace mpconvert {
 namespace {
@@ -99,6 +101,7 @@ class Comparison {
     auto files = std::async(std::launch::async, [&, path = report_.converted.path] {
       return std::pair(describe_file(options_.model, original_), describe_file(path, converted_));
     });
+    const Stage shown("validate");
     const double start = now_seconds();
     work_ = work_per_sample(converted_, nullptr);
     try {
@@ -158,6 +161,7 @@ class Comparison {
     if (validation_.verdict == Verdict::fail) few = subset(samples, validation_.worst_samples);
     validation_.layers =
         compare_layers(original_, converted_, *few, options_.run, /*loaded=*/validation_.verdict == Verdict::fail);
+    attribute_errors(original_, original_, validation_.layers);
     validation_.layer_sample_count = few->size();
     if (validation_.verdict == Verdict::fail) {
       if (const LayerResult* layer = find_first_fault(original_, validation_)) {

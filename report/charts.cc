@@ -68,8 +68,7 @@ std::string error_chart(const std::vector<LayerResult>& layers, const std::map<s
   }
   svg += label("start", 60, 272, "first layer") + label("end", 995, 272, cat("layer ", layers.size()));
   if (budget_db) {
-    svg += line("budget", 60, y(*budget_db), 995, y(*budget_db)) +
-           label("start", 64, y(*budget_db) - 5, "the outputs' budget");
+    svg += line("budget", 60, y(*budget_db), 995, y(*budget_db));
   }
   std::string path, points;
   for (const size_t index : worst_of_runs(layers)) {

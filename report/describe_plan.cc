@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "graph/traits.h"
+#include "validation/layer_errors.h"
 
 namespace mpconvert {
 namespace {
@@ -93,12 +94,7 @@ void describe_values(const PrecisionPlan& plan, const Rewritten& rewritten, cons
   for (const Value* value : rewritten.model.graph->all_values()) {
     if (value->scale != 1 && !value->constant) values[value->origin_name()].range_scale = value->scale;
   }
-  std::vector<const LayerResult*> worst;
-  for (const LayerResult& layer : report.validation.layers) worst.push_back(&layer);
-  std::stable_sort(worst.begin(), worst.end(),
-                   [](const auto* a, const auto* b) { return a->error.sqnr_db < b->error.sqnr_db; });
-  worst.resize(std::min(worst.size(), kWorstLayers));
-  for (const LayerResult* layer : worst) {
+  for (const LayerResult* layer : noisiest_layers(report.validation.layers, kWorstLayers)) {
     const TensorStatistics* observed = statistics ? statistics->find(layer->value) : nullptr;
     if (observed && observed->count() > 0) values[layer->value].histogram = even_histogram(*observed);
   }

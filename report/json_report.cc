@@ -81,6 +81,7 @@ void describe_check(Object& out, const Check& check) {
 
 void describe_layer(Object& out, const LayerResult& layer) {
   out.text("node", layer.node).text("op_type", layer.op_type).text("value", layer.value).error(layer.error);
+  out.number("inherited_sqnr_db", layer.inherited_sqnr_db);
   if (layer.is_rescaled) out.put("rescaled", true);
 }
 

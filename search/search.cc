@@ -200,6 +200,8 @@ class Search {
   bool make_room(Validation& verdict) {
     constexpr double kSurprise = 2, kHelps = 0.8;
     if (!room_helps_ || worst_load(verdict) < kSurprise * worst_load(current_.validation)) return false;
+    // The search samples don't show a task's score, so its miss is no surprise.
+    if (input_.budget.task && worst_load(current_.validation) == 0 && !is_ruined(verdict)) return false;
     const PassSettings& settings = input_.context.settings;
     std::optional<PrecisionPlan> plan;
     bool is_freeing = false;
@@ -245,7 +247,8 @@ class Search {
       const double load = loads[output];
       if (!lacks_margin(load)) continue;
       floors_[output] = current_.validation.outputs[output].error.sqnr_db +
-                        std::clamp(10 * std::log10(load), 0.0, most_db) + kStepDb * tightenings_ * tightenings_;
+                        std::clamp(10 * std::log10(load), 0.0, most_db) +
+                        kStepDb * tightenings_ * (is_estimated ? 1 : tightenings_);
     }
     const Choices judged = current_.choices;
     meet_aim();

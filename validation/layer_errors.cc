@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace mpconvert {
 
+std::unordered_set<std::string> node_names(const Model& model) {
+  std::unordered_set<std::string> names;
+  for (const Node* node : model.graph->all_nodes()) names.insert(node->name);
+  return names;
+}
+
 void attribute_errors(const Model& measured, const Model& original, std::vector<LayerResult>& layers) {
-  std::unordered_set<std::string> known;
-  for (const Node* node : original.graph->all_nodes()) known.insert(node->name);
+  const std::unordered_set<std::string> known = node_names(original);
   std::erase_if(layers, [&](const LayerResult& layer) { return !known.contains(layer.node); });
   std::unordered_map<std::string, LayerResult*> by_node;
   for (LayerResult& layer : layers) by_node[layer.node] = &layer;

@@ -1,10 +1,14 @@
 // Tells the error that a layer adds from the error that reaches it.
 #pragma once
 
+#include <unordered_set>
+
 #include "graph/graph.h"
 #include "validation/results.h"
 
 namespace mpconvert {
+
+std::unordered_set<std::string> node_names(const Model& model);
 
 // Sets each layer's inherited_sqnr_db. The layers are those of `measured`. Those that `original` lacks, as a pass added
 // them, are dropped, so that their error counts for the user's next layer.

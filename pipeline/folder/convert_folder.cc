@@ -1,7 +1,9 @@
 #include "pipeline/folder/convert_folder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
+#include <numeric>
 
 #include "core/log.h"
 #include "core/stage.h"
@@ -105,6 +107,14 @@ void check_report_paths(const Options& options, const std::string& converted_fol
   check_paths(inputs, outputs);
 }
 
+// The next model's part of what the earlier ones have left of --max-size, in proportion to the originals.
+uint64_t size_allowance(uint64_t max_size, const FolderFiles& files, const std::vector<Report>& earlier) {
+  for (const Report& report : earlier) max_size -= std::min(max_size, report.converted.bytes);
+  const auto rest = std::span(files.model_bytes).subspan(earlier.size());
+  return std::llround(static_cast<double>(max_size) *
+                      (static_cast<double>(rest[0]) / std::accumulate(rest.begin(), rest.end(), 0.0)));
+}
+
 Options resolve_folder_options(Options options) {
   options.model = without_last_slash(options.model);
   // `calibrate` would leave statistics in the folder that is only read.
@@ -149,6 +159,7 @@ Report convert_folder(const Options& given) {
     each[i].folder->converted_folder = fs::path(output).parent_path();
     const TemporaryPath own_report(each[i].folder->converted_folder + '/');
     each[i].report = own_report.path();
+    if (options.max_size) each[i].max_size = size_allowance(*options.max_size, files, reports);
     Report& report = reports.emplace_back(convert(each[i]));
     report.options.output = report.converted.path = cat(options.output, '/', files.models[i]);
     report.options.report.clear();

@@ -93,12 +93,16 @@ FolderFiles list_folder(const std::string& folder) {
   const std::set<std::string> all(names.begin(), names.end());
   FolderFiles files;
   std::set<fs::path> replaced;
+  std::map<std::string, uint64_t> bytes;
   for (const std::string& name : names) {
     if (!is_model(name)) continue;
     (is_variant(name, all) ? files.variants : files.models).push_back(name);
     if (is_variant(name, all)) continue;
     const Model model = load_model(cat(folder, '/', name));
-    for (const auto& file : model.files) replaced.insert(real_path(file->path()));
+    for (const auto& file : model.files) {
+      replaced.insert(real_path(file->path()));
+      bytes[name] += file->bytes().size();
+    }
   }
   if (files.models.empty()) throw InputError(quote(folder), " holds no .onnx file");
   for (const std::string& name : names) {
@@ -107,6 +111,7 @@ FolderFiles list_folder(const std::string& folder) {
   }
   std::ranges::stable_partition(files.models,
                                 [](const std::string& name) { return name.find("decoder") == std::string::npos; });
+  for (const std::string& name : files.models) files.model_bytes.push_back(bytes[name]);
   return files;
 }
 

@@ -11,6 +11,7 @@ namespace mpconvert {
 // Paths within the folder.
 struct FolderFiles {
   std::vector<std::string> models;    // in the order to convert them: a decoder after the models that feed it
+  std::vector<uint64_t> model_bytes;  // with their external data
   std::vector<std::string> variants;  // earlier conversions of those, such as transformers.js's model_q4.onnx
   std::vector<std::string> others;    // all that is copied: the variants too, but not the models' external data
 };

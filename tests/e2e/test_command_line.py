@@ -257,7 +257,9 @@ def test_inspect_lists_what_cannot_run(tmp_path):
 
 def test_help_and_version():
     assert "Usage:" in mpconvert(expect=2).stderr
-    assert "Examples:" in mpconvert("--help").stdout
+    sections = mpconvert("--help").stdout.split("\n\n")
+    assert [section.split(":")[0] for section in sections[1:4]] == ["Usage", "Examples", "Common options"]
+    assert len(re.findall(r"^  --", sections[3], re.MULTILINE)) == 12
     run_help = mpconvert("run", "-h").stdout
     assert run_help == mpconvert("help", "run").stdout
     assert "--kernels" in run_help

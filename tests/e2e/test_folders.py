@@ -62,6 +62,14 @@ def test_a_failure_leaves_no_half_written_folder(folder, tmp_path):
     assert sorted(tmp_path.iterdir()) == before
 
 
+def test_the_models_share_a_size(tmp_path):
+    save_translator(tmp_path / "in")
+    (tmp_path / "prompts.txt").write_text(sentences(2))
+    options = ["--weights-dtype", "int4", "--data", tmp_path / "prompts.txt", "--max-size", "120kB"]
+    mpconvert(tmp_path / "in", *options, "-o", tmp_path / "out")
+    assert 90_000 < sum(file.stat().st_size for file in (tmp_path / "out").glob("*.onnx*")) <= 120_000
+
+
 def test_a_miss_can_keep_the_last_folder(folder, tmp_path):
     options = ["--dtype", "fp16", "--data", tmp_path / "data", "--min-sqnr", 150, "--no-search", "--on-miss", "keep"]
     mpconvert(folder, *options, "-o", tmp_path / "out", expect=1)

@@ -66,6 +66,10 @@ def test_a_function_as_the_metric(model, tmp_path):
         mpconvert.validate(model, converted, SAMPLES, metric=lambda outputs: outputs[0]["z"], **OPTIONS)
 
 
+def test_compare(model):
+    assert "int8" in str(mpconvert.compare(model, SAMPLES, **OPTIONS))
+
+
 def test_texts_for_a_folder(tmp_path):
     save_language_model(tmp_path / "in")
     report = mpconvert.convert(tmp_path / "in", sentences(5).splitlines(), dtype="fp16", runtime="none")
