@@ -3,7 +3,9 @@ name: mpconvert-test
 channels:
   - conda-forge
 dependencies:
+  - alsa-lib
   - firefox
   - fish
+  - gtk3
   - valgrind
   - zsh

@@ -24,7 +24,8 @@ def probe_page(page, script, folder, width=1200):
     (folder / "probed.html").write_text(page + probe)
     command = [helper_program("firefox"), "--headless", "--no-remote", "--profile", folder / "profile"]
     command += ["--window-size", str(width), "--screenshot", folder / "page.png", (folder / "probed.html").as_uri()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, env={"HOME": folder})
+    environment = {"HOME": folder, "LD_LIBRARY_PATH": helper_program("firefox").parents[1] / "lib"}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, env=environment)
     found = [line.removeprefix("seen: ") for line in done.stdout.splitlines() if line.startswith("seen: ")]
     assert found, done.stdout + done.stderr
     return json.loads(found[0])
