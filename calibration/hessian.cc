@@ -48,6 +48,35 @@ void cholesky(std::vector<float>& matrix, int64_t size, float least_pivot) {
   }
 }
 
+// With H = FᵀPF, for the factors F and the pivots P: substitutes forward, divides, and substitutes back.
+void solve_segment(const Hessian::Segment& segment, float* rows, int64_t width) {
+  const int64_t size = std::ssize(segment.order);
+  const auto subtract = [&](int64_t target, float factor, int64_t source) {
+    for (int64_t c = 0; c < width; ++c) rows[target * width + c] -= factor * rows[source * width + c];
+  };
+  for (int64_t start = 0; start < size; start += kPanel) {
+    const int64_t count = std::min(kPanel, size - start), end = start + count;
+    const float* factors = segment.panels[start / kPanel].data();
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t j = i + 1; j < count; ++j) subtract(start + j, factors[i * count + j], start + i);
+    }
+    gemm(true, false, size - end, width, count, -1, factors + count * count, rows + start * width, 1,
+         rows + end * width);
+  }
+  for (int64_t at = 0; at < size * width; ++at) rows[at] /= segment.pivots[at / width];
+  for (int64_t start = (size - 1) / kPanel * kPanel; start >= 0; start -= kPanel) {
+    const int64_t count = std::min(kPanel, size - start), end = start + count;
+    const float* factors = segment.panels[start / kPanel].data();
+    if (end < size) {
+      gemm(false, false, count, width, size - end, -1, factors + count * count, rows + end * width, 1,
+           rows + start * width);
+    }
+    for (int64_t i = count - 1; i >= 0; --i) {
+      for (int64_t j = i + 1; j < count; ++j) subtract(start + i, factors[i * count + j], start + j);
+    }
+  }
+}
+
 }  // namespace
 
 Hessian::Hessian(int64_t depth, int64_t widest_segment) : depth_(depth), means_(depth) {
@@ -148,6 +177,23 @@ void Hessian::factorize(float input_noise) {
   pending_ = {};
   const auto is_usable = [](const Segment& segment) { return !segment.order.empty(); };
   if (!std::ranges::all_of(segments_, is_usable)) segments_.clear();
+}
+
+void Hessian::solve(float* matrix, int64_t width) const {
+  constexpr int64_t kColumns = 96;
+  parallel_tasks((width + kColumns - 1) / kColumns, [&](int64_t part) {
+    const int64_t first = part * kColumns, count = std::min(kColumns, width - first);
+    for (const Segment& segment : segments_) {
+      std::vector<float> rows;
+      for (const int64_t input : segment.order) {
+        rows.insert(rows.end(), matrix + input * width + first, matrix + input * width + first + count);
+      }
+      solve_segment(segment, rows.data(), count);
+      for (int64_t at = 0; at < std::ssize(segment.order); ++at) {
+        std::copy_n(&rows[at * count], count, matrix + segment.order[at] * width + first);
+      }
+    }
+  });
 }
 
 }  // namespace mpconvert

@@ -33,6 +33,9 @@ class Hessian {
   // if the inputs were none or too large to square.
   void factorize(float input_noise);
 
+  // Multiplies a row-major matrix of `depth` rows by the inverse of the damped H, in place.
+  void solve(float* matrix, int64_t width) const;
+
   int64_t rows() const { return rows_; }
   const std::vector<float>& means() const { return means_; }
   const std::vector<Segment>& segments() const { return segments_; }

@@ -7,6 +7,7 @@
 
 #include "core/cast.h"
 #include "graph/graph.h"
+#include "kernels/bitwise.h"
 #include "kernels/context.h"
 #include "kernels/formula.h"
 
@@ -180,6 +181,7 @@ const Definition* find_definition(std::string_view op_type) {
 
 Kernel make_arithmetic(Setup& setup) {
   if (setup.input_count() == 0) throw InputError("input 0 is missing");
+  if (Kernel on_bytes = bitwise_byte_kernel(setup)) return on_bytes;
   return [formula = formula_of(setup), mixes_types = setup.node().is("Pow")](Call& call) {
     const DType dtype = call.input(0).dtype();
     if (mixes_types && call.input(1).dtype() != dtype) {

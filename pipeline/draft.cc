@@ -1,10 +1,14 @@
 #include "pipeline/draft.h"
 
+#include <cmath>
 #include <utility>
 
 #include "core/log.h"
 #include "graph/edit.h"
 #include "graph/saved_size.h"
+#include "passes/low_bit/language_model.h"
+#include "passes/low_bit/packed_plan.h"
+#include "passes/low_bit/tie_tables.h"
 #include "passes/make_plan.h"
 #include "passes/rescale/rescale.h"
 #include "passes/speed/kernel_forms.h"
@@ -20,6 +24,40 @@ constexpr int64_t kLowBitBlock = 128;
 
 void skip_rescaling(PassSettings& settings) {
   settings.int8.equalize = settings.int8.smooth_quant = settings.int8.scale_rows = false;
+}
+
+// A large language model is judged on only as many held-out windows as a strong proof takes. Their thousands of tokens
+// give its KL within a few percent, and each costs four runs.
+DatasetPtr affordable_verdict(const Source& source, const WorkTable& work) {
+  constexpr int64_t kLeastWindows = 8, kWorkToSpend = 400'000'000'000;  // multiply-adds
+  const SampleSplit& samples = source.observed.samples;
+  if (samples.evidence != Evidence::held_out_samples || !is_language_model(source.original) ||
+      !source.options.inputs.carries.empty()) {
+    return samples.verdict;
+  }
+  int64_t per_sample = 1;
+  for (const auto& [name, multiply_adds] : work) per_sample += multiply_adds;
+  const auto count = static_cast<size_t>(std::max(kWorkToSpend / per_sample, kLeastWindows));
+  return count >= samples.verdict->size() ? samples.verdict
+                                          : subset(samples.verdict, choose_indices(samples.verdict->size(), count, 0));
+}
+
+// A window of text repays packing each weight anew, and two models' weights would not fit in the cache anyway.
+void make_room_for_logits(const Model& model, size_t limit) {
+  constexpr size_t kCacheDivisor = 12;
+  size_t bytes = 0;
+  for (const Value* value : model.graph->constants()) bytes += value->constant->byte_size();
+  if (is_language_model(model) && 2 * bytes > limit) set_cache_limit(limit / kCacheDivisor);
+}
+
+// A rise in log-perplexity is, on average, about the KL divergence.
+BitGoal bit_goal(const Options& options) {
+  const Limits& limits = options.budget.limits_of("logits");
+  BitGoal goal{options.max_size, limits.max_kl};
+  if (limits.max_perplexity_rise) {
+    goal.most_kl = std::min(limits.max_kl.value_or(INFINITY), std::log1p(*limits.max_perplexity_rise / 100));
+  }
+  return goal;
 }
 
 constexpr Way kWays[] = {
@@ -87,25 +125,41 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
     verify(prepared, "equalizing");
   }
   if (rough) settings.int8.optimize_weights = settings.int8.bias_correction = false;
-  found.plan = first =
-      source.is_converted ? unchanged_plan(prepared, "left by an earlier conversion") : make_plan(prepared, context);
+  const Scheme scheme = requested_scheme(settings);
+  if (may_rewrite && has_scales(scheme.weights) && !scheme.is_quantized() &&
+      target_profile(settings.target).computes_on_codes && tie_tables(prepared) > 0) {
+    notes.emplace_back("The embedding table is also the output layer, and is stored once.");
+  }
+  if (source.is_converted) {
+    first = unchanged_plan(prepared, "left by an earlier conversion");
+  } else if (can_pack(settings) && allows_contrib_ops(options, source.original)) {
+    PackedPlan packed = make_packed_plan(prepared, context, rough ? BitGoal() : bit_goal(options),
+                                         [&](const PrecisionPlan& plan) { return size(plan); });
+    first = std::move(packed.plan);
+    fills_size = packed.fills_size;
+  } else {
+    first = make_plan(prepared, context);
+  }
+  found.plan = first;
   work = work_per_sample(prepared, context.statistics);
+  if (can_pack(settings)) make_room_for_logits(prepared, options.max_memory);
   found.validation.reason = source.observed.why_not_run;
   source.planning_seconds += now_seconds() - start;
 }
 
 SearchInput Draft::search_input() const {
   const SampleSplit& samples = source_.observed.samples;
+  const DatasetPtr verdict = affordable_verdict(source_, work);
   return {.original = source_.original,
           .prepared = prepared,
           .options = source_.options,
           .context = context,
           .budget = source_.budget,
           .search_samples = samples.working,
-          .verdict_samples = samples.verdict,
+          .verdict_samples = verdict,
           .multiply_adds = work,
           .runtime = source_.prover.runtime(),
-          .runtime_samples = source_.prover.samples_to_run(*source_.verdict_samples())};
+          .runtime_samples = source_.prover.samples_to_run(verdict ? *verdict : *samples.working)};
 }
 
 void Draft::search(const SearchInput& input, PrecisionPlan start) {

@@ -61,6 +61,7 @@ class Draft {
   std::optional<ModelStatistics> rescaled_statistics;
   PlanContext context;
   PrecisionPlan first;
+  bool fills_size = false;  // the first plan has spent --max-size already
   WorkTable work;
   SearchResult found;
   std::optional<Speed> speed;

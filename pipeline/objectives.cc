@@ -22,7 +22,7 @@ void spend_bytes(const Source& source, Draft& draft) {
   PrecisionPlan plan = weights_alone(draft);
   if (const uint64_t size = draft.size(plan); size > limit && draft.size(draft.first) < size) plan = draft.first;
   SearchReport report;
-  if (source.options.search && source.observed.why_not_run.empty()) {
+  if (source.options.search && source.observed.why_not_run.empty() && !draft.fills_size) {
     plan = fit_size(
         draft.search_input(), plan, limit, [&](const PrecisionPlan& trial) { return draft.size(trial); }, report);
   }

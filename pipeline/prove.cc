@@ -2,6 +2,8 @@
 
 #include "core/mapped_file.h"
 #include "core/parallel.h"
+#include "passes/low_bit/language_model.h"
+#include "passes/low_bit/packed_plan.h"
 #include "report/wording.h"
 #include "targets/profile.h"
 #include "validation/metrics.h"
@@ -66,9 +68,12 @@ std::optional<Speed> Prover::time_last(const Dataset& samples) {
   const Options& options = report_.options;
   const bool decides = options.min_speedup || (options.objective == Objective::speed && !options.plan);
   if (!runtime_ || (report_.evidence == Evidence::synthetic && !decides)) return std::nullopt;
-  return runtime_->time_last(samples.load(0), options.min_speedup ? kGateTiming
-                                              : decides           ? kSearchTiming
-                                                                  : kQuickTiming);
+  // Low-bit weights are for decoding, one token at a time. On a long prompt their kernels may be the slower ones.
+  const bool decodes = can_pack(options.passes) && is_language_model(original_);
+  return runtime_->time_last(decodes ? take_tokens(original_, samples, 1, 0)[0] : samples.load(0),
+                             options.min_speedup ? kGateTiming
+                             : decides           ? kSearchTiming
+                                                 : kQuickTiming);
 }
 
 void Prover::record(const Validation& in_runtime, const std::optional<Speed>& speed) {

@@ -11,13 +11,15 @@ constexpr size_t kOutputsShown = 3;
 
 std::string output_text(const OutputResult& output) {
   std::string text = output.name + ": ";
-  for (const Measurement& measurement : output.measurements) text += measurement_text(measurement) + ", ";
+  // A language model's logits may be far off in dB and predict the same.
   const bool predicts_tokens = std::ranges::count(output.measurements, "max_perplexity_rise", &Measurement::metric) > 0;
   if (predicts_tokens && output.kl) text += cat("KL divergence ", brief(*output.kl), ", ");
+  for (const Measurement& measurement : output.measurements) text += measurement_text(measurement) + ", ";
+  if (predicts_tokens && output.agreement) text += cat("same top token ", percent(*output.agreement), ", ");
   text += sqnr_text(output.error.sqnr_db);
   if (output.error.max_abs_error != 0) text += cat(", largest error ", brief(output.error.max_abs_error));
   if (output.error.non_finite) text += cat(", ", output.error.non_finite, " non-finite");
-  if (output.agreement) text += cat(", agreement ", percent(*output.agreement));
+  if (output.agreement && !predicts_tokens) text += cat(", agreement ", percent(*output.agreement));
   if (output.accuracy && output.original_accuracy) {
     text += cat(", accuracy ", percent(*output.original_accuracy), " -> ", percent(*output.accuracy));
   }

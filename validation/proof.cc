@@ -28,6 +28,15 @@ std::string describe_emptiness(const Grounds& grounds, const Validation& validat
   return {};
 }
 
+// With no budget, nothing else would stop a language model that has lost much.
+void weigh_perplexity(const OutputResult& output, std::vector<std::string>& warnings, Proof& proof) {
+  constexpr double kNoticeableRise = 10;  // percent
+  const auto rise = std::ranges::find(output.measurements, "max_perplexity_rise", &Measurement::metric);
+  if (rise == output.measurements.end() || rise->value <= kNoticeableRise) return;
+  proof.reasons.push_back(cat("the perplexity rises by ", fixed(rise->value, 1), "%"));
+  warnings.push_back(proof.reasons.back() + "; state --max-perplexity-rise or --max-kl, or allow a larger --max-size");
+}
+
 void weigh_outputs(const Grounds& grounds, Validation& validation, std::vector<std::string>& warnings, Proof& proof) {
   size_t void_samples = 0;
   std::vector<std::string> unlimited;
@@ -42,6 +51,7 @@ void weigh_outputs(const Grounds& grounds, Validation& validation, std::vector<s
     } else {
       void_samples = std::max(void_samples, output.void_samples);
     }
+    if (!grounds.is_budget_stated && grounds.evidence != Evidence::synthetic) weigh_perplexity(output, warnings, proof);
     if (!validation.limits(output.name)) unlimited.push_back(quote(output.name));
     for (const Check& check : validation.checks) {
       if (check.output != output.name || check.metric != "min_sqnr_db" || output.is_state) continue;

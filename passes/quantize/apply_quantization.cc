@@ -4,6 +4,7 @@
 //   y = MatMul(x, w)    ->   y = MatMul(x, DQ(int4 w))
 #include "core/cast.h"
 #include "graph/edit.h"
+#include "passes/low_bit/packed_writer.h"
 #include "passes/quantize/placement.h"
 #include "passes/quantize/quantize.h"
 #include "passes/quantize/weight_writer.h"
@@ -91,7 +92,9 @@ class Rewriter {
         continue;
       }
       if (product && !shift.empty()) write_bias(*product, site, shift, 0);
-      if (!rung.scheme.expanded) {
+      if (site.codes.rules.packed_bits > 0) {
+        packed_.write(site);
+      } else if (!rung.scheme.expanded) {
         weights_.dequantize(site, false);
       } else {
         weight.role == WeightRole::table ? weights_.look_up(site) : weights_.expand(site);
@@ -147,6 +150,7 @@ class Rewriter {
   const TargetProfile& target_ = target_profile(settings_.target);
   QdqWriter writer_{result_.model};
   WeightWriter weights_{writer_, target_};
+  PackedWriter packed_{result_.model, writer_, target_};
   std::unordered_map<std::string, Node*> by_name_;
   std::map<const Node*, float> input_scales_;  // of each reader's first input
 };

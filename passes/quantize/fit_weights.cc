@@ -6,6 +6,8 @@
 #include "core/cast.h"
 #include "core/text.h"
 #include "graph/sparse.h"
+#include "passes/low_bit/language_model.h"
+#include "passes/low_bit/qronos.h"
 #include "passes/quantize/grid.h"
 
 namespace mpconvert {
@@ -17,6 +19,20 @@ HessianSettings hessian_settings(DType format, int64_t weights) {
   constexpr int64_t kSmallModel = 4'000'000;
   if (info(format).bits < 8) return {.widest_segment = 4096, .most_samples = 128, .all_rows = true};
   return {.widest_segment = weights < kSmallModel ? 512 : 144, .most_samples = 24, .all_rows = false};
+}
+
+bool is_plain_product(const ObservedLayer& layer) {
+  const Node& node = *layer.product.node;
+  return layer.product.weight->role == WeightRole::factor && !node.graph().parent() && node.integer("transA", 0) == 0;
+}
+
+void fit_language_model(const Model& prepared, const PlanContext& context, std::span<const CodedLayer> layers) {
+  const bool corrects = context.settings.int8.bias_correction;
+  const std::vector<Feed> samples =
+      take_tokens(prepared, *context.samples, affordable_tokens(layers), context.run.seed);
+  fit_in_order(prepared, layers, samples, context.run, corrects);
+  context.notes.push_back(cat("Rounded ", counted(layers.size(), "weight"), " by ", corrects ? "Qronos" : "GPTQ",
+                              " on ", counted(samples.size(), "sample"), '.'));
 }
 
 }  // namespace
@@ -35,8 +51,9 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     if (!product || rung.codes.empty()) continue;
     ++products[rung.codes[0].get()];
     // Beside float activations, the error of 8-bit integers is too small to be worth a pass.
-    const bool is_fine =
-        !rung.scheme.is_quantized() && is_integer(rung.scheme.weights) && info(rung.scheme.weights).bits == 8;
+    const CodeRules& rules = rung.codes[0]->rules;
+    const bool is_fine = !rung.scheme.is_quantized() && is_integer(rules.format) &&
+                         (rules.packed_bits > 0 ? rules.packed_bits : info(rules.format).bits) == 8;
     if (is_fine || !can_collect_hessian(*product) || ladder->weights[0].matrix != product->weight->matrix) continue;
     // GPTQ would fill in the zeros of a weight that is saved sparse.
     if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
@@ -53,6 +70,15 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
       context.notes.emplace_back("Weight fitting and bias correction were skipped: they need to run samples.");
     }
     return;
+  }
+  if (!requested.is_quantized() && info(requested.weights).bits < 8 && is_language_model(prepared) &&
+      std::ranges::all_of(layers, is_plain_product)) {
+    std::vector<CodedLayer> coded;
+    for (size_t index = 0; index < layers.size(); ++index) {
+      QuantizedWeight* codes = fitted[index]->rungs[0].codes[0].get();
+      if (products[codes] == 1) coded.push_back({layers[index].product.node, fitted[index]->weights[0], codes});
+    }
+    if (!coded.empty()) return fit_language_model(prepared, context, coded);
   }
   HessianSettings wanted = hessian_settings(requested.weights, weights);
   if (!settings.optimize_weights) wanted.widest_segment = 0;

@@ -49,6 +49,7 @@ class Tile {
         weights_(columns_),
         codes_(columns_) {
     if (job.rules.pairing == Pairing::any) format_.lowest = -(format_.highest = kLargestPairSum / 2);
+    if (const int bits = job.rules.packed_bits) format_.highest = -1 - (format_.lowest = -std::ldexp(1.F, bits - 1));
     for (int64_t k = 0; k < columns_; ++k) {
       const float* source = job.weights + job.matrix.offset(first, k);
       for (int64_t c = 0; c < width; ++c) weights_[k][c] = source[c * job.matrix.inner];
@@ -114,9 +115,22 @@ class Tile {
     grids_[0] = best;
   }
 
+  Grid packed_grid(const Lanes& min, const Lanes& max, float shrink) const {
+    Grid grid;
+    for (int c = 0; c < kLanes; ++c) {
+      const float unit = job_.bounds.widest[first_ + std::min<int64_t>(c, width_ - 1)];
+      const float wanted = shrink * std::max(max[c], -min[c]) / (-format_.lowest * unit);
+      const auto multiple = static_cast<float>(static_cast<int>(std::min(wanted + 1, kLargestScaleMultiple)));
+      grid.scale[c] = (max[c] > -min[c] ? -multiple : multiple) * unit;
+      grid.inverse[c] = 1 / grid.scale[c];
+    }
+    return grid;
+  }
+
   // Over `shrink` times each lane's range, with scales that can be stored exactly.
   Grid block_grid(const Lanes& min, const Lanes& max, float shrink) const {
     const CodeRules& rules = job_.rules;
+    if (rules.packed_bits > 0) return packed_grid(min, max, shrink);
     const NumberFormat format = format_, stored = format_of(rules.scale_dtype);
     const float least = rules.scale_dtype == DType::fp16 ? 0x1p-24F : 1e-30F, levels = format.highest - format.lowest;
     Grid grid;
@@ -148,9 +162,12 @@ class Tile {
       }
     }
     Grid best = block_grid(min, max, 1);
-    const int trials = info(format.element).bits < 8 ? 12 : 4;
+    const int packed_bits = job_.rules.packed_bits;
+    const int trials = (packed_bits > 0 ? packed_bits : info(format.element).bits) < 8 ? 12 : 4;
+    // Packed codes have no zero point, so their first trial leaves room for the peak on either side.
+    const float first_step = packed_bits > 0 ? -4 : 0;
     for (int trial = 0; trial < trials; ++trial) {
-      const auto step = static_cast<float>(trial);
+      const float step = first_step + static_cast<float>(trial);
       const Grid grid =
           block_grid(min, max,
                      is_integer(format.element) ? 1 + kNarrowing * (1 - step) / (format.highest - format.lowest)

@@ -10,6 +10,8 @@ namespace mpconvert {
 // 255 times this fits in int16.
 inline constexpr float kLargestPairSum = 128;
 
+inline constexpr float kLargestScaleMultiple = 127;
+
 struct CodeRules {
   DType format = DType::undefined;
   WeightForm form;
@@ -19,14 +21,18 @@ struct CodeRules {
   DType scale_dtype = DType::fp32;  // each scale, times `range_scale`, is exact in this type
   float range_scale = 1;
   std::vector<float> least_scales;  // for each channel, so that its int32 bias fits; may be empty
+  // If set, the form is MatMulNBits': codes of this many bits, and for each block a signed scale that is an 8-bit
+  // multiple of its channel's unit. The sign puts the block's peak on the side that has one more code.
+  int packed_bits = 0;
 
   float legal(float scale) const { return legal_scale(scale * range_scale, scale_dtype) / range_scale; }
 };
 
 // Where the search for scales starts and ends.
 struct ScaleBounds {
-  std::vector<float> widest, least;  // for each channel, or one for all; unused with blocks
-  float tensor_scale = 1;            // of block scales that are codes themselves
+  std::vector<float> widest,
+      least;               // for each channel, or one for all; with blocks, unused but for packed codes' units
+  float tensor_scale = 1;  // of block scales that are codes themselves
 };
 
 // The inputs of a DequantizeLinear. With blocks all are matrices; else the codes have the constant's rank.

@@ -6,6 +6,8 @@
 #include "core/cast.h"
 #include "core/parallel.h"
 #include "core/spill.h"
+#include "kernels/gemm.h"
+#include "kernels/quantized/quantize_linear.h"
 
 namespace mpconvert {
 namespace {
@@ -67,6 +69,14 @@ Peaks measure_peaks(const Tensor& weights, const WeightMatrix& matrix, const Cod
 ScaleBounds find_bounds(const std::vector<float>& peaks, const CodeRules& rules) {
   const float largest = std::ranges::max(peaks);
   ScaleBounds bounds;
+  if (rules.packed_bits > 0) {
+    const float highest = std::ldexp(1.F, rules.packed_bits - 1) - 1;
+    for (const float peak : peaks) {
+      const float unit = peak * format_of(rules.format).highest / highest / kLargestScaleMultiple;
+      bounds.widest.push_back(legal_scale(std::max(unit, kLeastScale), DType::bf16));
+    }
+    return bounds;
+  }
   for (const float peak : peaks) {
     bounds.least.push_back(peak > 0 ? kLeastScale : std::max(largest > 0 ? largest : 1, 1e-15F) * kEmptyChannelScale);
   }
@@ -134,8 +144,8 @@ std::optional<QuantizedWeight> QuantizedWeight::nearest(const WeightOperand& wei
   return result;
 }
 
-void QuantizedWeight::fit(const WeightOperand& weight, std::span<const Hessian> hessians) {
-  const Tensor floats = load_floats(*weight.constant->constant);
+void QuantizedWeight::fit(const WeightOperand& weight, std::span<const Hessian> hessians, const Tensor& target) {
+  const Tensor floats = target.defined() ? target : load_floats(*weight.constant->constant);
   const RoundedWeight rounded = round_weights(floats, weight.matrix, rules, bounds, hessians);
   codes = kept(rounded.codes);
   scales = kept(rounded.scales);
@@ -143,6 +153,14 @@ void QuantizedWeight::fit(const WeightOperand& weight, std::span<const Hessian> 
   if (!saturation_loss_db) return;
   const Peaks peaks = peaks_by_scale(measure_peaks(floats, weight.matrix, rules), rules);
   saturation_loss_db = guard_loss_db(peaks, to_floats(rounded.scales));
+}
+
+Tensor QuantizedWeight::dequantized(const WeightOperand& weight) const {
+  const int64_t channel_axis = (weight.matrix.outer == 1) != rules.transposed ? 0 : 1, block = rules.form.block;
+  const Tensor points = zero_points ? zero_points->load() : Tensor();
+  const Tensor values = dequantize(codes.load(), scales.load(), zero_points ? &points : nullptr,
+                                   {block > 0 ? 1 - channel_axis : channel_axis, block});
+  return rules.transposed ? transpose(values, {1, 0}) : values;
 }
 
 std::vector<float> QuantizedWeight::bias_shift(const WeightOperand& weight, std::span<const Hessian> hessians) const {
@@ -171,7 +189,14 @@ std::vector<float> QuantizedWeight::bias_shift(const WeightOperand& weight, std:
   return shifts;
 }
 
+double packed_bytes(const WeightMatrix& matrix, int bits, int64_t block) {
+  const int64_t bytes = matrix.channels * (matrix.columns() * bits / 8 + matrix.columns() / block + 2);
+  return static_cast<double>(bytes);
+}
+
 double QuantizedWeight::bytes() const {
+  if (rules.packed_bits > 0)
+    return packed_bytes(WeightMatrix::along(codes.shape(), 0, 0), rules.packed_bits, rules.form.block);
   const DType coded = format_of(rules.format).block_scale;
   return static_cast<double>(codes.byte_size() + (zero_points ? zero_points->byte_size() : 0) +
                              storage_bytes(coded == DType::undefined ? rules.scale_dtype : coded, scales.size()));

@@ -14,19 +14,26 @@ struct QuantizedWeight {
   std::optional<Weight> zero_points;
   // How much more rounding noise it has for the guard against saturation.
   std::optional<double> saturation_loss_db;
+  bool keeps_float_inputs = false;  // for packed codes: the kernel must not round the activations
 
   // Rounds to nearest; absent if a weight is not finite. `importance` is as in round_weights(). With
   // `prefers_fp16_scales`, block scales are made exact in fp16 if they fit there.
   static std::optional<QuantizedWeight> nearest(const WeightOperand& weight, CodeRules rules,
                                                 bool prefers_fp16_scales = false,
                                                 const std::vector<float>& importance = {});
-  // Rounds again, by GPTQ, and at once, as the Hessians are too large to keep.
-  void fit(const WeightOperand& weight, std::span<const Hessian> hessians);
+  // Rounds again, by GPTQ, and at once, as the Hessians are too large to keep. `target`, if defined, is rounded in
+  // place of the constant.
+  void fit(const WeightOperand& weight, std::span<const Hessian> hessians, const Tensor& target = {});
+  // The values that the codes of a rank-2 weight stand for, laid out as the constant is.
+  Tensor dequantized(const WeightOperand& weight) const;
 
   // Bias correction: (W − dequantize(Q)) · E[x] for each channel. For scales by channel.
   std::vector<float> bias_shift(const WeightOperand& weight, std::span<const Hessian> hessians) const;
   // As stored, with scales.
   double bytes() const;
 };
+
+// Of packed codes, with their scales.
+double packed_bytes(const WeightMatrix& matrix, int bits, int64_t block);
 
 }  // namespace mpconvert

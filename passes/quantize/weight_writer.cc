@@ -11,13 +11,6 @@ constexpr int kUnsignedShift = 128;
 
 const Value& replaced(const WeightSite& site) { return *site.use.node->input(site.use.index); }
 
-// The graph that holds the float weight.
-Graph& home_of(const WeightSite& site) {
-  const Value* value = &replaced(site);
-  while (value->producer()) value = value->producer()->input(0);
-  return value->graph();
-}
-
 std::string stem_of(const WeightSite& site) { return short_stem(site.weight.constant->name); }
 
 Weight shifted_to_unsigned(const Weight& codes) {
@@ -39,6 +32,12 @@ Value* transpose_if(bool wanted, Node& node, Value* matrix, const std::string& s
 }
 
 }  // namespace
+
+Graph& home_of(const WeightSite& site) {
+  const Value* value = &replaced(site);
+  while (value->producer()) value = value->producer()->input(0);
+  return value->graph();
+}
 
 std::vector<float> WeightWriter::channel_scales(const WeightSite& site) {
   std::vector<float> scales = to_floats(site.codes.scales.load());

@@ -14,6 +14,9 @@ struct WeightSite {
   float factor = 1;  // on its scales: Gemm's alpha
 };
 
+// The graph that holds the float weight.
+Graph& home_of(const WeightSite& site);
+
 class WeightWriter {
  public:
   WeightWriter(QdqWriter& writer, const TargetProfile& target) : writer_(writer), target_(target) {}

@@ -1,0 +1,21 @@
+// What the passes for language models need of one.
+#pragma once
+
+#include "data/dataset.h"
+#include "graph/graph.h"
+
+namespace mpconvert {
+
+// A decoder without an encoder, whose layers lie in its main graph.
+bool is_language_model(const Model& model);
+
+// A copy whose every output is the logits, so that a run in progress holds no key-value cache.
+Model with_logits_alone(const Model& model);
+
+// Samples from all over the data, with about `tokens` tokens together, and at least one.
+std::vector<Feed> take_tokens(const Model& model, const Dataset& samples, int64_t tokens, uint64_t seed);
+
+// Frees the weights that interpreters have cached.
+void drop_cached_weights();
+
+}  // namespace mpconvert

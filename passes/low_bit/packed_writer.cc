@@ -1,0 +1,163 @@
+// The kernels take unsigned codes of 4 or 8 bits, around an implied zero point of 8 or 128. Codes of 5 or 6 bits are
+// stored as two bit planes, which the runtime joins into the high bits of a byte when it loads the model:
+//
+//   codes = ((nibbles << [0, 4]) & 0xF0) | (((low_bits << [0, 1 … 7]) >> 4) & 0x08)
+#include "passes/low_bit/packed_writer.h"
+
+#include <cmath>
+
+#include "core/cast.h"
+#include "core/hash.h"
+#include "core/text.h"
+#include "graph/splice.h"
+#include "kernels/broadcast.h"
+
+namespace mpconvert {
+namespace {
+
+constexpr int kNibble = 4, kByte = 8;
+constexpr int64_t kInt8Accuracy = 4, kFloatAccuracy = 1;  // MatMulNBits' levels
+constexpr const char* kOrtDomain = "com.microsoft";
+
+int kernel_bits(const CodeRules& rules) { return info(rules.format).bits; }
+
+// Flipping the sign bit of a two's complement code adds the zero point.
+Weight unsigned_codes(const QuantizedWeight& weight, const Shape& shape) {
+  const auto make = [codes = weight.codes, shape, signs = kernel_bits(weight.rules) == kNibble ? 0x88 : 0x80] {
+    const Tensor source = codes.load();
+    Tensor result(DType::uint8, shape);
+    std::transform(source.bytes(), source.bytes() + result.size(), result.mutable_bytes(),
+                   [flip = static_cast<std::byte>(signs)](std::byte code) { return code ^ flip; });
+    return result;
+  };
+  return Weight::deferred(DType::uint8, shape, make, mix(weight.codes.id(), cat("unsigned", shape)));
+}
+
+// Bits [lowest, lowest + width) of each unsigned code. Field f of byte i, from the top, is that of code f × size + i.
+Weight bit_plane(const QuantizedWeight& weight, int lowest, int width, const Shape& shape) {
+  const auto make = [=, codes = weight.codes, zero_point = 1 << (weight.rules.packed_bits - 1)] {
+    const Tensor source = codes.load();
+    Tensor plane = Tensor::zeros(DType::uint8, shape);
+    const int8_t* code = source.data<int8_t>();
+    const int mask = (1 << width) - 1, shift = lowest, zero = zero_point;
+    for (int top = kByte - width; top >= 0; top -= width) {
+      for (uint8_t& byte : plane.mutable_values<uint8_t>()) byte |= ((*code++ + zero) >> shift & mask) << top;
+    }
+    return plane;
+  };
+  return Weight::deferred(DType::uint8, shape, make, mix(weight.codes.id(), cat("plane", lowest)));
+}
+
+// Each block's scale as a multiple of its channel's unit.
+Weight scale_codes(const QuantizedWeight& weight) {
+  const auto make = [scales = weight.scales, units = weight.bounds.widest] {
+    const Tensor source = scales.load();
+    Tensor result(DType::int8, source.shape());
+    const int64_t blocks = source.dim(1);
+    for (int64_t at = 0; at < source.size(); ++at) {
+      result.mutable_data<int8_t>()[at] =
+          static_cast<int8_t>(std::lrint(source.data<float>()[at] / units[at / blocks]));
+    }
+    return result;
+  };
+  return Weight::deferred(DType::int8, weight.scales.shape(), make, mix(weight.scales.id(), "multiples"));
+}
+
+// A model has hundreds of these nodes, so their names are short.
+class Builder {
+ public:
+  // They go where the float weight is, ahead of all its readers.
+  explicit Builder(const WeightSite& site) : graph(home_of(site)), position_(graph.first_node()) {}
+
+  Value* binary(const char* op_type, Value* left, Value* right, decltype(Node::attributes) attributes = {}) const {
+    const Shape shape = broadcast_shapes(*left->type.static_shape(), *right->type.static_shape());
+    return graph.emit(position_, op_type, "w", {left, right}, ValueType::tensor(left->dtype(), shape),
+                      std::move(attributes));
+  }
+  Value* shift(const std::string& direction, Value* value, Value* by) const {
+    return binary("BitShift", value, by, {{"direction", direction}});
+  }
+  Value* cast(Value* value, DType dtype) const { return emit_cast(graph, position_, value, dtype, "w"); }
+
+  Graph& graph;
+
+ private:
+  Node* position_;
+};
+
+}  // namespace
+
+Value* PackedWriter::bytes(Graph& graph, const Shape& shape, const std::vector<uint8_t>& values) {
+  const Tensor tensor = Tensor::from(shape, values);
+  const uint64_t id = mix(mix(0, cat(tensor)), std::string(values.begin(), values.end()));
+  return writer_.constant(graph, "bits", Weight::deferred(DType::uint8, shape, [tensor] { return tensor; }, id));
+}
+
+Value* PackedWriter::codes(const WeightSite& site, const Shape& shape) {
+  const Builder build(site);
+  Graph& home = build.graph;
+  const std::string stem = short_stem(site.weight.constant->name);
+  const int low_bits = site.codes.rules.packed_bits - kNibble;
+  Value*& stored = codes_[{&home, &site.codes}];
+  if (!stored && site.codes.rules.packed_bits == kernel_bits(site.codes.rules)) {
+    // With its optimizer off, ONNX Runtime 1.26 gives NaN for constant codes whose scales are computed. Behind a
+    // Reshape, a product's codes are constant only if its scales are.
+    const Shape rows{shape[0], element_count(shape) / shape[0]};
+    stored = home.add_constant(stem + "_q", unsigned_codes(site.codes, rows));
+  } else if (!stored) {
+    const int64_t eighth = site.codes.codes.size() / kByte;
+    Value* high = home.add_constant(stem + "_q", bit_plane(site.codes, low_bits, kNibble, {1, 2, 2, eighth}));
+    high = build.shift("LEFT", high, bytes(home, {2, 1, 1, 1}, {0, kNibble}));
+    high = build.binary("BitwiseAnd", high, bytes(home, {}, {0xF0}));
+    Value* low = home.add_constant(stem + "_l", bit_plane(site.codes, 0, low_bits, {low_bits, eighth}));
+    low = build.shift(
+        "LEFT", low,
+        low_bits == 1 ? bytes(home, {2, 2, 2, 1}, {0, 1, 2, 3, 4, 5, 6, 7}) : bytes(home, {2, 2, 1, 1}, {0, 2, 4, 6}));
+    low = build.shift("RIGHT", low, bytes(home, {}, {kNibble}));
+    low = build.binary("BitwiseAnd", low, bytes(home, {}, {low_bits == 1 ? uint8_t{0x08} : uint8_t{0x0C}}));
+    stored = build.binary("BitwiseOr", high, low);
+  }
+  return emit_reshape(site.use.node->graph(), site.use.node, stored, shape, "w");
+}
+
+Value* PackedWriter::scales(const WeightSite& site) {
+  const Builder build(site);
+  const Value& replaced = *site.use.node->input(site.use.index);
+  const CodeRules& rules = site.codes.rules;
+  Value*& result = scales_[{&build.graph, &site.codes, replaced.dtype(), replaced.scale}];
+  if (result) return result;
+  const std::string stem = short_stem(site.weight.constant->name);
+  // Both factors are powers of two, so the units stay exact in bf16.
+  std::vector<float> units = site.codes.bounds.widest;
+  for (float& unit : units) unit = std::ldexp(unit * replaced.scale, rules.packed_bits - kernel_bits(rules));
+  Value* unit = writer_.floats(build.graph, stem + "_u", units, {std::ssize(units), 1}, DType::bf16);
+  Value* multiples = writer_.constant(build.graph, stem + "_s", scale_codes(site.codes));
+  multiples = build.cast(multiples, DType::fp32);
+  return result = build.cast(build.binary("Mul", multiples, build.cast(unit, DType::fp32)), replaced.dtype());
+}
+
+void PackedWriter::write(const WeightSite& site) {
+  Node& node = *site.use.node;
+  const CodeRules& rules = site.codes.rules;
+  const int64_t channels = site.weight.matrix.channels, depth = site.weight.matrix.columns();
+  const int64_t bits = kernel_bits(rules), block = rules.form.block;
+  Value* block_scales = scales(site);
+  node.attributes = {{"bits", bits}, {"block_size", block}};
+  if (site.weight.role == WeightRole::table) {
+    node.set_inputs({codes(site, {channels, depth * bits / kByte}), node.input(1), block_scales});
+    node.op_type = "GatherBlockQuantized";
+  } else {
+    Value* bias = node.input(2);
+    node.set_inputs({node.input(0), codes(site, {channels, depth / block, block * bits / kByte}), block_scales});
+    if (bias) node.set_input(5, bias);
+    node.op_type = "MatMulNBits";
+    node.attributes.insert({{"K", depth}, {"N", channels}});
+    if (target_.rounds_activations) {
+      node.attributes["accuracy_level"] = site.codes.keeps_float_inputs ? kFloatAccuracy : kInt8Accuracy;
+    }
+  }
+  node.domain = kOrtDomain;
+  model_.opsets.emplace(kOrtDomain, 1);
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,29 @@
+// Rounds a language model's layers in running order, so that each makes up for the error of those before it.
+//
+// With X a layer's input in the float model and Z that in the model rounded so far, the weights first move to
+//   W + α (ZᵀZ)⁻¹ Zᵀ E,   E = (X − Z) W + the error of the residual stream that the layer adds to,
+// and GPTQ then rounds them with the Hessian ZᵀZ. This is Qronos (Zhang et al., 2025), but for the residual's term and
+// α, which is chosen on held-out tokens.
+#pragma once
+
+#include "data/dataset.h"
+#include "passes/quantize/weight_codes.h"
+#include "runtime/run_settings.h"
+
+namespace mpconvert {
+
+struct CodedLayer {
+  Node* node;  // a matrix product of the main graph, without transA
+  WeightOperand weight;
+  QuantizedWeight* codes;
+};
+
+// The tokens that fit_in_order() can afford for these layers, in time and memory.
+int64_t affordable_tokens(std::span<const CodedLayer> layers);
+
+// `layers` are in running order. Memory holds one layer's Hessian, and what is live of each sample there. Unless it
+// `corrects`, this is plain GPTQ on the float model's inputs, at a third of the cost.
+void fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
+                  const RunSettings& run, bool corrects);
+
+}  // namespace mpconvert
