@@ -7,6 +7,7 @@
 #include "kernels/onednn.h"
 #include "kernels/operand.h"
 #include "kernels/product_precision.h"
+#include "kernels/termwise_product.h"
 
 namespace mpconvert {
 namespace {
@@ -65,6 +66,24 @@ Tensor convolve_unfolded(const Tensor& input, const Tensor& weights, const Geome
   return result;
 }
 
+// Unfolded, each channel would be a product of its own with a single column.
+Tensor convolve_depthwise_by_terms(const Tensor& input, const Tensor& weights, const Geometry& geometry) {
+  const int64_t channels = weights.dim(0), in_pixels = element_count(geometry.input),
+                out_pixels = element_count(geometry.output);
+  const Tensor by_tap = transpose(weights.reshaped({channels, element_count(geometry.kernel)}), {1, 0});
+  Tensor result = Tensor::zeros(DType::fp32, image_shape(input.dim(0), geometry.output, channels));
+  Taps taps(geometry, channels);
+  for (int64_t pixel = 0; pixel < input.dim(0) * out_pixels; ++pixel) {
+    const float* image = input.data<float>() + pixel / out_pixels * in_pixels * channels;
+    taps.move_to(pixel % out_pixels);
+    for (size_t tap = 0; tap < taps.offsets.size(); ++tap) {
+      add_rounded_terms(image + taps.offsets[tap], by_tap.data<float>() + taps.positions[tap] * channels,
+                        result.mutable_data<float>() + pixel * channels, channels);
+    }
+  }
+  return result;
+}
+
 // oneDNN is not trusted with windows that lie wholly on the padding.
 bool suits_onednn(const Geometry& geometry) {
   for (size_t axis = 0; axis < geometry.rank(); ++axis) {
@@ -89,6 +108,9 @@ Tensor convolve(const Tensor& input, const Datum& weights, const Tensor* bias, c
   const int64_t filters = shape_of(weights)[0];
   if (input.size() == 0 || filters == 0) {
     return with_bias(Tensor::zeros(DType::fp32, image_shape(input.dim(0), geometry.output, filters)), bias);
+  }
+  if (context.rounds_each_term && window.group == filters && shape_of(weights)[1] == 1) {
+    return with_bias(convolve_depthwise_by_terms(input, dense(weights), geometry), bias);
   }
   if (is_half(context.accumulator) || !suits_onednn(geometry)) {
     return with_bias(convolve_unfolded(input, dense(weights), geometry, window.group, context), bias);

@@ -8,6 +8,7 @@
 #include "kernels/onednn.h"
 #include "kernels/operand.h"
 #include "kernels/product_precision.h"
+#include "kernels/termwise_product.h"
 
 namespace mpconvert {
 namespace {
@@ -44,7 +45,10 @@ void multiply_each(const Tensor& a, const Tensor& b, Tensor& result, const Kerne
     const auto plainly = [&]<class T>(T) {
       multiply_plainly(m, n, k, a.data<T>() + a_at, b.data<T>() + b_at, result.mutable_data<T>() + item * m * n);
     };
-    if (a.dtype() == DType::fp32 && is_half(context.accumulator)) {
+    if (a.dtype() == DType::fp32 && context.rounds_each_term) {
+      multiply_term_by_term(m, n, k, a.data<float>() + a_at, b.data<float>() + b_at,
+                            result.mutable_data<float>() + item * m * n);
+    } else if (a.dtype() == DType::fp32 && is_half(context.accumulator)) {
       multiply_with_accumulator(context.accumulator, m, n, k, a.data<float>() + a_at, b.data<float>() + b_at,
                                 result.mutable_data<float>() + item * m * n);
     } else {

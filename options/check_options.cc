@@ -79,6 +79,7 @@ void check_block_size(Options& options, const Scheme& scheme) {
 void emulate_target(Options& options) {
   const TargetProfile& target = target_profile(options.passes.target);
   options.run.native_accumulation |= target.sums_in_half;
+  options.run.rounds_each_term = target.sums_in_half;
   options.run.fuses_block_weights = target.rounds_activations;
 }
 

@@ -58,6 +58,7 @@ KernelContext context_for(const Node& node, Traits traits, const RunSettings& se
     context.product_bits = info(settings.math_mode == MathMode::tf32 ? DType::fp16 : DType::bf16).precision_bits;
   }
   if (settings.native_accumulation && traits & (kProduct | kSums) && is_half(dtype)) context.accumulator = dtype;
+  context.rounds_each_term = settings.rounds_each_term && context.accumulator == DType::fp16;
   return context;
 }
 

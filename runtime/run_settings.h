@@ -16,6 +16,7 @@ struct RunSettings {
   uint64_t seed = 0;                    // for random operators
   // A MatMul on blocked integer weights rounds its activations to 8 bits, as the MatMulNBits that it is fused into.
   bool fuses_block_weights = false;
+  bool rounds_each_term = false;  // with native accumulation, fp16 products round each term, as shaders do
 };
 
 // Settings of the whole process.

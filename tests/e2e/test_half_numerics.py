@@ -225,3 +225,29 @@ def test_cheap_nodes_form_no_island(tmp_path):
     text = "g (float[6,20] x) => (float[6,20] y) { a = MatMul(x, w)  b = Relu(a)  c = Tanh(b)  y = MatMul(c, w) }"
     result = checked(tmp_path, make_model(text, w=normal(1, 20, 20)), samples_of(), "--keep-fp32-op", "MatMul")
     assert "Cast" not in result.ops()
+
+
+def test_webgpu_is_judged_with_each_term_and_running_sum_rounded(tmp_path):
+    random = np.random.default_rng(0)
+    weight, rows = (random.normal(size=shape).astype(np.float16) for shape in [(300, 21), (7, 300)])
+    model = make_model("g (float[7,300] x) => (float[7,21] y) { y = MatMul(x, w) }", w=weight.astype(np.float32))
+    sums = np.zeros((7, 21), np.float16)
+    for index in range(300):
+        sums += rows[:, index, None] * weight[index]
+    converted = convert(tmp_path, model, [{"x": rows.astype(np.float32)}], "--dtype", "fp16", "--target", "webgpu")
+    exact = rows.astype(np.float64) @ weight.astype(np.float64)
+    assert converted.report["outputs"][0]["max_abs_error"] == pytest.approx(abs(exact - sums).max(), rel=1e-4)
+
+
+def test_webgpu_rounds_the_terms_of_a_depthwise_convolution_too(tmp_path):
+    random = np.random.default_rng(0)
+    weight, signal = (random.normal(size=shape).astype(np.float16) for shape in [(19, 1, 9), (1, 19, 30)])
+    text = "g (float[1,19,30] x) => (float[1,19,22] y) { y = Conv<group=19>(x, w) }"
+    windows = np.lib.stride_tricks.sliding_window_view(signal[0], 9, axis=1)
+    sums = np.zeros((19, 22), np.float16)
+    for tap in range(9):
+        sums += windows[..., tap] * weight[..., tap]
+    model, samples = make_model(text, w=weight.astype(np.float32)), [{"x": signal.astype(np.float32)}]
+    converted = convert(tmp_path, model, samples, "--dtype", "fp16", "--target", "webgpu")
+    exact = (windows.astype(np.float64) * weight).sum(axis=-1)
+    assert converted.report["min_sqnr_db"] == pytest.approx(sqnr_db(exact, sums), abs=0.01)
