@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cast.h"
 #include "core/hash.h"
 #include "core/text.h"
 
@@ -63,6 +64,12 @@ void fence_input(Use use) {
 void fence_result(Value& value) {
   Node* position = value.producer()->next();
   produce(value, position, "Sum", "_out", {detach_result(value, "_f")});
+}
+
+void fence_result_by_max(Value& value) {
+  const Tensor lowest = cast(Tensor::scalar(static_cast<float>(info(value.dtype()).lowest)), value.dtype());
+  Node* position = value.producer()->next();
+  produce(value, position, "Max", "_kept", {detach_result(value, "_f"), value.graph().add_constant("lowest", lowest)});
 }
 
 void fence(Node& node) {

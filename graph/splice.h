@@ -21,6 +21,8 @@ Value* emit_reshape(Graph& graph, Node* position, Value* value, const Shape& sha
 // nothing is fused across it.
 void fence_input(Use use);
 void fence_result(Value& value);
+// For compilers that remove such a Sum: a Max with the lowest number, which changes no finite value.
+void fence_result_by_max(Value& value);
 // Fences all that the node computes on and with, but for constants.
 void fence(Node& node);
 

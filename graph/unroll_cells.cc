@@ -120,11 +120,11 @@ void unroll(Node& node, int64_t opset) {
 
 }  // namespace
 
-size_t unroll_cells(Model& model, int64_t most_steps) {
+size_t unroll_cells(Model& model, int64_t most_steps, FunctionRef<bool(const Node&)> is_wanted) {
   constexpr int64_t kLeastOpset = 13;
   size_t count = 0;
   for (Node* node : model.graph->all_nodes()) {
-    if (model.opset() < kLeastOpset || !can_unroll(*node, most_steps)) continue;
+    if (model.opset() < kLeastOpset || !can_unroll(*node, most_steps) || !is_wanted(*node)) continue;
     unroll(*node, model.opset());
     ++count;
   }

@@ -10,6 +10,7 @@
 #include "passes/half/slots.h"
 #include "passes/overrides.h"
 #include "passes/quantize/quantize.h"
+#include "targets/profile.h"
 
 namespace mpconvert {
 namespace {
@@ -62,6 +63,16 @@ int64_t needed_opset(const Model& model, const PassSettings& settings) {
   const bool has_bf16_interface = settings.half.convert_io && scheme.compute == DType::bf16;
   if (scheme.weights == DType::bf16 || has_bf16_interface) ask_for(kFirstOpsetWithBf16);
   return opset;
+}
+
+void prepare_for_target(Model& prepared, const PassSettings& settings) {
+  const Scheme scheme = requested_scheme(settings);
+  std::optional<PrecisionPlan> pins;
+  target_profile(settings.target).prepare(prepared, [&](const Node& node) {
+    if (!pins) apply_overrides(prepared, settings, pins.emplace(unchanged_plan(prepared, "")));
+    const NodePlan& entry = pins->nodes[node.name];
+    return entry.pinned ? !entry.is_kept() : scheme.activations != DType::uint16;
+  });
 }
 
 PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {

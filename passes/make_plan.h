@@ -9,6 +9,10 @@ inline constexpr int64_t kFirstOpsetWithBf16 = 13;
 // The opset that these settings need the model to have: its own if that will do, and never above --max-opset.
 int64_t needed_opset(const Model& model, const PassSettings& settings);
 
+// The target's rewrites of the fp32 graph. They spare the nodes that the user keeps in fp32. 16-bit activations ask for
+// accuracy first, so with those the optional ones need --force.
+void prepare_for_target(Model& prepared, const PassSettings& settings);
+
 // An entry for each node that handles floats, which leaves the node as it is.
 PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason);
 

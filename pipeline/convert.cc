@@ -29,7 +29,6 @@
 #include "report/describe_plan.h"
 #include "report/report_files.h"
 #include "search/pinned_plan.h"
-#include "targets/profile.h"
 #include "validation/compare.h"
 #include "validation/first_fault.h"
 #include "validation/layer_errors.h"
@@ -136,7 +135,7 @@ class Conversion {
     } catch (const UnsupportedError& error) {
       warn(cat(error.what(), "; what needs that opset stays as it is"));
     }
-    if (!is_converted_ && scheme_.narrowest() != DType::fp32) target_profile(settings_.target).prepare(prepared_);
+    if (!is_converted_ && scheme_.narrowest() != DType::fp32) prepare_for_target(prepared_, settings_);
   }
 
   void search() {

@@ -42,14 +42,9 @@ class OpenVino : public TargetProfile {
     return form->block > 0 || info(format).bits == 8 ? form : std::nullopt;
   }
 
-  // A Max with the lowest number changes nothing, and is not folded.
   void legalize(Model& model, const std::set<std::string>& /*quantized*/) const override {
     for (Node* node : model.graph->all_nodes()) {
-      if (!folds_wrongly(*node)) continue;
-      Value& result = *node->output();
-      const Tensor lowest = cast(Tensor::scalar(static_cast<float>(info(result.dtype()).lowest)), result.dtype());
-      produce(result, node->next(), "Max", "_kept",
-              {detach_result(result, "_f"), node->graph().add_constant("lowest", lowest)});
+      if (folds_wrongly(*node)) fence_result_by_max(*node->output());
     }
   }
 };

@@ -53,7 +53,7 @@ class TargetProfile {
   bool run_time_ranges = true;      // a quantizer's scale may be computed from its input
   bool computes_on_codes = true;    // stored codes may feed a Cast, Gather or Transpose, not only a DequantizeLinear
   bool rounds_activations = false;  // to 8 bits, in its fused kernel for a float input and quantized weights
-  bool sums_in_half = false;        // fp16 products accumulate in fp16
+  bool sums_in_half = false;        // fp16 products round each term and each running sum
   bool static_shapes = false;
 
   bool has_activations(DType format) const { return std::ranges::count(activations, format) > 0; }
@@ -68,8 +68,9 @@ class TargetProfile {
   // Absent if the weight can't be stored in `format`. `block` is the user's size, or the format's.
   virtual std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const;
 
-  // Rewrites the fp32 graph without the operators that the runtime lacks.
-  virtual void prepare(Model& /*model*/) const {}
+  // Rewrites the fp32 graph without the operators that the runtime lacks. A rewrite that moves more work into reduced
+  // precision is made only for the nodes that `may_reduce`.
+  virtual void prepare(Model& /*model*/, FunctionRef<bool(const Node&)> /*may_reduce*/) const {}
   // Rewrites the converted graph around the faults of the runtime's optimizer or importer. `quantized` names the
   // products whose activations this conversion has quantized.
   virtual void legalize(Model& /*model*/, const std::set<std::string>& /*quantized*/) const {}

@@ -53,11 +53,15 @@ class Qnn : public TargetProfile {
     return std::nullopt;
   }
 
-  void prepare(Model& model) const override {
-    if (unroll_cells(model, kMostUnrolledSteps) > 0) infer_types(model);
+  void prepare(Model& model, FunctionRef<bool(const Node&)> may_reduce) const override {
+    if (unroll_cells(model, kMostUnrolledSteps, may_reduce) > 0) infer_types(model);
     for (Node* node : model.graph->all_nodes()) {
       if (node->is("GlobalMaxPool") || node->is("GlobalAveragePool")) {
         pool_by_reduction(*node, model.opset());
+      } else if (node->is("Reciprocal")) {
+        // The provider would put the 1 on its input's grid, which may not reach that far.
+        const NodeRewriter out(*node, model.opset());
+        out.replace_with({out.emit_main("Div", {out.scalar_like(*node->input(0), 1), node->input(0)})});
       } else if (changes_nothing(*node)) {
         replace_value(node->output(), node->input(0));
       }

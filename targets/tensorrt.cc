@@ -1,5 +1,6 @@
 // TensorRT, building a strongly typed network. The fp8 and NVFP4 forms are those of NVIDIA's Model Optimizer.
 #include "core/text.h"
+#include "graph/splice.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -46,12 +47,23 @@ class TensorRt : public TargetProfile {
     return has_kernel ? "" : "TensorRT's fp8 convolutions need over 16 channels in each group, and at most 32 taps";
   }
 
-  // No zero points, and blocks only for the 4-bit weights of a matrix product, whose sums they must divide.
+  // No zero points, and blocks only for the 4-bit weights of a matrix product, whose sums they must divide. A
+  // DequantizeLinear before a recurrent cell can crash the builder.
   std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const override {
+    if (weight.role == WeightRole::recurrent) return std::nullopt;
     if (info(format).bits == 8) return WeightForm{};
     const std::optional<int64_t> size = dividing_block(weight.matrix, std::min(block, kLargestBlock));
     if (!size || weight.role != WeightRole::factor) return std::nullopt;
     return WeightForm{.block = *size};
+  }
+
+  // The builder confuses the shapes of a recurrent cell whose sequence comes from a Cast (TensorRT for RTX 1.7).
+  void legalize(Model& model, const std::set<std::string>& /*quantized*/) const override {
+    for (const Node* node : model.graph->all_nodes()) {
+      const Node* source = has_trait(*node, kRecurrent) ? node->input(0)->producer() : nullptr;
+      if (source && source->is("Cast") && is_compute_float(node->input(0)->dtype()))
+        fence_result_by_max(*node->input(0));
+    }
   }
 };
 

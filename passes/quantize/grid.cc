@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/cast.h"
+
 namespace mpconvert {
 
 QuantizationGrid activation_levels(const PassSettings& settings) {
@@ -22,6 +24,14 @@ Grid static_grid(Range range, DType format, DType float_dtype) {
   grid.scale = legal_scale(std::max(scale, kLeastScale), float_dtype);
   if (row.is_affine()) grid.zero_point = static_cast<int>(row.round(-low / grid.scale));
   return grid;
+}
+
+Grid constant_grid(const Weight& constant, DType format) {
+  Range range;
+  for (const float element : to_floats(constant.load())) {
+    if (std::isfinite(element)) range = {std::min(range.min, element), std::max(range.max, element)};
+  }
+  return static_grid(range.min < range.max ? range : Range{0, 1}, format, constant.dtype());
 }
 
 std::optional<Grid> planned_grid(const Value& value, DType format, const PrecisionPlan& plan) {

@@ -24,6 +24,8 @@ QuantizationGrid activation_levels(const PassSettings& settings);
 
 // The grid over `range` for a value of `float_dtype`, which is its scale's type too.
 Grid static_grid(Range range, DType format, DType float_dtype = DType::fp32);
+// The grid over a float constant's finite elements.
+Grid constant_grid(const Weight& constant, DType format);
 // The variance of rounding to it, for integers.
 inline double rounding_noise(const Grid& grid) { return is_integer(grid.dtype) ? grid.scale * grid.scale / 12.0 : 0; }
 

@@ -46,4 +46,26 @@ std::string_view NeedlessProducts::reason(const Product& product, DType format) 
   return {};
 }
 
+bool only_moves_floats(const Node& node) {
+  std::set<const Node*> seen{&node};
+  std::vector<const Node*> pending{&node};
+  const auto visit = [&](const Node* next) {
+    if (next && !has_trait(*next, kRecurrent | kReadsShape) && seen.insert(next).second) pending.push_back(next);
+  };
+  // The upstream and the downstream walk each keep their direction.
+  for (const bool upstream : {true, false}) {
+    for (pending = {&node}; !pending.empty();) {
+      const Node& mover = *pending.back();
+      pending.pop_back();
+      if (!has_trait(mover, kMovesData) || (has_trait(mover, kLookup) && mover.constant_input(0))) return false;
+      for (const Value* value : upstream ? mover.inputs() : mover.outputs()) {
+        if (!value || !is_compute_float(value->dtype())) continue;
+        if (upstream) visit(value->producer());
+        for (const Use& use : upstream ? std::vector<Use>{} : value->uses()) visit(use.node);
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace mpconvert

@@ -17,4 +17,7 @@ class NeedlessProducts {
   bool negligible_attention_;
 };
 
+// Whether the node only moves data between recurrent cells and the graph's inputs and outputs, all of which are float.
+bool only_moves_floats(const Node& node);
+
 }  // namespace mpconvert

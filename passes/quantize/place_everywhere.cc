@@ -38,6 +38,7 @@ Placement place_everywhere(const Model& model, const PrecisionPlan& plan) {
       const Value& input = *node->input(index);
       if (input.constant) {
         placement.constants.emplace_back(Use{node, index}, format);
+        if (index == 0 && has_trait(*node, kSelects)) first = constant_grid(*input.constant, format);
       } else if (const std::optional<Grid> grid = read_grid(input, format)) {
         placement.reads.emplace_back(Use{node, index}, *grid);
         if (index == 0) first = grid;

@@ -174,6 +174,7 @@ class Planner {
   std::string find_obstacle(const Node& node, DType format) const {
     if (model_.opset() < least_opset(format)) return cat("quantizing it needs opset ", least_opset(format));
     if (has_trait(node, kControlFlow | kQuantized | kReadsShape)) return "it computes nothing in float";
+    if (only_moves_floats(node)) return "only moves fp32 data";
     for (const auto* values : {&node.inputs(), &node.outputs()}) {
       for (const Value* value : *values) {
         if (value && !value->constant && is_compute_float(value->dtype()) && !plan_.ranges.contains(value->name)) {

@@ -139,11 +139,7 @@ float QdqWriter::quantize_constant(Use use, DType format) {
   Graph& graph = use.node->graph();
   const Value& value = *use.node->input(use.index);
   std::vector<float> codes = to_floats(value.constant->load());
-  Range range;
-  for (const float element : codes) {
-    if (std::isfinite(element)) range = {std::min(range.min, element), std::max(range.max, element)};
-  }
-  const Grid grid = static_grid(range.min < range.max ? range : Range{0, 1}, format, value.dtype());
+  const Grid grid = constant_grid(*value.constant, format);
   const NumberFormat& row = format_of(format);
   for (float& code : codes) code = row.round(code / grid.scale + static_cast<float>(grid.zero_point));
   const std::string stem = short_stem(value.name);

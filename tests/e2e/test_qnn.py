@@ -48,3 +48,21 @@ def test_open_or_varying_shapes_are_refused(tmp_path):
     model, data = save_case(tmp_path, network(), draws(1, 4, 8, 8, count=1) + draws(1, 4, 6, 8, count=1))
     assert "--dim" in mpconvert(model, "--dtype", "fp16", "--fix-shapes", "--dim", "N=1", expect=2).stderr
     assert "001.npz" in mpconvert(model, "--dtype", "int8", "--target", "qnn", "--data", data, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "stays"),
+    [
+        ([], False),
+        (["--keep-fp32", "s"], True),
+        (["--out-type=uint16"], True),
+        (["--out-type=uint16", "--force=s"], False),
+    ],
+)
+def test_a_cell_is_unrolled_unless_accuracy_comes_first(tmp_path, options, stays):
+    text = """g (float[1,2,16] x) => (float[2,1,1,16] y) {
+        t = Transpose<perm=[1,0,2]>(x) s = LSTM<hidden_size=16>(t, w, r) y = Tanh(s) }"""
+    model, samples = make_model(text, w=kernel(1, 64, 16)[None], r=kernel(2, 64, 16)[None]), draws(1, 2, 16)
+    converted = convert(tmp_path, model, samples, "--dtype", "int8", "--target", "qnn", *options)
+    assert ("LSTM" in converted.ops(), converted.node("t")["format"] == "fp32") == (stays, stays)
+    assert deployed_sqnr(model, converted, samples) > 25

@@ -137,6 +137,13 @@ TEST(TensorRt, LeavesSmallAndRaggedProductsAlone) {
   EXPECT_THAT(target.half_obstacle(node_named(cell, "y"), bf16), HasSubstr("GRU"));
 }
 
+TEST(TensorRt, KeepsCastsAndCodesFromCells) {
+  EXPECT_EQ(block_of(Target::tensorrt, kCell, int8, 0), -1);
+  EXPECT_EQ(legalized(Target::tensorrt, R"(g (bfloat16[2,1,4] n, float[1,4,4] W, float[1,4,4] R) => (float[2,1,1,4] y) {
+    x = Cast<to=1>(n) y = RNN<hidden_size=4>(x, W, R) })"),
+            "Cast Max RNN");
+}
+
 TEST(OpenVino, KeepsCellsFloatAndBlocksWhole) {
   EXPECT_EQ(block_of(Target::openvino, kCell, int8, 0), -1);
   EXPECT_EQ(block_of(Target::openvino, layer(80), int4, 32), 16);
@@ -177,7 +184,7 @@ TEST(Qnn, UnrollsEveryKindOfCellWithoutChangingIt) {
                                         "] B) => (float[3,2,2,4] y, float[2,2,4] last) { y, last = ", cell,
                                         "<hidden_size=4, direction=\"bidirectional\"", more, ">(x, W, R, B, , h) }"));
     Model unrolled = model.clone();
-    target_profile(Target::qnn).prepare(unrolled);
+    target_profile(Target::qnn).prepare(unrolled, [](const Node&) { return true; });
     EXPECT_THAT(operators(unrolled), Not(HasSubstr(cell)));
     const std::vector<Datum> expected = Interpreter(model).run(feed), actual = Interpreter(unrolled).run(feed);
     for (size_t output = 0; output < 2; ++output) {
@@ -191,11 +198,11 @@ TEST(Qnn, UnrollsEveryKindOfCellWithoutChangingIt) {
   }
 }
 
-TEST(Qnn, DropsMovesThatChangeNothing) {
+TEST(Qnn, RewritesWhatTheNpuLacks) {
   Model model = small_graph(
-      R"(g (float[1,2,3] x) => (float[1,2,1] y) <int64[3] s = {1,2,3}> { e = Expand(x, s) y = GlobalMaxPool(e) })");
-  target_profile(Target::qnn).prepare(model);
-  EXPECT_EQ(operators(model), "ReduceMax");
+      R"(g (float[1,2,3] x) => (float[1,2,1] y) <int64[3] s = {1,2,3}> { e = Expand(x, s) p = GlobalMaxPool(e) y = Reciprocal(p) })");
+  target_profile(Target::qnn).prepare(model, [](const Node&) { return true; });
+  EXPECT_EQ(operators(model), "ReduceMax Div");
 }
 
 }  // namespace
