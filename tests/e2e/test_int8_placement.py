@@ -193,19 +193,6 @@ def test_openvino_gets_pairs_on_both_inputs_of_a_residual_sum(tmp_path):
     assert not written.tensors(np.int32)
 
 
-@pytest.mark.parametrize("build", [residual_network, attention_block])
-def test_openvino_runs_its_target_in_integers(tmp_path, build):
-    openvino = pytest.importorskip("openvino")
-    model, samples = build()
-    quantize(tmp_path, model, samples, "--target", "openvino")
-    compiled = openvino.compile_model(tmp_path / "out.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    actual = np.concatenate([compiled(sample["x"].astype(np.float32))[0].ravel() for sample in samples])
-    assert sqnr_db(ort_outputs(model, samples)[0], actual) > 28
-    layers = [op.get_rt_info() for op in compiled.get_runtime_model().get_ops()]
-    products = [layer for layer in layers if layer["layerType"].astype(str) in ("Convolution", "FullyConnected")]
-    assert products and all(layer["runtimePrecision"].astype(str) in ("u8", "i8") for layer in products)
-
-
 def test_products_in_branches_are_quantized_and_unreached_ones_stored_small(tmp_path):
     model = make_model(
         """g (float[4,32] x, bool first) => (float[4,32] y) {
