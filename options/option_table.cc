@@ -206,6 +206,8 @@ OptionGroup budget_options() {
           {"search", "", toggle(FIELD(search)), "Don't repair a missed budget", kConversions},
           {"time_limit", "SECONDS", number(FIELD(time_limit), kNotNegative),
            "End the search with the best passing plan so far", kConversions},
+          {"total_time", "SECONDS", number(FIELD(total_time), kPositive),
+           "A limit on the whole run: fewer samples, fewer optional passes, a shorter search", kConversions},
           {"validate", "", toggle(FIELD(validate)), "Don't run the model", kConversions},
           {"on_miss", "", choice(FIELD(write_on_miss), {"keep", "write"}),
            "With keep, a miss writes the report alone and leaves the last model in place", kConversions},

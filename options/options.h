@@ -72,6 +72,7 @@ struct Options {
   OrtSettings runtime;
   bool require_proof = false;
   std::optional<double> min_speedup;
+  std::optional<double> total_time;  // seconds
   Objective objective = Objective::share;
   std::optional<uint64_t> max_size;  // bytes
   Switch contrib_ops = Switch::automatic;

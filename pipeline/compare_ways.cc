@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/atomic_file.h"
+#include "core/deadline.h"
 #include "core/error.h"
 #include "core/temporary_folder.h"
 #include "options/check_against_model.h"
@@ -88,7 +89,10 @@ ComparisonTable compare_ways(const Options& given) {
   base.quiet = base.verbose = false;
   ComparisonTable table{given.model};
   SharedStatistics shared;
-  for (auto& [name, settings] : offered_ways(given.passes)) {
+  const TimeLimit whole(given.total_time);
+  auto ways = offered_ways(given.passes);
+  for (auto& [name, settings] : ways) {
+    const TimeLimit part(seconds_left() / static_cast<double>(ways.size() - table.ways.size()));
     Options options = base;
     options.passes = std::move(settings);
     ComparedWay& way = table.ways.emplace_back(name, command_for(options));

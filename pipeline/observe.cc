@@ -5,6 +5,7 @@
 #include "calibration/statistics_file.h"
 #include "core/error.h"
 #include "core/warning_record.h"
+#include "pipeline/ration.h"
 #include "validation/compare.h"
 
 namespace mpconvert {
@@ -124,6 +125,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
       if (const auto missing = find_unsupported(original); !missing.empty())
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       if (!inputs_stated) observed.samples = split_samples(options, original);
+      if (!options.stats_only) observed.seconds_to_finish = ration_samples(original, observed.samples, report);
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);
       } else if (!reads_file) {

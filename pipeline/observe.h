@@ -12,9 +12,10 @@ struct Observations {
   SampleSplit samples;
   DatasetPtr calibration_samples;  // the user's; null without --data
   std::optional<ModelStatistics> statistics;
-  bool real_data = false;     // whether the statistics come from the user's samples
-  std::string file_contents;  // the statistics file, if one is to be written
-  std::string why_not_run;    // empty if the model can be validated
+  bool real_data = false;        // whether the statistics come from the user's samples
+  std::string file_contents;     // the statistics file, if one is to be written
+  std::string why_not_run;       // empty if the model can be validated
+  double seconds_to_finish = 0;  // that --total-time must keep for the verdict and the writing
 };
 
 // Statistics of all samples, kept from one conversion for others whose graphs have the same nodes and values.

@@ -85,7 +85,7 @@ std::string search_text(const SearchReport& search) {
   text += cat(": ", counted(search.nodes_raised, "node"), " raised, ", counted(search.repairs, "repair"));
   if (search.retries) text += cat(", ", search.retries, search.retries == 1 ? " retry" : " retries");
   if (search.nodes_mended) text += cat(", ", counted(search.nodes_mended, "node"), " mended for the runtime");
-  return search.timed_out ? text + "; ended by --time-limit"
+  return search.timed_out ? text + "; ended by the time limit"
          : search.ran_out ? text + "; its effort ran out, so some choices were estimated"
                           : text;
 }

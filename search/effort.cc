@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/deadline.h"
 #include "core/log.h"
 
 namespace mpconvert {
@@ -16,7 +17,8 @@ constexpr double kPerNodeRun = 2e-6, kPerNodeRewrite = 4e-5;
 }  // namespace
 
 Effort::Effort(const SearchInput& input)
-    : deadline_(now_seconds() + input.options.time_limit.value_or(INFINITY)), stage_deadline_(deadline_) {
+    : deadline_(now_seconds() + std::min(input.options.time_limit.value_or(INFINITY), seconds_left())),
+      stage_deadline_(deadline_) {
   const ModelStatistics* statistics = input.context.statistics;
   for (const auto& [node, work] : input.multiply_adds) {
     sample_seconds_ += kPerMultiplyAdd * static_cast<double>(work);

@@ -5,7 +5,7 @@
 namespace mpconvert {
 
 // How much running the search allows itself. It counts estimated seconds, so that it stops at the same point on every
-// run; only --time-limit looks at the clock.
+// run; only --time-limit and --total-time look at the clock.
 class Effort {
  public:
   explicit Effort(const SearchInput& input);

@@ -4,6 +4,7 @@
 
 #include "calibration/layer_inputs.h"
 #include "core/cast.h"
+#include "core/deadline.h"
 #include "core/text.h"
 #include "graph/sparse.h"
 #include "passes/low_bit/language_model.h"
@@ -82,13 +83,15 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   }
   HessianSettings wanted = hessian_settings(requested.weights, weights);
   if (!settings.optimize_weights) wanted.widest_segment = 0;
+  const TimeLimit limit(seconds_left() / 2);
+  if (seconds_left() <= 0) return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
   size_t count = 0;
   collect_hessians(prepared, layers, wanted, *context.samples, context.run,
                    [&](size_t index, std::span<const Hessian> hessians) {
                      Ladder& ladder = *fitted[index];
                      QuantizedWeight& codes = *ladder.rungs[0].codes[0];
                      // Codes that several layers share can't suit the inputs of one.
-                     if (settings.optimize_weights && products[&codes] == 1) {
+                     if (settings.optimize_weights && products[&codes] == 1 && seconds_left() > 0) {
                        codes.fit(ladder.weights[0], hessians);
                        ++count;
                      }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/deadline.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "core/text.h"
@@ -135,8 +136,9 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
   }
   const std::vector<ChannelGroup> groups = find_channel_groups(*prepared.graph);
   std::vector<ChannelFactors> factors(groups.size());
+  const TimeLimit limit(seconds_left() / 4);
   parallel_tasks(std::ssize(groups), [&](int64_t index) {
-    if (is_allowed(groups[index], context.settings))
+    if (is_allowed(groups[index], context.settings) && seconds_left() > 0)
       factors[index] = choose_factors(groups[index], statistics, context.settings);
   });
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include "core/deadline.h"
 #include "core/log.h"
 #include "core/stage.h"
 #include "graph/onnx_io.h"
@@ -157,6 +158,7 @@ Report convert_folder(const Options& given) {
     const Stage stage(files.models[i]);
     const std::string output = each[i].output = staged.path_of(files.models[i]);
     each[i].folder->converted_folder = fs::path(output).parent_path();
+    const TimeLimit limit(seconds_left() / static_cast<double>(each.size() - i));
     const TemporaryPath own_report(each[i].folder->converted_folder + '/');
     each[i].report = own_report.path();
     if (options.max_size) each[i].max_size = size_allowance(*options.max_size, files, reports);

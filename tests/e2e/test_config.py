@@ -23,7 +23,7 @@ EVERY_FLAG = """m.onnx -o o.onnx --data d --report - --html h --junit j --save-c
     --ignore-output a* --runtime bundled --provider CUDA --provider-option a=1 --runtime-timeout 5 --min-speedup 1.5
     --min-cosine 0.99 --max-perplexity-rise 2 --max-edit-rate 0.1 --max-spectral-distance 1 --max-metric-drop 0.01
     --metric-command score --text-column a --max-tokens 64 --sample-rate 8000 --input a=1,2 --carry b=c
-    --objective size --max-size 450kB --contrib-ops off --require-proof --trace --profile p --verbose"""
+    --total-time 20 --objective size --max-size 450kB --contrib-ops off --require-proof --trace --profile p --verbose"""
 
 PLAN = {
     "model_sha256": "0" * 64,

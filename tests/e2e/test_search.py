@@ -156,3 +156,11 @@ def test_independent_heads_are_measured_together(tmp_path):
     few, many = heads(4), heads(60)
     assert few.report["share"] == many.report["share"] == 0.5
     assert many.report["search"]["plans_tried"] <= 2 * few.report["search"]["plans_tried"]
+
+
+def test_the_total_time_takes_fewer_samples_and_the_verdict_stays_true(tmp_path):
+    result = convert(tmp_path, chain(), draw(48), "--dtype", "int8", "--total-time", 1e-9, expect=1)
+    assert result.report["search"]["timed_out"]
+    assert result.report["samples"]["calibration"] == result.report["samples"]["validation"] == 2
+    assert "--total-time leaves 2 of 36 samples" in str(result.report["warnings"])
+    assert convert(tmp_path, chain(), draw(48), "--dtype", "int8", "--total-time", 1e6).report["warnings"] == []

@@ -1,0 +1,11 @@
+// Fits the work that can't be cut short into --total-time, by taking fewer samples.
+#pragma once
+
+#include "pipeline/samples.h"
+
+namespace mpconvert {
+
+// Does nothing without a deadline. Returns the seconds that the verdict and the writing need after the search.
+double ration_samples(const Model& original, SampleSplit& samples, Report& report);
+
+}  // namespace mpconvert
