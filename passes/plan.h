@@ -42,6 +42,7 @@ struct PrecisionPlan {
   std::set<std::string> fenced;  // nodes that the runtime must not fuse with their neighbours
   // Products written for a faster kernel: the pixels that a Conv computes at each step, or 1 for an integer LSTM.
   std::map<std::string, int> kernel_forms;
+  bool raises_through_fp16 = false;  // weights that outgrow their codes are stored in fp16 before fp32
 };
 
 // All that the planning passes may draw on.

@@ -10,11 +10,11 @@ namespace {
 
 // Quantized activations add noise and Q/DQ nodes, and save no bytes.
 PrecisionPlan weights_alone(const Draft& draft) {
-  if (!requested_scheme(draft.settings).is_quantized() ||
-      target_profile(draft.settings.target).pairs == PairPlacement::everywhere) {
-    return draft.first;
-  }
-  return in_float(draft.prepared, draft.first, "only its weights are quantized, as its activations take no bytes");
+  if (target_profile(draft.settings.target).pairs == PairPlacement::everywhere) return draft.first;
+  PrecisionPlan plan = draft.first;
+  plan.raises_through_fp16 = true;
+  if (!requested_scheme(draft.settings).is_quantized()) return plan;
+  return in_float(draft.prepared, plan, "only its weights are quantized, as its activations take no bytes");
 }
 
 void spend_bytes(const Source& source, Draft& draft) {

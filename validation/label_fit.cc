@@ -12,6 +12,8 @@ namespace {
 constexpr double kSignificance = 1.645;
 // With a handful of rows nothing is significant, so a third of the way from chance to perfect is always enough.
 constexpr double kClearlyAboveChance = 1.0 / 3;
+// With fewer, a good model too often looks like chance, so it need only beat a uniform guess.
+constexpr double kFewRows = 8;
 
 LabelCounts total_counts(const OutputSamples& output) {
   LabelCounts all;
@@ -44,10 +46,11 @@ std::string describe_label_misfit(const OutputSamples& output) {
   // The agreement expected of independent labels and answers, as in Cohen's kappa.
   double chance = 0;
   for (const auto& [label, count] : labelled) chance += count * predicted[label] / (rows * rows);
-  if (labelled.size() == 1) chance = counts.classes > 0 ? 1.0 / static_cast<double>(counts.classes) : 0;
+  if (labelled.size() == 1 || rows < kFewRows)
+    chance = counts.classes > 0 ? 1.0 / static_cast<double>(counts.classes) : 0;
   const double reach =
       std::min(kSignificance * std::sqrt(chance * (1 - chance) / rows), kClearlyAboveChance * (1 - chance));
-  if (right / rows > chance + reach) return {};
+  if (right / rows > chance + (rows < kFewRows ? 0 : reach)) return {};
   return cat("the original gets ", fixed(100 * right / rows, 1), "% right, which is no better than chance", hint);
 }
 

@@ -83,7 +83,7 @@ Proof weigh_evidence(const Grounds& grounds, Validation& validation, std::vector
   if (const std::vector<std::string>& branches = validation.untaken_branches; !branches.empty()) {
     const std::string others = branches.size() > 1 ? cat(", nor ", branches.size() - 1, " more") : "";
     proof.reasons.push_back(cat("no sample takes ", branches[0], others));
-    warnings.push_back(proof.reasons.back() + "; what is reduced there was neither calibrated nor checked");
+    warnings.push_back(proof.reasons.back() + "; what is reduced there was not checked");
   }
   if (!grounds.runtime) {
     proof.reasons.push_back("not checked in a runtime: " + grounds.why_no_runtime);

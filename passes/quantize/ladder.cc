@@ -39,7 +39,10 @@ bool raise(NodePlan& entry, const Node& node, const PrecisionPlan& plan) {
   Scheme& scheme = entry.scheme;
   const Ladder* ladder = ladder_of(plan, node.name);
   if (const Ladder::Rung* rung = ladder ? ladder->find(scheme) : nullptr) {
-    take_rung(entry, rung == &ladder->rungs.back() ? Scheme{} : rung[1].scheme);
+    const bool halves =
+        plan.raises_through_fp16 && scheme.compute == DType::fp32 && weight_count(node, nullptr) >= kLeastStoredSmall;
+    take_rung(entry, rung == &ladder->rungs.back() ? Scheme{.weights = halves ? DType::fp16 : DType::undefined}
+                                                   : rung[1].scheme);
   } else if (is_half(scheme.compute)) {
     if (scheme.weights == DType::undefined && weight_count(node, nullptr) >= kLeastStoredSmall) {
       scheme.weights = scheme.compute;

@@ -41,8 +41,9 @@ def with_plan(folder, **plan):
 
 
 def test_max_size_spends_its_bytes_on_the_noisiest_layer_first(tmp_path):
-    results = [convert(tmp_path, layers(), SAMPLES, "--dtype", "int8", "--max-size", size) for size in (70e3, "95kB")]
-    assert results[0].report["converted"]["bytes"] <= 70e3 < results[1].report["converted"]["bytes"] <= 95e3
+    results = [convert(tmp_path, layers(), SAMPLES, "--dtype", "int8", "--max-size", size) for size in (62e3, "70kB")]
+    assert results[1].node("h2")["weights_dtype"] == "fp16"
+    assert results[0].report["converted"]["bytes"] <= 62e3 < results[1].report["converted"]["bytes"] <= 70e3
     assert [node["name"] for node in results[1].report["nodes"] if "remaining error" in node["reason"]] == ["h2"]
     assert results[1].report["min_sqnr_db"] > results[0].report["min_sqnr_db"] + 3
     assert "no real budget" in str(results[1].report["proof_reasons"])

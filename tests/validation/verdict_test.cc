@@ -64,6 +64,12 @@ TEST(Verdict, RefusesLabelsThatCountFromOne) {
   EXPECT_THAT(judge(kScores, pairs, budget, {1, 2}).reason, HasSubstr("count from 1"));
 }
 
+TEST(Verdict, TakesLabelsThatAFewSamplesOnlyPartlyMatch) {
+  const std::vector<std::pair<Row, Row>> pairs(3, {{9, 0}, {9, 0}});
+  EXPECT_EQ(judge(kScores, pairs, {}, {0, 0, 1}).verdict, Verdict::pass);
+  EXPECT_THAT(judge(kScores, pairs, {}, {1, 1, 1}).reason, HasSubstr("no better than chance"));
+}
+
 TEST(Confidence, IsWideWhereOneSampleCarriesTheSignal) {
   const auto width = [](const std::vector<Power>& samples) { return 20 - sqnr_interval(samples, 20)->low; };
   std::vector<Power> samples(8, Power{1, 0.1});
