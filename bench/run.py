@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def main() -> None:
     names = parser.parse_args(words if asks_for_help else words[:first_option]).names
     if unknown := [name for name in names if name not in NAMES]:
         parser.error(f"no benchmark is called {', '.join(unknown)}; choose from {', '.join(NAMES)}")
+    os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["NNCF_CI"] = "1"  # the peers send no usage reports
     for name in names or NAMES:
         print(f"\n## {name}\n", flush=True)
         sys.argv = [f"./dev bench {name}", *words[first_option:]]
