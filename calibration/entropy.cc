@@ -6,7 +6,7 @@
 namespace mpconvert {
 namespace {
 
-constexpr int kBins = 8001, kMiddle = kBins / 2;
+constexpr int kBins = 8001, kMiddle = kBins / 2;  // as in MXNet's calibration
 // Stands in for an empty level that clipped values fall on.
 constexpr double kSmoothing = 1e-4;
 

@@ -9,7 +9,7 @@ namespace mpconvert {
 namespace {
 
 constexpr double kRoundingNoise = 1.0 / (12 * 255 * 255);  // per squared width of the range
-constexpr double kMostHeadroom = 2.5;
+constexpr double kMostHeadroom = 2.5;                      // 8 dB of steps
 constexpr double kTailPerChannel = 32;  // how many of the outermost values show how the tail falls off
 // Extremes come in clusters, and at the spots that decide the result, so clipping costs more than its mean square says.
 constexpr double kClippingWeight = 10;
@@ -47,7 +47,7 @@ Range range_with_headroom(const TensorStatistics& statistics) {
 }
 
 double typical_headroom(double observations) {
-  constexpr double kEnoughObservations = 2e4;
+  constexpr double kEnoughObservations = 2e4;  // a Gaussian's extreme grows as √log n, and is at 4σ by then
   return std::clamp(std::sqrt(std::log(kEnoughObservations) / std::log(std::max(observations, 2.0))), 1.0,
                     kMostHeadroom);
 }

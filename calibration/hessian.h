@@ -12,7 +12,7 @@ namespace mpconvert {
 
 class Hessian {
  public:
-  static constexpr int64_t kPanel = 32;
+  static constexpr int64_t kPanel = 32;  // columns whose updates GPTQ batches into one product
 
   // A diagonal block of H. Wide layers are cut into several, taken as independent, which bounds time and memory.
   struct Segment {

@@ -132,7 +132,7 @@ Range percentile_range(const Observed& observed) {
 
 // Moves both ends together and then, on an affine grid, each alone, in steps of 1% down to 1/1000 of the extreme.
 Range mse_range(const Observed& observed) {
-  constexpr int kSteps = 690;
+  constexpr int kSteps = 690;  // of 1% each, down to a thousandth of the range
   const ErrorModel error(observed);
   const Range widest = naive_range(observed);
   Range best = widest;
@@ -172,7 +172,7 @@ constexpr std::array kMethods = {
 
 // Other inputs will reach further than the samples did, so a method must win clearly to replace an earlier one.
 CalibratedRange least_error_range(const Observed& observed) {
-  constexpr double kClearWin = 0.85;
+  constexpr double kClearWin = 0.85;  // a smaller gain is within the histogram's own error
   CalibratedRange best{};
   double least = INFINITY;
   for (const Method& row : kMethods) {

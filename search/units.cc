@@ -166,7 +166,7 @@ const ValueRange& Units::range_by(const Value& value, CalibrationMethod method) 
 
 // Those that would give the unit's inputs clearly other ranges.
 std::vector<CalibrationMethod> Units::other_methods(size_t unit) const {
-  // A slightly narrower range would only trade the room for unseen values for a gain on the seen ones.
+  // Ratios to the planned width. Clipping must gain over a bit, or it only overfits the calibration samples.
   constexpr double kWider = 1.15, kNarrower = 2.5;
   std::vector<CalibrationMethod> methods;
   const bool clipping_matters = is_integer(requested_scheme(context_.settings).activations);

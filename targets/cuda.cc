@@ -8,6 +8,8 @@
 namespace mpconvert {
 namespace {
 
+using enum DType;
+
 // The operators that load in bf16. For any other the session fails, as the CPU provider has no kernel either.
 constexpr std::string_view kBf16Operators =
     "Abs Add ArgMax ArgMin Attention AveragePool Cast CastLike Concat Conv Cos Div Erf Exp Expand Flatten Gather "
@@ -20,13 +22,13 @@ class Cuda : public TargetProfile {
  public:
   Cuda() {
     name = "cuda";
-    activations = {DType::int8, DType::uint8, DType::fp16, DType::bf16};
-    weights = {DType::int4, DType::int8};
+    activations = {int8, uint8, fp16, bf16};
+    weights = {int4, int8};
   }
 
   std::string half_obstacle(const Node& node, DType dtype) const override {
     const auto names_it = [&](auto word) { return std::ranges::equal(word, node.op_type); };
-    if (dtype != DType::bf16 || std::ranges::any_of(std::views::split(kBf16Operators, ' '), names_it)) return {};
+    if (dtype != bf16 || std::ranges::any_of(std::views::split(kBf16Operators, ' '), names_it)) return {};
     return cat("ONNX Runtime has no bf16 kernel for ", node.op_type);
   }
 
@@ -37,7 +39,7 @@ class Cuda : public TargetProfile {
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {
     avoid_optimizer_faults(model, quantized);
-    quantize_in_fp32(model, DType::bf16, true);
+    quantize_in_fp32(model, bf16, true);
   }
 };
 

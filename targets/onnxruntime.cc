@@ -5,12 +5,14 @@
 namespace mpconvert {
 namespace {
 
+using enum DType;
+
 class OrtCpu : public TargetProfile {
  public:
   OrtCpu(std::string_view own_name, Pairing pairing) {
     name = own_name;
-    activations = {DType::uint8, DType::int8, DType::uint16, DType::fp16};
-    weights = {DType::int4, DType::int8};
+    activations = {uint8, int8, uint16, fp16};
+    weights = {int4, int8};
     pairs = PairPlacement::chains;
     saturation = pairing;
     runs_on_ort_cpu = rounds_activations = true;
@@ -36,7 +38,7 @@ class OrtCpu : public TargetProfile {
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {
     avoid_optimizer_faults(model, quantized);
-    quantize_in_fp32(model, DType::fp16, false);  // 1.26 truncates there, where it should round
+    quantize_in_fp32(model, fp16, false);  // 1.26 truncates there, where it should round
   }
 
   std::string fused_kernel(const Node& node) const override { return expected_kernel(node); }
@@ -45,7 +47,7 @@ class OrtCpu : public TargetProfile {
 // The CPU provider has no bf16 kernels, so bf16 answers to CUDA alone.
 class Generic : public OrtCpu {
  public:
-  Generic() : OrtCpu("generic", Pairing::flat) { activations.push_back(DType::bf16); }
+  Generic() : OrtCpu("generic", Pairing::flat) { activations.push_back(bf16); }
 
   std::string half_obstacle(const Node& node, DType dtype) const override {
     return target_profile(Target::cuda).half_obstacle(node, dtype);
@@ -53,7 +55,7 @@ class Generic : public OrtCpu {
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {
     OrtCpu::legalize(model, quantized);
-    quantize_in_fp32(model, DType::bf16, true);
+    quantize_in_fp32(model, bf16, true);
   }
 };
 

@@ -6,12 +6,14 @@
 namespace mpconvert {
 namespace {
 
+using enum DType;
+
 // With dynamic shapes, a negative factor for each channel is folded wrongly into the FakeQuantize after it (2026.5).
 bool folds_wrongly(const Node& node) {
   if (!has_trait(node, kMultiplies) || node.output()->type.static_shape()) return false;
   const Weight* factors = node.constant_input(node.constant_input(1) ? 1 : 0);
   if (!factors || factors->size() < 2 || !is_compute_float(factors->dtype())) return false;
-  constexpr int kMostFolded = 3;
+  constexpr int kMostFolded = 3;  // a bias and a move or two
   const auto quantizes = [](const Node& reader) { return reader.is("QuantizeLinear"); };
   return reaches(node.output(), kAdds | kMultiplies | kRearranges, kMostFolded, quantizes) &&
          std::ranges::min(to_floats(factors->load())) < 0;
@@ -21,8 +23,8 @@ class OpenVino : public TargetProfile {
  public:
   OpenVino() {
     name = "openvino";
-    activations = {DType::uint8, DType::int8, DType::fp8e4m3fn, DType::fp16, DType::bf16};
-    weights = {DType::int4, DType::int8, DType::fp8e4m3fn, DType::fp4e2m1};
+    activations = {uint8, int8, fp8e4m3fn, fp16, bf16};
+    weights = {int4, int8, fp8e4m3fn, fp4e2m1};
     saturation = Pairing::channels;
   }
 

@@ -31,7 +31,7 @@ std::vector<std::string> target_names() {
 }
 
 std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block) {
-  constexpr int64_t kLeastBlock = 16;
+  constexpr int64_t kLeastBlock = 16;  // below this, scales take more than a bit for each weight
   for (auto size = static_cast<int64_t>(std::bit_floor<uint64_t>(block)); size >= kLeastBlock; size /= 2) {
     if (matrix.columns() % size == 0) return size;
   }

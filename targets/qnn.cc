@@ -9,6 +9,8 @@
 namespace mpconvert {
 namespace {
 
+using enum DType;
+
 // Each step of an unrolled cell is some 40 operators with their pairs.
 constexpr int64_t kMostUnrolledSteps = 64;
 
@@ -37,7 +39,7 @@ class Qnn : public TargetProfile {
  public:
   Qnn() {
     name = "qnn";
-    activations = {DType::uint8, DType::uint16, DType::fp16};
+    activations = {uint8, uint16, fp16};
     pairs = PairPlacement::everywhere;
     run_time_ranges = computes_on_codes = false;
     static_shapes = true;

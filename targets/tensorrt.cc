@@ -6,28 +6,30 @@
 namespace mpconvert {
 namespace {
 
+using enum DType;
+
 // Tensor cores work on tiles of this many channels, and fp8 convolutions have no kernel for more taps.
 constexpr int64_t kTile = 16, kMostFp8Taps = 32;
-constexpr int64_t kLargestBlock = 128;
+constexpr int64_t kLargestBlock = 128;  // by its documents
 
 class TensorRt : public TargetProfile {
  public:
   TensorRt() {
     name = "tensorrt";
-    activations = {DType::int8, DType::fp8e4m3fn, DType::fp4e2m1, DType::fp16, DType::bf16};
-    weights = {DType::int4, DType::int8, DType::fp8e4m3fn, DType::fp4e2m1};
+    activations = {int8, fp8e4m3fn, fp4e2m1, fp16, bf16};
+    weights = {int4, int8, fp8e4m3fn, fp4e2m1};
     pairs = PairPlacement::skip_inputs;
     run_time_ranges = computes_on_codes = false;
   }
 
   std::string half_obstacle(const Node& node, DType dtype) const override {
-    if (dtype != DType::bf16 || !(has_trait(node, kRecurrent) || node.is("ConvTranspose"))) return {};
+    if (dtype != bf16 || !(has_trait(node, kRecurrent) || node.is("ConvTranspose"))) return {};
     return cat("TensorRT has no bf16 ", node.op_type);
   }
 
   std::string product_obstacle(const Product& product, DType format) const override {
     const NumberFormat& row = format_of(format);
-    if (row.block_scale == DType::undefined) return {};
+    if (row.block_scale == undefined) return {};
     const auto& shape = product.node->input(0)->type.shape;
     const bool fits = product.weight && product.weight->role == WeightRole::factor &&
                       product.weight->matrix.depth % row.block == 0 && product.node->integer("transA", 0) == 0 &&

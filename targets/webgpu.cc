@@ -5,12 +5,14 @@
 namespace mpconvert {
 namespace {
 
+using enum DType;
+
 class WebGpu : public TargetProfile {
  public:
   WebGpu() {
     name = "webgpu";
-    activations = {DType::fp16};
-    weights = {DType::int4, DType::int8};
+    activations = {fp16};
+    weights = {int4, int8};
     sums_in_half = true;
   }
 

@@ -41,10 +41,11 @@ class RangeChecker {
 
   // A softened mask hides only scores that are far smaller than itself.
   void keep_masks_on_large_scores() const {
+    constexpr float kMaskMargin = 8;  // then a masked score lies thousands below any other, and its Exp is 0
     for (const Node* node : masks_.nodes) {
       for (const Value* input : node->inputs()) {
         if (!input || masks_.carriers.contains(input) ||
-            magnitudes(*input).largest < mask_magnitude(planner_.dtype) / 8)
+            magnitudes(*input).largest < mask_magnitude(planner_.dtype) / kMaskMargin)
           continue;
         const std::string reason = cat(quote(input->name), " is too large to be masked in ", planner_.dtype);
         for (const Node* masked : masks_.nodes) planner_.keep(*masked, reason);

@@ -98,8 +98,10 @@ int choose_exponent(ExponentRange range, const HalfSettings& settings) {
   const int stated = settings.scale ? std::abs(exponent_of(*settings.scale)) : 0;
   if (settings.scaling == HalfSettings::Scaling::fixed) return range.high < 0 ? -stated : stated;
   if (stated != 0) return std::clamp(range.high < 0 ? -stated : stated, range.low, range.high);
-  // Well inside the range, for the inputs that were not seen.
-  const int margin = std::min((range.high - range.low) / 2, range.high < 0 ? 1 : 10);
+  // Margins in octaves, for inputs that were not seen. The overflow limit has headroom already; above the underflow
+  // limit, ten octaves make elements a thousandth of the RMS normal numbers too.
+  constexpr int kBelowOverflow = 1, kAboveUnderflow = 10;
+  const int margin = std::min((range.high - range.low) / 2, range.high < 0 ? kBelowOverflow : kAboveUnderflow);
   return range.high < 0 ? range.high - margin : range.low + margin;
 }
 

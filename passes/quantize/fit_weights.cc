@@ -17,7 +17,7 @@ namespace {
 // At 8 bits the weights are the smaller part of the error, and time grows with the segment: short segments and a few
 // samples give nearly all of the gain. At 4 bits the whole Hessian pays, up to about 128 samples.
 HessianSettings hessian_settings(DType format, int64_t weights) {
-  constexpr int64_t kSmallModel = 4'000'000;
+  constexpr int64_t kSmallModel = 4'000'000;  // weights: so few that long segments take under a second
   if (info(format).bits < 8) return {.widest_segment = 4096, .most_samples = 128, .all_rows = true};
   return {.widest_segment = weights < kSmallModel ? 512 : 144, .most_samples = 24, .all_rows = false};
 }

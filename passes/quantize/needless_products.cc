@@ -18,7 +18,7 @@ bool weighs_by_softmax(const Node& node) {
 // Most attention weights are below one step of a grid that must reach 1, so these products add much noise for their
 // work.
 bool is_attention_negligible(const Model& model, const ModelStatistics* statistics) {
-  constexpr double kMostShare = 0.02;
+  constexpr double kMostShare = 0.02;  // of the work: less than timing noise
   if (!statistics) return false;
   double all = 0, attention = 0;
   for (const Node* node : model.graph->all_nodes()) {

@@ -15,9 +15,10 @@
 namespace mpconvert {
 namespace {
 
-// A Concat of parts whose ranges differ by more than this stays in float.
+// A Concat of parts whose ranges differ by more than this stays in float: the narrowest would lose four bits.
 constexpr float kMostConcatSpread = 16;
-// A part that has other readers too takes its Concat's grid only if that is at most so much coarser.
+// A part that has other readers too takes its Concat's grid only if that is at most so much coarser: about
+// what rounding twice would cost it.
 constexpr float kMostWidening = 1.5F;
 
 bool keeps_grid(const Node& node) { return has_trait(node, kSelects) || node.is("Relu"); }

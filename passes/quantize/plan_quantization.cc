@@ -20,7 +20,7 @@ constexpr float kLargestBiasCode = 0x1p27F;
 
 // Whether codes save more than their scales and two more nodes take.
 bool storage_pays(const WeightOperand& weight) {
-  constexpr int64_t kNodeBytes = 256;
+  constexpr int64_t kNodeBytes = 256;  // two nodes with their names, serialized
   const Weight& constant = *weight.constant->constant;
   return static_cast<int64_t>(constant.byte_size()) > constant.size() + 4 * weight.matrix.channels + kNodeBytes;
 }

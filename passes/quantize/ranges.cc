@@ -95,7 +95,7 @@ Range useful_to(const Node& reader, const Value& value, const GeluReads& gelus, 
 
 // Clamping the value to this range changes nothing that its readers compute.
 Range useful_range(const Value& value, const GeluReads& gelus, int depth) {
-  constexpr int kDeepest = 6;
+  constexpr int kDeepest = 6;  // nodes: longer than any written-out activation
   if (value.is_output() || depth > kDeepest) return kEverything;
   Range hull{0, 0};
   for (const Use& use : value.uses()) {
@@ -166,7 +166,7 @@ Roles find_roles(const Graph& graph) {
 // The largest values tend to matter most, so they are clipped only for a far smaller error, and never in a head's
 // result, where they are the detections.
 CalibratedRange automatic_range(const TensorStatistics& statistics, QuantizationGrid levels, bool may_clip) {
-  constexpr double kLeastClippingGain = 4;
+  constexpr double kLeastClippingGain = 4;  // in squared error: one bit
   CalibratedRange whole = choose_range(statistics, CalibrationMethod::naive, levels);
   if (!whole.note.empty()) return whole;
   if (may_clip) {

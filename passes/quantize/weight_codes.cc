@@ -22,7 +22,7 @@ constexpr float kLeastFp16Scale = 0x1p-18F;
 Tensor load_floats(const Weight& weight) { return cast(weight.load(), DType::fp32); }
 
 Weight kept(const Tensor& tensor) {
-  constexpr size_t kLeastSpilled = 1 << 18;
+  constexpr size_t kLeastSpilled = 1 << 18;  // bytes: smaller ones are not worth a mapping each
   return tensor.byte_size() < kLeastSpilled ? tensor : Weight::mapped(tensor.dtype(), tensor.shape(), spill(tensor), 0);
 }
 

@@ -15,12 +15,12 @@ struct Strength {
   double activation, weight;
 };
 constexpr Strength kStrengths[] = {{0.25, 0}, {0.5, 0}, {0.75, 0}, {1, 0}, {0.5, 0.5}, {0.8, 0.2}};
-constexpr int kDescentSteps = 16;
+constexpr int kDescentSteps = 16;  // as many as the norm's order, which each step's size is the inverse of
 
 // A channel whose peak matters less than this share of a typical one's is not raised all the way: that would gain
 // little, and leave no room for what the samples did not show.
 constexpr double kQuietShare = 0.5;
-constexpr double kMostRaise = 4096;
+constexpr double kMostRaise = 4096;  // keeps a rescaled weight well inside fp16's range
 
 const TensorStatistics* channel_statistics(const ModelStatistics& statistics, const Value& value,
                                            const ChannelGroup::Layer& layer) {
@@ -48,7 +48,7 @@ void scan(const Product& layer, int64_t stride, FunctionRef<void(int64_t, int64_
 
 void add_reader(const ChannelGroup::Layer& layer, const TensorStatistics& input, const PassSettings& settings,
                 NoiseModel& model) {
-  constexpr int64_t kEnoughRows = 96;
+  constexpr int64_t kEnoughRows = 96;  // output channels: their mean is then within about 10%
   const WeightMatrix& matrix = layer.product.weight->matrix;
   const int64_t groups = layer.product.node->integer("group", 1);
   const int64_t stride = groups > 1 ? 1 : (matrix.outputs() + kEnoughRows - 1) / kEnoughRows;
@@ -64,9 +64,10 @@ void add_reader(const ChannelGroup::Layer& layer, const TensorStatistics& input,
   for (size_t channel = 0; channel < norms.size(); ++channel) signal += norms[channel] * reader.powers[channel];
   for (size_t channel = 0; channel < norms.size(); ++channel)
     model.importance[layer.ids[channel]] += norms[channel] / signal;
-  // Guarding against saturation costs some codes, and fitting wins back part of the noise.
-  const double codes = target_profile(settings.target).saturation == Pairing::none ? 127 : 100;
-  const double left_by_fitting = settings.int8.optimize_weights ? 0.5 : 1;
+  // The guard against saturation costs about 2 dB, and GPTQ wins back about 3.
+  constexpr double kCodes = 127, kGuardedCodes = 100, kLeftByGptq = 0.5;
+  const double codes = target_profile(settings.target).saturation == Pairing::none ? kCodes : kGuardedCodes;
+  const double left_by_fitting = settings.int8.optimize_weights ? kLeftByGptq : 1;
   reader.noise_unit = left_by_fitting * static_cast<double>(matrix.taps) / (12 * codes * codes * signal);
   model.readers.push_back(std::move(reader));
 }
@@ -113,8 +114,8 @@ std::optional<NoiseModel> observe(const ChannelGroup& group, const ModelStatisti
 
 float magnitude(Range range) { return std::max(-range.min, range.max); }
 
-// Where nothing but linear operators lie between, a channel may change its sign too. With all of them leaning the same
-// way, an affine grid wastes less of its shorter side.
+// Between linear operators a channel's sign is free. Flips those that are skewed negative: with all skewed alike, the
+// tensor's affine range is narrower.
 std::vector<float> lean_upward(const ChannelGroup& group, NoiseModel& model) {
   std::vector<float> signs(group.fixed.size(), 1);
   if (model.symmetric || !group.is_linear) return signs;
@@ -137,6 +138,7 @@ std::vector<float> lean_upward(const ChannelGroup& group, NoiseModel& model) {
 // How far a channel's peak can be trusted to bound the next sample, from 0 to 1. That of a channel which seldom fires
 // rests on a few values, and says little: an unseen input may drive it as high as any other channel.
 double trust_in_peak(const NoiseModel::Rounded& tensor, size_t channel) {
+  // A Gaussian channel's power is about 0.06 of its squared peak; a third of that still counts as dense.
   constexpr double kDenseShare = 0.02, kEnoughValues = 60;
   const double peak = magnitude(tensor.ranges[channel]);
   if (peak <= 0) return 0;
@@ -215,7 +217,9 @@ ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& 
     const double gain_db = 10 * std::log10(before / model->noise(divisors));
     if (std::isfinite(gain_db) && gain_db > best.gain_db) best = {std::move(divisors), gain_db};
   };
-  const double least_importance = 1e-4 * *std::max_element(model->importance.begin(), model->importance.end());
+  constexpr double kLeastImportance = 1e-4;  // of the largest, so that a pruned column gets no unbounded factor
+  const double least_importance =
+      kLeastImportance * *std::max_element(model->importance.begin(), model->importance.end());
   std::vector<float> raw(count);
   for (const Strength strength : kStrengths) {
     for (size_t id = 0; id < count; ++id) {

@@ -60,7 +60,7 @@ std::optional<ChannelMap> transposed(const Node& node, const ChannelMap& map) {
 
 // Spells the map out from its first varying axis on, regroups that as the result does, and shrinks it again.
 std::optional<ChannelMap> reshaped(const ChannelMap& map, const Value& from, const Value& to) {
-  constexpr int64_t kMostElements = 1 << 21;
+  constexpr int64_t kMostElements = 1 << 21;  // 8 MB of ids
   if (!to.type.shape) return std::nullopt;
   Shape tail, strides = strides_of(map.dims);
   double size = 1;

@@ -136,7 +136,10 @@ void NoiseModel::descend(std::vector<float>& divisors, const std::vector<bool>& 
     }
   }
   for (size_t id = 0; id < divisors.size(); ++id) {
-    const double factor = std::clamp(std::pow(up[id] / down[id], 0.8 / kNorm), 0.5, 2.0);
+    // A multiplicative update. 1 / kNorm is the largest stable exponent; the damping and the bound keep it short of
+    // that.
+    constexpr double kDamping = 0.8, kMostChange = 2;
+    const double factor = std::clamp(std::pow(up[id] / down[id], kDamping / kNorm), 1 / kMostChange, kMostChange);
     if (!fixed[id] && std::isfinite(factor)) divisors[id] *= static_cast<float>(factor);
   }
 }

@@ -31,7 +31,7 @@ namespace {
 constexpr double kPoorDb = 30, kLeastGainDb = 4, kLeastSignedGainDb = 16;
 // No value whose SQNR as a whole is above this is looked at row by row.
 constexpr double kFineDb = 40;
-constexpr size_t kMostSamples = 8;
+constexpr size_t kMostSamples = 8;  // each has many rows
 constexpr int64_t kNegativeAxesOpset = 11, kAxesAsInputOpset = 18;
 // The floor keeps the lower end of a lopsided value within -1 / kLopsided, and rows of zeros from being divided by 0.
 constexpr float kLopsided = 3, kLeastFloor = 0x1p-10F;

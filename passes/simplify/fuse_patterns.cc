@@ -54,7 +54,7 @@ bool fit_operands(Pattern& pattern) {
   if (!gain_fits || (pattern.bias && !fills(*pattern.bias, *shape))) drop(pattern.bias);
   if (gain_fits) return true;
   drop(pattern.gain);
-  constexpr int64_t kMostOnes = 1 << 13;
+  constexpr int64_t kMostOnes = 1 << 13;  // wider, the added gain would grow the file
   if (shape->size() > 1 || shape->front() < 1 || shape->front() > kMostOnes) return false;
   const Tensor ones = Tensor::vector(std::vector<float>(shape->front(), 1));
   pattern.gain = pattern.output->graph().add_constant(pattern.output->name + "_gain", ones);
