@@ -9,6 +9,7 @@
 #include "passes/low_bit/language_model.h"
 #include "passes/low_bit/packed_plan.h"
 #include "passes/low_bit/tie_tables.h"
+#include "passes/low_bit/trim_decoding.h"
 #include "passes/make_plan.h"
 #include "passes/rescale/rescale.h"
 #include "passes/speed/kernel_forms.h"
@@ -129,6 +130,10 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
   if (may_rewrite && has_scales(scheme.weights) && !scheme.is_quantized() &&
       target_profile(settings.target).computes_on_codes && tie_tables(prepared) > 0) {
     notes.emplace_back("The embedding table is also the output layer, and is stored once.");
+  }
+  if (const size_t count =
+          may_rewrite && can_pack(settings) && is_language_model(prepared) ? trim_decoding(prepared) : 0) {
+    notes.push_back(cat("Removed ", counted(count, "node"), " of repeated shape arithmetic."));
   }
   if (source.is_converted) {
     first = unchanged_plan(prepared, "left by an earlier conversion");

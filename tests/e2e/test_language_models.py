@@ -173,3 +173,28 @@ def test_a_large_rise_in_perplexity_draws_a_warning_unless_a_budget_allows_it(tm
     assert any("perplexity rises" in reason for reason in result.report["proof_reasons"])
     allowed = convert(tmp_path, model, samples, *options, "--max-kl", 100)
     assert not any("perplexity rises" in warning for warning in allowed.report["warnings"])
+
+
+@pytest.mark.parametrize(("order", "expands"), [("b, six, s, four", 0), ("b, s, six, four", 1)])
+def test_shape_arithmetic_is_shared_only_where_it_is_provably_equal(tmp_path, order, expands):
+    def sizes(value, tag):
+        return f"shape{tag} = Shape({value}) b{tag} = Gather(shape{tag}, zero) s{tag} = Gather(shape{tag}, one)"
+
+    # The model calls both lengths T, and they differ.
+    text = f"""g (int64[B,T] input_ids, float[B,T,8] past_key_values) => (float[B,T,2,4] logits, float[?,?,?,?] keys) {{
+        h = Gather(table, input_ids)  {sizes("h", 1)}  to1 = Concat<axis=0>(b1, s1, two, four)  q = Reshape(h, to1)
+        m = MatMul(h, W)  r = Add(h, m)  {sizes("r", 2)}  to2 = Concat<axis=0>(b2, s2, two, four)  k = Reshape(r, to2)
+        logits = Add(q, k)
+        {sizes("past_key_values", 3)}  to3 = Concat<axis=0>(b3, s3, two, four)  past = Reshape(past_key_values, to3)
+        x = Transpose<perm=[0,2,1,3]>(past)  shape = Shape(x)  b = Gather(shape, zero)  s = Gather(shape, two)
+        wide = Concat<axis=0>(b, two, three, s, four)  unset = Equal(wide, minus)  full = Where(unset, ones, wide)
+        u = Unsqueeze(x, two)  e = Expand(u, full)  to = Concat<axis=0>({order})  keys = Reshape(e, to) }}"""
+    random = np.random.default_rng(0)
+    numbers = {name: [value] for value, name in enumerate(["zero", "one", "two", "three", "four", "five", "six"])}
+    weights = {"table": random.normal(size=(4, 8)), "W": random.normal(size=(8, 8)), "minus": [-1] * 5, "ones": [1] * 5}
+    model = make_model(text, **weights, **numbers)
+    result = convert(tmp_path, model, [], "--weights-dtype", "int8", "--no-validate")
+    assert (result.ops().count("Expand"), result.ops().count("Shape")) == (expands, 2 + expands)
+    samples = [{"input_ids": random.integers(4, size=(2, 3)), "past_key_values": random.normal(size=(2, 5, 8))}]
+    for expected, actual in zip(*(ort_outputs(each, samples, False) for each in (model, result.model)), strict=True):
+        np.testing.assert_array_equal(expected, actual)
