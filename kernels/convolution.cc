@@ -221,7 +221,7 @@ Kernel make_conv_transpose(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kConvolutionRows[] = {
     {"Conv", make_conv, kAnyLayout | kLoadsWeights},
     {"ConvTranspose", make_conv_transpose, kAnyLayout | kLoadsWeights},
 };
@@ -265,6 +265,6 @@ Kernel convolution_with_post_ops(Setup& setup, const Formula& tail, size_t tail_
   };
 }
 
-OperatorRows convolution_operators() { return kRows; }
+OperatorRows convolution_operators() { return kConvolutionRows; }
 
 }  // namespace mpconvert

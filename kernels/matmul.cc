@@ -95,7 +95,7 @@ Kernel make_gemm(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kMatmulRows[] = {
     {"MatMul", [](Setup&) { return Kernel(run_matmul); }, kLoadsWeights},
     {"Gemm", make_gemm, kLoadsWeights},
 };
@@ -171,6 +171,6 @@ void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, f
   for (int64_t i = 0; i < m * n; ++i) c[i] = alpha * terms[i] + (beta == 0 ? 0 : beta * c[i]);
 }
 
-OperatorRows matmul_operators() { return kRows; }
+OperatorRows matmul_operators() { return kMatmulRows; }
 
 }  // namespace mpconvert

@@ -218,7 +218,7 @@ Kernel make_mean_variance_normalization(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kNormalizationRows[] = {
     {"Softmax", [](Setup& setup) { return softmax(setup, false); }},
     {"LogSoftmax", [](Setup& setup) { return softmax(setup, true); }},
     {"LayerNormalization", [](Setup& setup) { return layer_normalization(setup, true); }},
@@ -253,6 +253,6 @@ const Formula& scale_and_shift_formula() {
   return formula;
 }
 
-OperatorRows normalization_operators() { return kRows; }
+OperatorRows normalization_operators() { return kNormalizationRows; }
 
 }  // namespace mpconvert

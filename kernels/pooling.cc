@@ -124,7 +124,7 @@ Kernel make(Setup& setup) {
   return make_pool(setup, kStatistic, kGlobal);
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kPoolingRows[] = {
     {"MaxPool", make<Statistic::maximum, false>, kAnyLayout},
     {"AveragePool", make<Statistic::mean, false>, kAnyLayout},
     {"LpPool", make<Statistic::norm, false>, kAnyLayout},
@@ -135,6 +135,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows pooling_operators() { return kRows; }
+OperatorRows pooling_operators() { return kPoolingRows; }
 
 }  // namespace mpconvert

@@ -61,7 +61,7 @@ Kernel multinomial(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kRandomRows[] = {
     {"Bernoulli", bernoulli},          {"Multinomial", multinomial},
     {"RandomNormal", random_normal},   {"RandomNormalLike", random_normal},
     {"RandomUniform", random_uniform}, {"RandomUniformLike", random_uniform},
@@ -69,6 +69,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows random_operators() { return kRows; }
+OperatorRows random_operators() { return kRandomRows; }
 
 }  // namespace mpconvert

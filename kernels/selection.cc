@@ -112,7 +112,7 @@ Kernel make_cast(Setup& setup) {
 
 Kernel make_cast_like(Setup& setup) { return cast_kernel(setup, DType::undefined); }
 
-constexpr Operator kRows[] = {
+constexpr Operator kSelectionRows[] = {
     {"Less", comparison<std::less<>, false>},
     {"LessOrEqual", comparison<std::less_equal<>, false>},
     {"Equal", comparison<std::equal_to<>, false>},
@@ -127,6 +127,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows selection_operators() { return kRows; }
+OperatorRows selection_operators() { return kSelectionRows; }
 
 }  // namespace mpconvert

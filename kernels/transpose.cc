@@ -123,7 +123,7 @@ Kernel make_transpose(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"Transpose", make_transpose, kAnyType | kAnyLayout}};
+constexpr Operator kTransposeRows[] = {{"Transpose", make_transpose, kAnyType | kAnyLayout}};
 
 }  // namespace
 
@@ -140,6 +140,6 @@ Tensor transpose(const Tensor& tensor, const std::vector<int64_t>& perm) {
   return result;
 }
 
-OperatorRows transpose_operators() { return kRows; }
+OperatorRows transpose_operators() { return kTransposeRows; }
 
 }  // namespace mpconvert

@@ -40,10 +40,10 @@ Kernel determinant(Setup&) {
   };
 }
 
-constexpr Operator kRows[] = {{"Det", determinant}};
+constexpr Operator kDeterminantRows[] = {{"Det", determinant}};
 
 }  // namespace
 
-OperatorRows determinant_operators() { return kRows; }
+OperatorRows determinant_operators() { return kDeterminantRows; }
 
 }  // namespace mpconvert

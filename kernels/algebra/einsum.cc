@@ -166,10 +166,10 @@ Kernel einsum(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"Einsum", einsum}};
+constexpr Operator kEinsumRows[] = {{"Einsum", einsum}};
 
 }  // namespace
 
-OperatorRows einsum_operators() { return kRows; }
+OperatorRows einsum_operators() { return kEinsumRows; }
 
 }  // namespace mpconvert

@@ -142,10 +142,10 @@ Kernel mel_weight_matrix(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"DFT", dft}, {"MelWeightMatrix", mel_weight_matrix}, {"STFT", stft}};
+constexpr Operator kFourierRows[] = {{"DFT", dft}, {"MelWeightMatrix", mel_weight_matrix}, {"STFT", stft}};
 
 }  // namespace
 
-OperatorRows fourier_operators() { return kRows; }
+OperatorRows fourier_operators() { return kFourierRows; }
 
 }  // namespace mpconvert

@@ -122,7 +122,7 @@ Kernel multi_head_attention(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kMicrosoftAttentionRows[] = {
     {"Attention", packed_attention, kLoadsWeights, kMicrosoft},
     {"MultiHeadAttention", multi_head_attention, 0, kMicrosoft},
     {"QAttention", quantized_attention, kLoadsWeights, kMicrosoft},
@@ -130,6 +130,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows microsoft_attention_operators() { return kRows; }
+OperatorRows microsoft_attention_operators() { return kMicrosoftAttentionRows; }
 
 }  // namespace mpconvert

@@ -68,7 +68,7 @@ Kernel gemm_fast_gelu(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kFusedProductRows[] = {
     {"FusedConv", fused_conv, 0, kMicrosoft},
     {"FusedGemm", fused_gemm, 0, kMicrosoft},
     {"FusedMatMul", fused_matmul, 0, kMicrosoft},
@@ -77,6 +77,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows fused_product_operators() { return kRows; }
+OperatorRows fused_product_operators() { return kFusedProductRows; }
 
 }  // namespace mpconvert

@@ -82,7 +82,7 @@ Kernel embed_layer_normalization(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kFusedTransformerRows[] = {
     {"BiasGelu", biased_activation<VectorOp::gelu>, 0, kMicrosoft},
     {"EmbedLayerNormalization", embed_layer_normalization, 0, kMicrosoft},
     {"FastGelu", biased_activation<VectorOp::gelu_tanh>, 0, kMicrosoft},
@@ -94,6 +94,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows fused_transformer_operators() { return kRows; }
+OperatorRows fused_transformer_operators() { return kFusedTransformerRows; }
 
 }  // namespace mpconvert

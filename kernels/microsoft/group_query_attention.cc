@@ -125,13 +125,13 @@ class GroupQueryAttention {
   Attention settings_;
 };
 
-constexpr Operator kRows[] = {
+constexpr Operator kGroupQueryAttentionRows[] = {
     {"GroupQueryAttention", [](Setup& setup) { return Kernel(GroupQueryAttention(setup)); }, 0, kMicrosoft},
     {"RotaryEmbedding", rotary_embedding, 0, kMicrosoft},
 };
 
 }  // namespace
 
-OperatorRows group_query_attention_operators() { return kRows; }
+OperatorRows group_query_attention_operators() { return kGroupQueryAttentionRows; }
 
 }  // namespace mpconvert

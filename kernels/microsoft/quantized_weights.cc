@@ -186,7 +186,7 @@ Kernel matmul_integer_to_float(Setup&) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kQuantizedWeightRows[] = {
     {"DynamicQuantizeMatMul", dynamic_quantize_matmul, kLoadsWeights, kMicrosoft},
     {"GatherBlockQuantized", gather_block_quantized, kLoadsWeights, kMicrosoft},
     {"MatMulIntegerToFloat", matmul_integer_to_float, kLoadsWeights, kMicrosoft},
@@ -213,6 +213,6 @@ Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale
   return times_dequantized(x, call, {codes, scale, zero_point}, shape_of(operand(call, codes)), false, 0, by_column);
 }
 
-OperatorRows quantized_weight_operators() { return kRows; }
+OperatorRows quantized_weight_operators() { return kQuantizedWeightRows; }
 
 }  // namespace mpconvert

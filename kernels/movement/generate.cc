@@ -91,7 +91,7 @@ Kernel one_hot(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kGenerateRows[] = {
     {"Constant", constant, kAnyType},
     {"ConstantOfShape", constant_of_shape, kAnyType},
     {"EyeLike", eye_like, kAnyType},
@@ -101,6 +101,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows generate_operators() { return kRows; }
+OperatorRows generate_operators() { return kGenerateRows; }
 
 }  // namespace mpconvert

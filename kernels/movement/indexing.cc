@@ -210,7 +210,7 @@ Kernel tensor_scatter(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kIndexingRows[] = {
     {"Compress", compress, kAnyType},
     {"Gather", gather, kAnyType | kLoadsWeights},
     {"GatherElements", gather_elements, kAnyType},
@@ -223,6 +223,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows indexing_operators() { return kRows; }
+OperatorRows indexing_operators() { return kIndexingRows; }
 
 }  // namespace mpconvert

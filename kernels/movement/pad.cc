@@ -99,13 +99,13 @@ Kernel center_crop_pad(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kPadRows[] = {
     {"CenterCropPad", center_crop_pad, kAnyType},
     {"Pad", pad, kAnyType | kAnyLayout},
 };
 
 }  // namespace
 
-OperatorRows pad_operators() { return kRows; }
+OperatorRows pad_operators() { return kPadRows; }
 
 }  // namespace mpconvert

@@ -186,7 +186,7 @@ Kernel trilu(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kRearrangeRows[] = {
     {"Concat", concat, kAnyType | kAnyLayout},
     {"DepthToSpace", depth_to_space, kAnyType},
     {"Expand", expand, kAnyType},
@@ -200,6 +200,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows rearrange_operators() { return kRows; }
+OperatorRows rearrange_operators() { return kRearrangeRows; }
 
 }  // namespace mpconvert

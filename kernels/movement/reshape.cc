@@ -116,7 +116,7 @@ Kernel bit_cast(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kReshapeRows[] = {
     {"BitCast", bit_cast, kAnyType},   {"Dropout", dropout, kAnyType}, {"Flatten", flatten, kAnyType},
     {"Identity", identity, kAnyType},  {"Reshape", reshape, kAnyType}, {"Shape", shape_vector, kAnyType},
     {"Size", element_total, kAnyType}, {"Squeeze", squeeze, kAnyType}, {"Unsqueeze", unsqueeze, kAnyType},
@@ -124,6 +124,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows reshape_operators() { return kRows; }
+OperatorRows reshape_operators() { return kReshapeRows; }
 
 }  // namespace mpconvert

@@ -120,7 +120,7 @@ Kernel optional_get_element(Setup&) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kSequenceRows[] = {
     {"ConcatFromSequence", concat_from_sequence, kAnyType},
     {"Optional", optional, kAnyType},
     {"OptionalGetElement", optional_get_element, kAnyType},
@@ -136,6 +136,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows sequence_operators() { return kRows; }
+OperatorRows sequence_operators() { return kSequenceRows; }
 
 }  // namespace mpconvert

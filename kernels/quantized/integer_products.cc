@@ -150,7 +150,7 @@ Kernel qlinear_conv(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kIntegerProductRows[] = {
     {"ConvInteger", conv_integer},
     {"MatMulInteger", matmul_integer},
     {"QLinearConv", qlinear_conv},
@@ -159,6 +159,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows integer_product_operators() { return kRows; }
+OperatorRows integer_product_operators() { return kIntegerProductRows; }
 
 }  // namespace mpconvert

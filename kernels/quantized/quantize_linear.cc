@@ -109,7 +109,7 @@ Kernel fp4_dynamic_quantize(Setup& setup) {
       };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kQuantizeLinearRows[] = {
     {"DequantizeLinear", dequantize_linear},
     {"DequantizeLinear", dequantize_linear, 0, "com.microsoft"},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
@@ -177,6 +177,6 @@ Tensor block_maxima(const Tensor& x, Granularity granularity) {
   return maxima;
 }
 
-OperatorRows quantize_linear_operators() { return kRows; }
+OperatorRows quantize_linear_operators() { return kQuantizeLinearRows; }
 
 }  // namespace mpconvert

@@ -252,10 +252,10 @@ Kernel rnn(Setup& setup) { return make_recurrent(setup, Cell::rnn, {"Tanh"}); }
 Kernel gru(Setup& setup) { return make_recurrent(setup, Cell::gru, {"Sigmoid", "Tanh"}); }
 Kernel lstm(Setup& setup) { return make_recurrent(setup, Cell::lstm, {"Sigmoid", "Tanh", "Tanh"}); }
 
-constexpr Operator kRows[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
+constexpr Operator kRecurrentRows[] = {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
 
 }  // namespace
 
-OperatorRows recurrent_operators() { return kRows; }
+OperatorRows recurrent_operators() { return kRecurrentRows; }
 
 }  // namespace mpconvert

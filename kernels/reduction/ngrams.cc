@@ -62,10 +62,10 @@ Kernel tf_idf_vectorizer(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"TfIdfVectorizer", tf_idf_vectorizer}};
+constexpr Operator kNgramRows[] = {{"TfIdfVectorizer", tf_idf_vectorizer}};
 
 }  // namespace
 
-OperatorRows ngram_operators() { return kRows; }
+OperatorRows ngram_operators() { return kNgramRows; }
 
 }  // namespace mpconvert

@@ -165,13 +165,13 @@ Kernel unique(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kRankingRows[] = {
     {"ArgMax", arg_extreme<true>}, {"ArgMin", arg_extreme<false>}, {"Hardmax", hardmax},
     {"NonZero", non_zero},         {"TopK", top_k, kAnyType},      {"Unique", unique, kAnyType},
 };
 
 }  // namespace
 
-OperatorRows ranking_operators() { return kRows; }
+OperatorRows ranking_operators() { return kRankingRows; }
 
 }  // namespace mpconvert

@@ -249,7 +249,7 @@ Kernel cumulative(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kReduceRows[] = {
     {"CumProd", cumulative<Multiply>},
     {"CumSum", cumulative<Add>},
     {"ReduceL1", reduction<Reduction::l1>, kAnyLayout},
@@ -268,6 +268,6 @@ constexpr Operator kRows[] = {
 
 Tensor sum_over(const Tensor& tensor, const std::vector<int64_t>& axes) { return reduce(tensor, axes, Reduction::sum); }
 
-OperatorRows reduce_operators() { return kRows; }
+OperatorRows reduce_operators() { return kReduceRows; }
 
 }  // namespace mpconvert

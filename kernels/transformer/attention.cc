@@ -61,10 +61,10 @@ Kernel rotary_embedding(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}};
+constexpr Operator kAttentionRows[] = {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}};
 
 }  // namespace
 
-OperatorRows attention_operators() { return kRows; }
+OperatorRows attention_operators() { return kAttentionRows; }
 
 }  // namespace mpconvert

@@ -108,7 +108,7 @@ Kernel deform_conv(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {
+constexpr Operator kPatchRows[] = {
     {"Col2Im", col2im},
     {"DeformConv", deform_conv},
     {"MaxUnpool", max_unpool, kAnyType},
@@ -116,6 +116,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-OperatorRows patch_operators() { return kRows; }
+OperatorRows patch_operators() { return kPatchRows; }
 
 }  // namespace mpconvert

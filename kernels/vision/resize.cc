@@ -261,10 +261,10 @@ class Resize {
 
 Kernel resize(Setup& setup) { return Resize(setup); }
 
-constexpr Operator kRows[] = {{"Resize", resize, kAnyLayout}, {"Upsample", resize, kAnyLayout}};
+constexpr Operator kResizeRows[] = {{"Resize", resize, kAnyLayout}, {"Upsample", resize, kAnyLayout}};
 
 }  // namespace
 
-OperatorRows resize_operators() { return kRows; }
+OperatorRows resize_operators() { return kResizeRows; }
 
 }  // namespace mpconvert

@@ -167,10 +167,11 @@ Kernel max_roi_pool(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"GridSample", grid_sample}, {"MaxRoiPool", max_roi_pool}, {"RoiAlign", roi_align}};
+constexpr Operator kSamplingRows[] = {
+    {"GridSample", grid_sample}, {"MaxRoiPool", max_roi_pool}, {"RoiAlign", roi_align}};
 
 }  // namespace
 
-OperatorRows sampling_operators() { return kRows; }
+OperatorRows sampling_operators() { return kSamplingRows; }
 
 }  // namespace mpconvert

@@ -62,10 +62,10 @@ Kernel non_max_suppression(Setup& setup) {
   };
 }
 
-constexpr Operator kRows[] = {{"NonMaxSuppression", non_max_suppression}};
+constexpr Operator kSuppressionRows[] = {{"NonMaxSuppression", non_max_suppression}};
 
 }  // namespace
 
-OperatorRows suppression_operators() { return kRows; }
+OperatorRows suppression_operators() { return kSuppressionRows; }
 
 }  // namespace mpconvert
