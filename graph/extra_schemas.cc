@@ -101,6 +101,7 @@ constexpr std::pair<char, std::string_view> kTypeSets[] = {
     {'T', "float float16 bfloat16 double"},
     {'H', "float float16 double"},
     {'B', "int8 uint8"},
+    {'Z', "int4 uint4 int8 uint8 int16 uint16 int32"},
     {'I', "int32 int64"},
     {'C', "float float16 bfloat16 int8 uint8 float8e4m3fn"},
     {'Q', "int4 uint4 uint8 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float4e2m1"},
@@ -144,6 +145,8 @@ constexpr Row kRows[] = {
      "input:B1 weight:B2 bias:H input_scale:H weight_scale:H mask_index:int32 input_zero_point:B1 "
      "weight_zero_point:B2 past:H",
      "output:H present:H", of_packed_attention},
+    {kOrt, "QuantizeLinear", 1, kOpen, "x:T y_scale:T y_zero_point:Z", "y:Z", as_input},
+    {kOrt, "DequantizeLinear", 1, kOpen, "x:Z x_scale:T x_zero_point:Z", "y:T", as_input},
     {kOrt, "RotaryEmbedding", 1, kOpen, "input:T position_ids:int64 cos_cache:T sin_cache:T", "output:T", as_input},
     {kOrt, "SkipLayerNormalization", 1, kOpen, "input:T skip:T gamma:T beta:T bias:T",
      "output:T mean:float inv_std_var:float input_skip_bias_sum:T", of_skip_norm},
@@ -192,7 +195,7 @@ void infer(const onnx::OpSchema& schema, Dims (*shape)(const Query&), onnx::Infe
     for (size_t input = 0; input < schema.inputs().size() && dtype == DType::undefined; ++input) {
       if (schema.inputs()[input].GetTypeStr() == parameter) dtype = dtype_of_input(input);
     }
-    if (dtype == DType::undefined) dtype = dtype_of_input(0);
+    if (dtype == DType::undefined) dtype = schema.Name() == "QuantizeLinear" ? DType::uint8 : dtype_of_input(0);
     if (dtype == DType::undefined) continue;
     write_type({ValueType::Kind::tensor, dtype, shape({context, output})}, *context.getOutputType(output));
   }

@@ -127,8 +127,8 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
   }
   if (rough) settings.int8.optimize_weights = settings.int8.bias_correction = false;
   const Scheme scheme = requested_scheme(settings);
-  if (may_rewrite && has_scales(scheme.weights) && !scheme.is_quantized() &&
-      target_profile(settings.target).computes_on_codes && tie_tables(prepared) > 0) {
+  if (may_rewrite && has_scales(scheme.weights) && target_profile(settings.target).computes_on_codes &&
+      tie_tables(prepared) > 0) {
     notes.emplace_back("The embedding table is also the output layer, and is stored once.");
   }
   if (const size_t count =

@@ -231,6 +231,12 @@ class Planner {
     if (std::none_of(node.outputs().begin(), node.outputs().end(), [](const Value* output) { return output; })) {
       throw InputError("it has no outputs");
     }
+    // A map of each class to its score is compared as the scores.
+    if (node.domain == "ai.onnx.ml" && node.op_type == "ZipMap") {
+      for (const auto& [name, attribute] : node.attributes) setup.ignore(name);
+      step.kernel = [](Call& call) { call.set(0, call.input(0)); };
+      return;
+    }
     const Operator* row = find_operator(node.domain, node.op_type);
     const ControlOperator* control = find_control_operator(node);
     const bool has_lengths = node.is("Scan") && setup.opset() < 9 && node.input(0);

@@ -38,6 +38,11 @@ void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor ex
                      const SampleFacts& sample, OutputErrors& errors) {
   const std::vector<int64_t>& labels = sample.labels;
   const bool identifiers = role.kind == OutputRole::Kind::identifiers;
+  for (Tensor* side : {&expected, &actual}) {
+    // Equal strings have equal keys.
+    if (side->dtype() == DType::string)
+      *side = Tensor::copy_of(DType::int64, side->shape(), side->bytes(), side->byte_size());
+  }
   expected = cast(expected, identifiers ? DType::int64 : DType::fp32);
   actual = cast(actual, expected.dtype());
   const auto is_zero = [](auto element) { return element == 0; };

@@ -57,7 +57,9 @@ std::optional<Tensor> known_dimensions(const Node& node) {
 }
 
 bool is_foldable(const Node& node) {
-  if (!node.domain.empty() || !find_operator("", node.op_type) || has_trait(node, kRandom)) return false;
+  if ((!node.domain.empty() && node.op_type != "QuantizeLinear") || !find_operator(node.domain, node.op_type) ||
+      has_trait(node, kRandom))
+    return false;
   if (node.is_any({"DequantizeLinear", "DynamicQuantizeLinear", "Dropout"})) return false;
   const auto is_constant = [](const Value* input) {
     return !input || (input->constant && !input->is_input() && input->dtype() != DType::string);

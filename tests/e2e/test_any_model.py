@@ -1,5 +1,6 @@
 """What exporters and the ONNX format allow beyond plain fp32 graphs."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from harness import TOOL, convert, make_model, ort_outputs, ort_session, sqnr_db
+from harness import TOOL, convert, make_model, mpconvert, ort_outputs, ort_session, sqnr_db
 from onnx import helper, numpy_helper, parser
 
 RANDOM = np.random.default_rng(0)
@@ -170,14 +171,17 @@ def test_a_written_out_gelu_spends_no_codes_on_its_flat_tail(tmp_path):
     assert worst_sqnr(model, result, samples) > 28
 
 
-def test_trained_scales_are_kept_and_codes_stored(tmp_path):
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+def test_trained_scales_are_kept_and_codes_stored(tmp_path, domain):
     text = """g (float[N,64] x) => (float[N,64] y) {
         xq = QuantizeLinear(x, step, zero)  xd = DequantizeLinear(xq, step, zero)
         wq = QuantizeLinear<axis=1>(w, steps, zeros)  wd = DequantizeLinear<axis=1>(wq, steps, zeros)
         y = MatMul(xd, wd) }"""
     w = dense(64, 64)
     steps = np.abs(w).max(0) / 50
+    text = re.sub(r"\w+izeLinear", domain + r"\g<0>", text)
     model = make_model(text, w=w, steps=steps, zeros=np.zeros(64, np.int8), step=0.03, zero=np.int8(0))
+    model = with_imports(model, MICROSOFT)
     samples = [{"x": normal(4, 64)} for _ in range(4)]
     result = convert(tmp_path, model, samples, "--dtype", "int8", "--min-share", "0.99")
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in result.model.graph.initializer}
@@ -268,3 +272,29 @@ def test_data_that_cannot_be_used_is_not_dropped_in_silence(tmp_path):
     result = convert(tmp_path, model, [{"x": normal(4, 64)}], "--dtype", "fp16", "--runtime", "auto")
     assert any("--data was not used" in warning for warning in result.report["warnings"])
     assert "can't run it either" in result.done.stdout
+
+
+def test_string_inputs_and_a_classifier_with_named_classes(tmp_path):
+    words = [f"class {index}" for index in range(64)]
+    names, numbers = json.dumps(words), list(range(64))
+    text = f"""g (string[N] word) => (string[N] label, float scores) {{
+        row = ai.onnx.ml.LabelEncoder<keys_strings={names}, values_int64s={numbers}, default_int64=0>(word)
+        x = Gather(table, row)
+        h = MatMul(x, w)
+        best = ArgMax<axis=1, keepdims=0>(h)
+        label = ai.onnx.ml.LabelEncoder<keys_int64s={numbers}, values_strings={names}, default_string="?">(best)
+        scores = ai.onnx.ml.ZipMap<classlabels_strings={names}>(h) }}"""
+    model = make_model(text, table=np.eye(64) + dense(64, 64) / 2, w=np.eye(64) + dense(64, 64) / 2)
+    score = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    maps = helper.make_sequence_type_proto(helper.make_map_type_proto(onnx.TensorProto.STRING, score))
+    model.graph.output[1].type.CopyFrom(maps)
+    model = with_imports(model, helper.make_opsetid("ai.onnx.ml", 2))
+    samples = [{"word": RANDOM.choice(words, 4)} for _ in range(8)]
+    result = convert(tmp_path, model, samples, "--dtype", "fp16", "--runtime", "auto")
+    assert result.report["verdict"] == "pass" and shrinkage(model, result) < 0.6
+    # Both outputs are judged: other weights change the labels and the scores.
+    model.graph.initializer[1].CopyFrom(numpy_helper.from_array(dense(64, 64), "w"))
+    onnx.save(model, tmp_path / "other.onnx")
+    for ignored in ("label", "scores"):
+        paths = tmp_path / "model.onnx", tmp_path / "other.onnx", "--data", tmp_path / "data"
+        mpconvert("validate", *paths, "--runtime", "auto", "--ignore-output", ignored, expect=1)
