@@ -167,12 +167,13 @@ std::string chart_section(const Report& report) {
                                              counted(report.validation.layer_sample_count, "sample"),
                                              ". Higher is better; exact layers sit on the top line.")),
       error_chart(report.validation.layers, formats, report.budget.all.min_sqnr_db),
-      "<p class=\"hint\"><span class=\"int8\">&#9679; int8</span> &nbsp; <span class=\"fp16\">&#9679; 16 bits</span>"
+      "<p class=\"hint\"><span class=\"int8\">&#9679; quantized</span> &nbsp; <span class=\"fp16\">&#9679; 16 "
+      "bits</span>"
       " &nbsp; &#9679; fp32 &nbsp; <span class=\"broken\">&#9679; not finite</span>",
       report.budget.all.min_sqnr_db ? " &nbsp; <span class=\"fail\">- - the outputs' budget</span>" : "", "</p>\n");
 }
 
-std::string range_text(Range range) { return cat(brief(range.min), " to ", brief(range.max)); }
+std::string range_text(Range range) { return cat(range.min == 0 ? "0" : brief(range.min), " to ", brief(range.max)); }
 
 std::string choice_text(const ValueReport& value) {
   if (value.range) return cat(value.dtype, " over ", range_text(*value.range), " (", method_name(value.method), ')');

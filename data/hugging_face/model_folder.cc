@@ -2,15 +2,15 @@
 
 #include <sys/stat.h>
 
+#include "core/log.h"
 #include "core/text_file.h"
 #include "data/json_text.h"
 #include "data/sample_files.h"
-#include "data/stored_array.h"
 
 namespace mpconvert {
 namespace {
 
-constexpr int64_t kMaxListed = 10'000'000;
+constexpr int64_t kMaxListed = 1'000'000;
 
 bool has_kind(const std::string& path, mode_t kind) {
   struct stat status{};
@@ -22,14 +22,15 @@ std::string folder_of(const std::string& file) {
   return slash == std::string::npos ? "." : file.substr(0, std::max<size_t>(slash, 1));
 }
 
+// Null if it is no JSON: a file of such a common name may be anybody's.
 Json read_json(const std::string& path) {
   if (path.empty()) return {};
-  return in_file(quote(path), [&] {
-    // Python writes infinite limits, which JSON lacks.
-    std::string text(TextFile(path).text());
-    for (size_t at = 0; (at = text.find(" Infinity", at)) != std::string::npos;) text.replace(at, 9, " 1e308");
-    return parse_json_text(text);
-  });
+  try {
+    return parse_json_text(TextFile(path).text());
+  } catch (const InputError& error) {
+    log_detail(cat("not using ", quote(path), ": ", error.what()));
+    return {};
+  }
 }
 
 // Null if it is not there.
@@ -93,7 +94,9 @@ int64_t ModelFolder::max_positions() const {
   const Json config = read_json(find("config.json"));
   // RoBERTa and its kin count positions from after the padding token.
   const bool is_offset = mentions(member(config, {"model_type"}).dump(), {"roberta", "camembert", "mpnet"});
-  return integer(member(config, {"max_position_embeddings"}), integer(member(config, {"n_positions"}))) - 2 * is_offset;
+  return std::max<int64_t>(
+             integer(member(config, {"max_position_embeddings"}), integer(member(config, {"n_positions"}))), 0) -
+         2 * is_offset;
 }
 
 bool ModelFolder::has_architecture(std::string_view ending) const {

@@ -14,7 +14,7 @@ struct GenerationTokens {
   std::vector<int64_t> ends, suppressed, suppressed_first;
 };
 
-// What a folder lacks comes out as 0 or empty. A file that is no valid JSON is an InputError.
+// What a folder lacks comes out as 0 or empty.
 class ModelFolder {
  public:
   // The folder itself, or that of a file.

@@ -44,7 +44,8 @@ std::shared_ptr<Processor> Processor::shared() {
   return processor;
 }
 
-Processor::Processor() : python_(find_python()) {
+void Processor::start() {
+  python_ = find_python();
   try {
     // With -c, the current folder leads the search for modules. It may be the model's, whose code must never run.
     const std::string script = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1])";
@@ -62,6 +63,7 @@ void Processor::fail() {
 Processor::Reply Processor::ask(Json request, const Tensor& array) {
   if (array.defined()) request["array"] = {{"type", numpy_code(array.dtype())}, {"shape", array.shape()}};
   const std::lock_guard lock(mutex_);
+  if (!child_) start();
   std::string line;
   const std::string_view bytes(reinterpret_cast<const char*>(array.bytes()), array.defined() ? array.byte_size() : 0);
   if (!child_->write(request.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n') || !child_->write(bytes))

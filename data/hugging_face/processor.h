@@ -23,14 +23,14 @@ class Processor {
     std::vector<Feed> samples;
   };
 
-  // Starting takes seconds, so all callers share one for as long as any holds it.
+  // Python starts at the first request and takes seconds, so all callers share one for as long as any holds it.
   static std::shared_ptr<Processor> shared();
-  Processor();
 
   // An InputError with Python's own words if it refuses.
   Reply ask(Json request, const Tensor& array = {});
 
  private:
+  void start();
   [[noreturn]] void fail();
 
   std::string python_;

@@ -8,6 +8,7 @@
 #include "core/deadline.h"
 #include "core/log.h"
 #include "core/stage.h"
+#include "data/hugging_face/processor.h"
 #include "graph/onnx_io.h"
 #include "options/paths.h"
 #include "pipeline/convert.h"
@@ -152,6 +153,7 @@ Report convert_folder(const Options& given) {
   check_report_paths(options, options.output);
   for (const std::string& file : files.others) staged.copy(file);
 
+  const auto kept_for_all = each.size() > 1 ? Processor::shared() : nullptr;
   std::vector<Report> reports;
   for (size_t i = 0; i < each.size(); ++i) {
     log_detail(cat("converting ", each[i].model));

@@ -283,6 +283,11 @@ def test_input_folders_must_pair_up(tmp_path):
     assert "each input needs one" in refusal(tmp_path, SIGNATURE)
 
 
+def test_json_lines_as_powershell_writes_them(tmp_path):
+    place(tmp_path, "a.jsonl").write_text("[1, 2]\r\n[3, 4]\r\n", encoding="utf-16")
+    assert [sample["x"].tolist() for sample in read_samples(tmp_path, "int64[2] x")] == [[1, 2], [3, 4]]
+
+
 def test_integers_must_fit(tmp_path):
     np.save(place(tmp_path, "a.npy"), np.array([[1 << 40]]))
     assert "can't hold" in refusal(tmp_path, "int32[1,1] ids")

@@ -64,6 +64,12 @@ def test_labels_by_class_name(tmp_path):
     assert result.report["outputs"][0]["original_accuracy"] == 0.75
 
 
+def test_a_foreign_config_beside_the_model_does_no_harm(tmp_path):
+    (tmp_path / "config.json").write_text("// not JSON")
+    model = make_model("g (float[1,3] x) => (float[1,3] logits) { logits = MatMul(x, w) }", w=np.eye(3))
+    assert convert(tmp_path, model, [], "--dtype", "fp16").report["verdict"] == "pass"
+
+
 SUMMING = make_model("g (float[1,2] x, float[1,2] state) => (float[1,2] out_sum) { out_sum = Add(x, state) }")
 
 

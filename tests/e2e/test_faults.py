@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import time
 import numpy as np
 import onnx
 import pytest
-from harness import TOOL, make_model, mpconvert, save_case
+from harness import TOOL, helper_program, make_model, mpconvert, save_case
 from onnx import TensorProto, numpy_helper
 
 SIDE = 1024
@@ -102,6 +103,23 @@ def test_full_disk_at_the_report_keeps_the_model(tmp_path):
     )
     assert "out.report.json" in process.communicate()[1] and process.returncode == 3
     assert contents(tmp_path / "out") == before
+
+
+def test_outputs_reach_the_disk_before_they_replace_the_earlier_ones(tmp_path, model):
+    command = [
+        helper_program("valgrind"),
+        "--tool=none",
+        "--trace-syscalls=yes",
+        TOOL,
+        *arguments(model, tmp_path, "fp16"),
+    ]
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    trace = subprocess.run(
+        [*command, "--no-validate"], capture_output=True, text=True, env=environment, check=True
+    ).stderr
+    calls = re.findall(r"sys_(fdatasync|fsync|rename) ", trace)
+    assert calls[: calls.index("rename")].count("fdatasync") >= calls.count("rename") >= 2
+    assert calls[-1] == "fsync"
 
 
 def test_read_only_folder(tmp_path, model):

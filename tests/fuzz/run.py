@@ -111,7 +111,7 @@ SEEDS = {
     "sound": lambda folder: save_wave(folder / "a", np.zeros((50, 2)), 8000),
     "folder": texts(
         '{"id2label": {"1": "a, b"}, "architectures": ["ForCTC"], "hidden_size": 8, "num_attention_heads": 2, "a": 3}',
-        '{"decoder_start_token_id": 1, "eos_token_id": [2], "task_to_id": {"transcribe": 3}, "n_positions": Infinity}',
+        '{"decoder_start_token_id": 1, "eos_token_id": [2], "task_to_id": {"transcribe": 3}, "n_positions": 8}',
     ),
     "picture": seed_picture,
     "preprocessor": texts(
