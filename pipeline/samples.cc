@@ -14,6 +14,8 @@ namespace {
 
 // A quarter of these is three, the fewest whose 95% interval says anything.
 constexpr size_t kLeastToHoldOut = 12;
+// In fewer texts one word decides the edit rate, so all of the user's samples are generated from.
+constexpr size_t kLeastTexts = 8;
 
 DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
   if (options.max_examples <= 0) return samples;
@@ -128,8 +130,8 @@ SampleSplit split_samples(const Options& options, const Model& model) {
   SampleSplit split = options.eval_data.empty()
                           ? hold_out(chosen, options)
                           : SampleSplit{chosen, source.open(options.eval_data, true), Evidence::eval_data};
-  split.task =
-      source.task(options.eval_data.empty() ? all : split.verdict, split.verdict ? split.verdict : split.working);
+  const bool has_few = options.eval_data.empty() && (!split.verdict || split.verdict->size() < kLeastTexts);
+  split.task = source.task(options.eval_data.empty() ? all : split.verdict, has_few ? chosen : split.verdict);
   split.working = source.model_samples(split.working);
   split.verdict = source.model_samples(split.verdict);
   // The search measures single runs, so a task or a stream needs a verdict of its own.

@@ -13,7 +13,8 @@ sys.path.insert(0, str(ROOT / "python"))
 import mpconvert
 
 MODEL = make_model(
-    "g (float[1,64] file, float[2] gain) => (float[1,64] y) { a = MatMul(file, w)  k = ReduceSum(gain)  y = Mul(a, k) }",
+    """g (float[1,64] file, float[2] gain) => (float[1,64] y) {
+        a = MatMul(file, w)  k = ReduceSum(gain)  y = Mul(a, k) }""",
     w=normal(1, 64, 64),
 )
 SAMPLES = [{"file": row[None]} for row in normal(2, 16, 64)]

@@ -105,7 +105,8 @@ def save_translator(folder):
         return f"b{tag} () => ({outputs}) {{ {decoder_graph(has_past, tag)} }}"
 
     texts = {
-        "encoder_model": f"""g (int64[B,S] input_ids, int64[B,S] attention_mask) => (float[B,S,{WIDTH}] last_hidden_state) {{
+        "encoder_model": f"""g (int64[B,S] input_ids, int64[B,S] attention_mask)
+            => (float[B,S,{WIDTH}] last_hidden_state) {{
             new = Gather(table, input_ids)  mixed = MatMul(new, inner)  last_hidden_state = Tanh(mixed) }}""",
         "decoder_model": f"""g ({ids}, {states}) => ({first_results}) {{
             {decoder_graph(False)}  {named}  present__0__encoder__key = Identity(cross) }}""",
