@@ -87,9 +87,9 @@ std::unique_ptr<Draft> pursue(const Source& source, const Prospect& prospect) {
   input.settle = [&](PrecisionPlan plan) { return prospect.regions->settle(prepared, std::move(plan)); };
   PrecisionPlan start = input.settle(
       prospect.is_float ? in_float(prepared, draft->first, "nothing is faster than float here") : draft->first);
-  // Folding changes no result, so the search's trials do without it.
+  // Only a recurrent cell's form changes its result, so the search's trials do without the others.
   for (const Node* node : prepared.graph->all_nodes()) {
-    if (has_trait(*node, kConvolution)) start.kernel_forms.erase(node->name);
+    if (!has_trait(*node, kRecurrent)) start.kernel_forms.erase(node->name);
   }
   draft->search(input, std::move(start));
   return draft;

@@ -98,6 +98,9 @@ void Regions::profile(const Model& prepared, const PrecisionPlan& first, const P
   const TargetProfile& target = target_profile(context.settings.target);
   const bool is_cpu = target.runs_on_ort_cpu && runtime.process().provider() == "CPU";
   const std::vector<const Node*> products = products_of(prepared, first);
+  for (const Node* node : products) {
+    if (is_cpu && contrib_ops && node->is("MatMul") && node->constant_input(1)) fused_[node->name] = 1;
+  }
   struct Variant {
     std::map<std::string, Form>* best;
     std::map<std::string, int> forms;
@@ -108,7 +111,9 @@ void Regions::profile(const Model& prepared, const PrecisionPlan& first, const P
   for (auto* best : {&reduced_, &float_}) {
     PrecisionPlan plan = best == &float_ ? in_float(prepared, first, "") : first;
     for (size_t index = 0;; ++index) {
-      Rewritten rewritten = apply_plan(prepared, plan, context.settings);
+      PrecisionPlan whole = plan;
+      if (best == &reduced_) whole.kernel_forms.insert(fused_.begin(), fused_.end());
+      Rewritten rewritten = apply_plan(prepared, whole, context.settings);
       if (variants.empty() && context.statistics) links_ = find_integer_links(prepared, rewritten, *context.statistics);
       runners.push_back(runtime.load(rewritten.model, {.profile = true}));
       variants.push_back({best, std::exchange(plan.kernel_forms, {}), std::move(rewritten.model)});
@@ -164,6 +169,7 @@ PrecisionPlan Regions::settle(const Model& prepared, PrecisionPlan plan, std::op
   for (size_t at = 0; at < products.size(); ++at) {
     const std::string& name = products[at]->name;
     if (!chosen[at]) raise_to_float(*products[at], plan, "it is faster in float, as measured in the runtime");
+    if (fused_.contains(name) && plan.nodes.at(name).scheme.is_quantized()) plan.kernel_forms[name] = 1;
     const auto& forms = plan.nodes.at(name).scheme.is_quantized() ? reduced_ : float_;
     if (const auto best = forms.find(name); best != forms.end() && best->second.form != 0)
       plan.kernel_forms[name] = best->second.form;

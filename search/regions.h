@@ -44,6 +44,7 @@ class Regions {
   double gain(const std::string& product) const;
 
   std::map<std::string, Form> reduced_, float_;  // each product's best
+  std::map<std::string, int> fused_;             // forms that only save a kernel, and so need no measuring
   std::vector<IntegerLink> links_;
   std::optional<double> border_;  // seconds for each element that crosses one; absent: all stays reduced
   double speedup_ = 0, float_speedup_ = 0;

@@ -8,10 +8,6 @@
 namespace mpconvert {
 namespace {
 
-const Node* dequantizer_of(const Value* value) {
-  return value && value->producer() && value->producer()->is("DequantizeLinear") ? value->producer() : nullptr;
-}
-
 // The runtime computes on uint8. It converts an int8 pair only if that has a single reader.
 bool is_fusable_pair(const Node* dequantizer) {
   if (!dequantizer || dequantizer->output()->dtype() != DType::fp32) return false;
@@ -69,7 +65,10 @@ void separate_float_bias(Node& product) {
     Node* add = result.sole_reader();
     if (!add || !add->is("Add")) return;
     bias = add->input(add->input(0) == &result ? 1 : 0);
-    const bool becomes_gemm = rank_of(product.input(1)) <= 2 && rank_of(bias) <= 2;
+    // A stack of matrices becomes one only if its shape is static. An Add that stays can join a GELU or a
+    // normalization.
+    const bool stays = result.dtype() == DType::fp32 && rank_of(&result) > 2 && !result.type.static_shape();
+    const bool becomes_gemm = !stays && rank_of(product.input(1)) <= 2 && rank_of(bias) <= 2;
     if (becomes_gemm && !is_integer_bias(bias)) add->op_type = "Sum";
     return;
   }

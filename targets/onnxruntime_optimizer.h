@@ -7,6 +7,11 @@
 
 namespace mpconvert {
 
+// The DequantizeLinear that makes the value; else null.
+inline const Node* dequantizer_of(const Value* value) {
+  return value && value->producer() && value->producer()->is("DequantizeLinear") ? value->producer() : nullptr;
+}
+
 // Rewrites the patterns that the default optimization level miscompiles, refuses or turns back into float.
 void avoid_optimizer_faults(Model& model, const std::set<std::string>& quantized);
 

@@ -21,10 +21,6 @@ constexpr int64_t kInputAlignment = 4, kLeastLanes = 16, kMostIntegerLanes = 128
 constexpr int64_t kFullIntegerKernel = 32;  // output channels from which folding has never paid
 constexpr int64_t kFirstOpset = 13;         // whose Pad, Tile and Slice take integers of every width
 
-Node* dequantizer_of(const Value* value) {
-  return value && value->producer() && value->producer()->is("DequantizeLinear") ? value->producer() : nullptr;
-}
-
 class Folder {
  public:
   Folder(Node& conv, Node& last, Shape filters, int64_t pixels, int64_t opset)

@@ -14,7 +14,7 @@ void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const Preci
   for (const Node* node : prepared.graph->all_nodes()) originals[node->name] = node;
   for (Node* node : model.graph->all_nodes()) {
     const auto form = plan.kernel_forms.find(node->name);
-    if (form == plan.kernel_forms.end() || !plan.nodes.contains(node->name)) continue;
+    if (node->is_erased() || form == plan.kernel_forms.end() || !plan.nodes.contains(node->name)) continue;
     const Node& original = *originals.at(node->name);
     const Scheme& scheme = plan.nodes.at(node->name).scheme;
     if (std::ranges::count(foldable_pixels(original, scheme.is_quantized(), target), form->second) > 0) {
@@ -22,6 +22,8 @@ void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const Preci
       rewritten.notes.push_back(cat(original, form->second == 1
                                                   ? " has its input channels padded."
                                                   : cat(" computes ", form->second, " pixels at each step.")));
+    } else if (node->is("MatMul") && scheme.is_quantized()) {
+      fuse_bias(model, *node);
     } else if (has_integer_cell(original) && scheme.weights == DType::int8 && !is_half(scheme.compute)) {
       use_integer_cell(model, *node, original, target);
       rewritten.outcomes[node->name] = {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "passes/apply_plan.h"
+#include "targets/onnxruntime_optimizer.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -23,6 +24,9 @@ std::string folded_name(const std::string& name);
 bool has_integer_cell(const Node& node);
 // Makes `lstm` one, with the weights that `original` has in the fp32 graph.
 void use_integer_cell(Model& model, Node& lstm, const Node& original, const TargetProfile& target);
+
+// Makes a quantized MatMul and the Add of its bias one MatMulIntegerToFloat, if it has that form.
+void fuse_bias(Model& model, Node& product);
 
 // Replaces each written-out tanh approximation of GELU by ONNX Runtime's FastGelu, and returns how many.
 size_t fuse_fast_gelus(Model& model);

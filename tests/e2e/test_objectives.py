@@ -127,6 +127,18 @@ def test_an_lstm_can_take_the_runtimes_integer_kernel(tmp_path, target):
     assert result.report["min_sqnr_db"] > (30 if target == "ort-cpu" else 5)
 
 
+@pytest.mark.parametrize("method", ["auto", "none"])
+def test_a_matrix_product_can_take_its_bias_in(tmp_path, method):
+    rng = np.random.default_rng(0)
+    text = "g (float[1,S,96] x) => (float[1,S,8] y) { p = MatMul(x, w) y = Add(b, p) }"
+    model = make_model(text, w=rng.normal(size=(96, 8)), b=rng.normal(size=8))
+    samples = [{"x": sample["x"][None]} for sample in SAMPLES]
+    case = (tmp_path, model, samples, "--dtype", "int8", "--calib-mode", method, *CHECKED)
+    plain, fused = convert(*case, *with_plan(tmp_path)), convert(*case, *with_plan(tmp_path, kernel_forms={"p": 1}))
+    assert (plain.ops()[-1], fused.ops()[-1]) == ("Add", "MatMulIntegerToFloat")
+    assert sqnr_db(*ort_outputs(plain.model, samples), *ort_outputs(fused.model, samples)) > 80
+
+
 def test_each_command_of_a_comparison_reproduces_its_row(tmp_path):
     save_case(tmp_path / "a b'c", perceptron(), perceptron_samples(12))
     arguments = ("a b'c/model.onnx", "--data", "a b'c/data", "--keep-fp32", "act*", *CHECKED)
