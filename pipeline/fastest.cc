@@ -84,7 +84,10 @@ std::unique_ptr<Draft> pursue(const Source& source, const Prospect& prospect) {
   const Model& prepared = draft->prepared;
   SearchInput input = draft->search_input();
   input.prices = prospect.regions->prices();
-  input.settle = [&](PrecisionPlan plan) { return prospect.regions->settle(prepared, std::move(plan)); };
+  input.settle = [&](PrecisionPlan plan) {
+    return prospect.is_float ? prospect.regions->settle_float(prepared, std::move(plan))
+                             : prospect.regions->settle(prepared, std::move(plan));
+  };
   PrecisionPlan start = input.settle(
       prospect.is_float ? in_float(prepared, draft->first, "nothing is faster than float here") : draft->first);
   // Only a recurrent cell's form changes its result, so the search's trials do without the others.

@@ -67,7 +67,7 @@ PrecisionPlan in_float(const Model& prepared, PrecisionPlan plan, const std::str
 Regions::Regions(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, RuntimeJudge& runtime,
                  const Feed& feed, bool contrib_ops) {
   profile(prepared, first, context, runtime, feed, contrib_ops);
-  std::vector<PrecisionPlan> plans{settle(prepared, in_float(prepared, first, ""), std::nullopt)};
+  std::vector<PrecisionPlan> plans{settle_float(prepared, in_float(prepared, first, ""))};
   std::vector<std::optional<double>> borders{std::nullopt};
   const auto add = [&](std::optional<double> border) {
     PrecisionPlan plan = settle(prepared, first, border);
@@ -173,6 +173,14 @@ PrecisionPlan Regions::settle(const Model& prepared, PrecisionPlan plan, std::op
     const auto& forms = plan.nodes.at(name).scheme.is_quantized() ? reduced_ : float_;
     if (const auto best = forms.find(name); best != forms.end() && best->second.form != 0)
       plan.kernel_forms[name] = best->second.form;
+  }
+  return plan;
+}
+
+PrecisionPlan Regions::settle_float(const Model& prepared, PrecisionPlan plan) const {
+  plan = settle(prepared, std::move(plan), std::nullopt);
+  for (const Node* node : prepared.graph->all_nodes()) {
+    if (has_trait(*node, kRecurrent)) plan.kernel_forms.erase(node->name);
   }
   return plan;
 }

@@ -30,6 +30,8 @@ class Regions {
   PrecisionPlan settle(const Model& prepared, PrecisionPlan plan) const {
     return settle(prepared, std::move(plan), border_);
   }
+  // The same for a plan in float, whose recurrent cells then stay in float too.
+  PrecisionPlan settle_float(const Model& prepared, PrecisionPlan plan) const;
   // For the search for accuracy: a raised product costs the time that it had gained.
   Prices prices() const;
 
