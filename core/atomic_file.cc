@@ -17,6 +17,7 @@ namespace {
 // An unnamed file vanishes even if the process is killed, but needs its descriptor until it is committed.
 constexpr int kMaxUnnamedFiles = 64;
 std::atomic<int> unnamed_files = 0;
+thread_local int scratch_scopes = 0;
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
@@ -59,7 +60,7 @@ void AtomicFile::flush() {
   if (descriptor_ < 0) return;
   write_through(std::exchange(pending_, {}));
   // Else a power cut could leave the new name on a file with no contents. Some file systems can't sync.
-  if (fdatasync(descriptor_) != 0 && errno != EINVAL && errno != ENOSYS) fail();
+  if (scratch_scopes == 0 && fdatasync(descriptor_) != 0 && errno != EINVAL && errno != ENOSYS) fail();
   if (!is_unnamed_) close_descriptor();
 }
 
@@ -85,7 +86,7 @@ void AtomicFile::commit() {
     close_descriptor();
   }
   if (std::rename(temporary, path_.c_str()) != 0) fail();
-  sync_folder(folder_of(path_) + '.');
+  if (scratch_scopes == 0) sync_folder(folder_of(path_) + '.');
 }
 
 void AtomicFile::fail() const { throw SystemError("can't write ", quote(path_), ": ", std::strerror(errno)); }
@@ -96,6 +97,10 @@ void sync_folder(const std::string& path) {
   fsync(folder);
   close(folder);
 }
+
+ScratchWrites::ScratchWrites() { ++scratch_scopes; }
+
+ScratchWrites::~ScratchWrites() { --scratch_scopes; }
 
 void write_file(const std::string& path, std::string_view bytes) {
   AtomicFile file(path);

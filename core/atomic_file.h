@@ -40,6 +40,14 @@ class AtomicFile {
 // Makes the renames in a folder last, where the system allows it.
 void sync_folder(const std::string& path);
 
+// While this lives, the files that its thread writes are temporary, and need not reach the disk.
+struct ScratchWrites {
+  ScratchWrites();
+  ScratchWrites(const ScratchWrites&) = delete;
+  ScratchWrites& operator=(const ScratchWrites&) = delete;
+  ~ScratchWrites();
+};
+
 void write_file(const std::string& path, std::string_view bytes);
 
 }  // namespace mpconvert

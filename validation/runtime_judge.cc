@@ -57,6 +57,17 @@ void require_agreement(const Validation& interpreted, Validation& validation) {
   }
 }
 
+// A plug-in for another release shows only once it builds a kernel, which must not pass for a fault of the original.
+void try_provider(const std::shared_ptr<OrtProcess>& process) {
+  try {
+    const OrtRunner probe(process, parse_model("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }"),
+                          {.is_trusted = true});
+  } catch (const UnsupportedError& error) {
+    throw InputError("ONNX Runtime ", process->version(), " can't use the provider ", quote(process->provider()), ": ",
+                     error.what());
+  }
+}
+
 double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);
   return values[std::lround(std::clamp(fraction, 0.0, 1.0) * static_cast<double>(values.size() - 1))];
@@ -67,21 +78,12 @@ double quantile(std::vector<double> values, double fraction) {
 RuntimeJudge::RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path,
                            bool may_lack_types)
     : process_(std::move(process)), model_(original), path_(std::move(path)), may_lack_types_(may_lack_types) {
-  if (process_->provider() == "CPU") return;
-  // A plug-in for another release shows only once it builds a kernel, which must not pass for a fault of the original.
-  try {
-    const OrtRunner probe(process_, parse_model("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }"),
-                          {.is_trusted = true});
-  } catch (const UnsupportedError& error) {
-    throw InputError("ONNX Runtime ", process_->version(), " can't use the provider ", quote(process_->provider()),
-                     ": ", error.what());
-  }
+  if (process_->provider() != "CPU") try_provider(process_);
+  original_ = std::async(std::launch::async,
+                         [this] { return std::make_unique<OrtRunner>(process_, path_, OrtLoad{.is_trusted = true}); });
 }
 
-const OrtRunner& RuntimeJudge::original() {
-  if (!original_) original_ = std::make_unique<OrtRunner>(process_, path_, OrtLoad{.is_trusted = true});
-  return *original_;
-}
+const OrtRunner& RuntimeJudge::original() { return *original_.get(); }
 
 std::unique_ptr<OrtRunner> RuntimeJudge::load(const Model& model, OrtLoad how) {
   last_inputs_.clear();

@@ -1,6 +1,8 @@
 // Holds converted models to the budget in ONNX Runtime, against the original in that same runtime, and times them.
 #pragma once
 
+#include <future>
+
 #include "runtime/ort/ort_runner.h"
 #include "validation/compare.h"
 
@@ -8,7 +10,7 @@ namespace mpconvert {
 
 class RuntimeJudge {
  public:
-  // `path` is the file of `original`, which must outlive this. Nothing is loaded before it is needed. If the target
+  // `path` is the file of `original`, which must outlive this. It is loaded in the background. If the target
   // `may_lack_types`, a refusal of a type that the CPU provider has no kernels for is no failure.
   RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path, bool may_lack_types);
 
@@ -34,7 +36,8 @@ class RuntimeJudge {
   const Model& model_;
   std::string path_, why_not_;
   bool may_lack_types_;
-  std::unique_ptr<OrtRunner> original_, last_;
+  std::shared_future<std::unique_ptr<OrtRunner>> original_;
+  std::unique_ptr<OrtRunner> last_;
   std::map<std::string, DType> last_inputs_;
   std::optional<Reference> counterpart_;
 };

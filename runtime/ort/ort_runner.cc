@@ -1,5 +1,6 @@
 #include "runtime/ort/ort_runner.h"
 
+#include "core/atomic_file.h"
 #include "core/mapped_file.h"
 #include "graph/onnx_io.h"
 #include "runtime/ort/ort_trace.h"
@@ -14,7 +15,7 @@ OrtRunner::OrtRunner(std::shared_ptr<OrtProcess> process, std::string path, OrtL
 OrtRunner::OrtRunner(std::shared_ptr<OrtProcess> process, const Model& model, OrtLoad load)
     : process_(std::move(process)), load_(load) {
   path_ = load.from_file ? model.files.front()->path() : temporary_path("model.onnx");
-  if (!load.from_file) save_model(model, path_);
+  if (const ScratchWrites scratch; !load.from_file) save_model(model, path_);
   open();
 }
 

@@ -5,17 +5,13 @@
 
 #include "core/cast.h"
 #include "core/parallel.h"
+#include "targets/onnxruntime_optimizer.h"
 
 namespace mpconvert {
 namespace {
 
 // Two weights of one sign that sum to more than this can overflow 16 bits with inputs of 255.
 constexpr int kLargestSafeSum = 128;
-
-const Node* dequantizer_of(const Value* value) {
-  const Node* node = value ? value->producer() : nullptr;
-  return node && node->is("DequantizeLinear") ? node : nullptr;
-}
 
 // The kernels shift signed inputs into uint8.
 Tensor as_unsigned(const Tensor& codes) {
