@@ -128,7 +128,7 @@ void prefer_int8(Options& options, const CommandLine& line) {
   options.warnings.push_back(cat("calibrate writes int8, not the configuration's ", passes.dtype,
                                  "; --float-dtype sets the type of what is not quantized"));
   log_warning(options.warnings.back());
-  passes.dtype = DType::int8;
+  passes.dtype = kCalibratedDtype;
   if (!line.has_option("weights_dtype")) passes.weights_dtype.reset();
 }
 

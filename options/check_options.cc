@@ -41,8 +41,8 @@ void resolve_types(Options& options) {
     if (!options.calibrate && !passes.weights_dtype) {
       throw InputError("say what to convert to: --dtype bf16, fp16, int8, fp8, nvfp4 or fp32");
     }
-    const bool stays_float = has_scales(weights) && weights != DType::int8;
-    passes.dtype = options.calibrate && !stays_float ? DType::int8 : DType::fp32;
+    const bool stays_float = has_scales(weights) && weights != kCalibratedDtype;
+    passes.dtype = options.calibrate && !stays_float ? kCalibratedDtype : DType::fp32;
   }
   for (const char* key : {"dtype", "float_dtype", "target", "out_type", "calib_mode"}) check_choice(options, key, true);
   check_choice(options, "weights_dtype", passes.weights_dtype.has_value());

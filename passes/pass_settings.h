@@ -47,6 +47,9 @@ struct Int8Settings {
   bool equalize = true, smooth_quant = true, scale_rows = true, bias_correction = true, optimize_weights = true;
 };
 
+// What `calibrate` converts to unless told otherwise. Its statistics serve every other type too.
+inline constexpr DType kCalibratedDtype = DType::int8;
+
 struct PassSettings {
   DType dtype = DType::fp32;           // fp32, fp16, bf16, int8, fp8e4m3fn or fp4e2m1
   std::optional<DType> weights_dtype;  // absent: as dtype

@@ -31,9 +31,13 @@ std::vector<std::pair<std::string, PassSettings>> offered_ways(const PassSetting
     if (!has_scales(dtype)) settings.float_dtype = DType::fp32;
     return settings;
   };
-  if (target.has_activations(DType::int8) || target.has_activations(DType::uint8)) add("int8", DType::int8);
-  if (target.pairs == PairPlacement::everywhere && target.has_activations(DType::uint16)) {
-    add("int8, uint16 activations", DType::int8).int8.out_type = Int8Settings::OutType::uint16;
+  if (const auto integers = std::ranges::find_if(target.activations, is_integer);
+      integers != target.activations.end()) {
+    const DType dtype = format_of(*integers).weights;
+    add(cat(dtype), dtype);
+    if (target.pairs == PairPlacement::everywhere && target.has_activations(DType::uint16)) {
+      add(cat(dtype, ", uint16 activations"), dtype).int8.out_type = Int8Settings::OutType::uint16;
+    }
   }
   for (const NumberFormat& format : number_formats()) {
     if (is_float(format.element) && format.element != DType::fp32 && target.has_activations(format.element))

@@ -111,8 +111,7 @@ class Conversion {
     prepared_ = source.clone();
     if (options_.simplify && !is_converted_) {
       std::vector<std::string> notes;
-      // Statistics must serve every type, and int8 needs the most.
-      const PassSettings goal = options_.stats_only ? PassSettings{.dtype = DType::int8} : settings_;
+      const PassSettings goal = options_.stats_only ? PassSettings{.dtype = kCalibratedDtype} : settings_;
       if (requested_scheme(goal).narrowest() != DType::fp32) narrow_doubles(prepared_, notes);
       simplify(prepared_, notes, hidden_products(goal, prepared_.opset()));
       // Shapes that folding reveals can trip the checker: in a branch that is never taken, or on what runtimes forgive.

@@ -44,8 +44,7 @@ std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
                          options.run, source.budget);
   const std::vector<size_t> all = choose_indices(glance.samples()->size(), kGlanceSamples, 0);
   const Feed feed = source.verdict_samples()->load(0);
-  const bool is_int8 = options.passes.dtype == DType::int8,
-             is_cpu = target_profile(options.passes.target).runs_on_ort_cpu;
+  const bool is_int8 = is_integer(options.passes.dtype), is_cpu = target_profile(options.passes.target).runs_on_ort_cpu;
   std::vector<Prospect> prospects;
   bool has_matrices = false, rescales_for_free = false;
   for (const Way& way : all_ways()) {

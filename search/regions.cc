@@ -121,8 +121,7 @@ void Regions::profile(const Model& prepared, const PrecisionPlan& first, const P
         const Scheme& scheme = plan.nodes.at(node->name).scheme;
         if (plan.nodes.at(node->name).pinned) continue;
         std::vector<int> forms = foldable_pixels(*node, scheme.is_quantized(), target);
-        if (contrib_ops && has_integer_cell(*node) && scheme.weights == DType::int8 && !is_half(scheme.compute))
-          forms = {1};
+        if (contrib_ops && has_integer_cell(*node, scheme)) forms = {1};
         if (index < forms.size()) plan.kernel_forms[node->name] = forms[index];
       }
       if (plan.kernel_forms.empty()) break;

@@ -38,7 +38,8 @@ std::array<Tensor, 3> quantize_gates(const Weight& weight, bool is_unsigned) {
 
 }  // namespace
 
-bool has_integer_cell(const Node& node) {
+bool has_integer_cell(const Node& node, const Scheme& scheme) {
+  if (scheme.weights != DType::int8 || is_half(scheme.compute)) return false;
   return node.is("LSTM") && node.input(0)->dtype() == DType::fp32 && node.integer("layout", 0) == 0 &&
          node.constant_input(1) && node.constant_input(2) && node.constant_input(1)->size() > 0;
 }

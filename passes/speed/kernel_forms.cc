@@ -24,7 +24,7 @@ void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const Preci
                                                   : cat(" computes ", form->second, " pixels at each step.")));
     } else if (node->is("MatMul") && scheme.is_quantized()) {
       fuse_bias(model, *node);
-    } else if (has_integer_cell(original) && scheme.weights == DType::int8 && !is_half(scheme.compute)) {
+    } else if (has_integer_cell(original, scheme)) {
       use_integer_cell(model, *node, original, target);
       rewritten.outcomes[node->name] = {
           .activations = DType::uint8, .fuses_as = node->op_type, .note = "the runtime's integer cell is faster"};

@@ -20,8 +20,8 @@ std::vector<int> foldable_pixels(const Node& node, bool is_quantized, const Targ
 void fold_pixels(Node& conv, const Shape& filters, int pixels, int64_t opset);
 std::string folded_name(const std::string& name);
 
-// Whether an LSTM of the fp32 graph can become a DynamicQuantizeLSTM.
-bool has_integer_cell(const Node& node);
+// Whether an LSTM of the fp32 graph can become a DynamicQuantizeLSTM in this scheme.
+bool has_integer_cell(const Node& node, const Scheme& scheme);
 // Makes `lstm` one, with the weights that `original` has in the fp32 graph.
 void use_integer_cell(Model& model, Node& lstm, const Node& original, const TargetProfile& target);
 

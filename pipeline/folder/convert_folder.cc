@@ -122,7 +122,8 @@ Options resolve_folder_options(Options options) {
   // `calibrate` would leave statistics in the folder that is only read.
   if (std::exchange(options.calibrate, false)) {
     options.stats.clear();
-    if (options.passes.dtype == DType::undefined && !options.passes.weights_dtype) options.passes.dtype = DType::int8;
+    if (options.passes.dtype == DType::undefined && !options.passes.weights_dtype)
+      options.passes.dtype = kCalibratedDtype;
   }
   if (options.passes.dtype == DType::undefined && !options.passes.weights_dtype) {
     throw InputError("say what to convert to: --dtype or --weights-dtype");

@@ -37,6 +37,7 @@ INT4, BESIDE_FP16 = "--dtype fp16 --weights-dtype int4", "--float-dtype fp16"
 FORMATS = {
     "tensorrt": {
         **dict.fromkeys(["--dtype fp16", "--dtype bf16", INT4, "--weights-dtype int8", "--weights-dtype nvfp4"]),
+        "--dtype fp16 --weights-dtype fp8": None,
         **dict.fromkeys(f"--dtype {name} {BESIDE_FP16}" for name in ("int8", "fp8", "nvfp4")),
     },
     "cuda": dict.fromkeys(
