@@ -94,12 +94,14 @@ Expected Reference::State::expected(size_t sample) {
   auto all = std::make_shared<ExpectedSample>();
   all->facts = sample_facts(feed, samples->labels(sample));
   results.resize(outputs.size());
+  Expected traced;  // once for all outputs: it may not be kept, and a decoder has dozens of joined ones
   for (size_t index = 0; index < results.size(); ++index) {
     PartLayout layout;
     if (!outputs[index].part_names.empty() && !runner) layout = tracers[index]->layout(recorder.values);
     if (!outputs[index].part_names.empty() && runner) {
       // Another runner may keep another number of items.
-      const ExpectedOutput like = interpreted->expected(sample)->outputs[index];
+      if (!traced) traced = interpreted->expected(sample);
+      const ExpectedOutput& like = traced->outputs[index];
       if (like.datum.tensor.size() == results[index].tensor.size()) layout = like.layout;
     }
     all->outputs.push_back({results[index], std::move(layout)});
