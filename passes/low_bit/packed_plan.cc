@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/cast.h"
+#include "core/deadline.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "graph/sparse.h"
@@ -30,6 +31,7 @@ constexpr int64_t kRoughTokens = 3072;
 constexpr double kProbeWork = 2e12, kLeastProbeTokens = 32, kMostProbeTokens = 2048;
 // The estimate of the KL rests on a few hundred tokens, so it is aimed below the budget.
 constexpr double kKlMargin = 0.7;
+constexpr double kUsualKl = 0.1;  // of a small model in 4 bits, for when there is no time to measure it
 // A product keeps float inputs if rounding them would cause more than this part of the model's KL, and more than this
 // many times its part of the weights: that kernel is several times slower.
 constexpr double kHarmfulPart = 0.05, kHarmfulRatio = 4;
@@ -186,6 +188,7 @@ class Packer {
 
   // For each matrix, in its present width: the sum over its readers.
   std::vector<Sensitivity> measure() const {
+    const TimeLimit limit(seconds_left() / 3);
     std::map<const Node*, size_t> owners;
     double weights = 0;
     for (size_t index = 0; index < matrices_.size(); ++index) {
@@ -210,7 +213,12 @@ class Packer {
     const std::vector<Sensitivity> each = measure_sensitivities(
         model_, layers, take_tokens(model_, samples, static_cast<int64_t>(tokens), run.seed + 1), blocks, run);
     std::vector<Sensitivity> sums(matrices_.size());
-    for (size_t index = 0; index < layers.size(); ++index) {
+    if (each.empty()) {
+      // Alike for all, the small matrices are widened first, and they do tend to matter most for each byte.
+      context_.notes.emplace_back("Measuring each matrix's effect gave way to --total-time.");
+      for (Sensitivity& sum : sums) sum.of_codes = kUsualKl / static_cast<double>(sums.size());
+    }
+    for (size_t index = 0; index < each.size(); ++index) {
       Sensitivity& sum = sums[owners.at(layers[index].node)];
       sum.of_codes += each[index].of_codes;
       for (const auto& [block, kl] : each[index].of_inputs) sum.of_inputs[block] += kl;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/cast.h"
+#include "core/deadline.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "kernels/gemm.h"
@@ -83,12 +84,12 @@ class Fitter {
       rounded_.emplace(reading_codes(with_logits_alone(model)), samples, run, watched);
   }
 
-  void run() {
+  size_t run() {
     Progress progress("fitting weights", std::ssize(layers_));
     std::set<const Value*> seen;
     for (const CodedLayer& layer : layers_) {
       progress.advance();
-      if (!seen.insert(layer.node->input(0)).second) continue;
+      if (seconds_left() <= 0 || !seen.insert(layer.node->input(0)).second) continue;
       const size_t position = positions_.at(layer.node);
       exact_->advance(position);
       if (rounded_) rounded_->advance(position);
@@ -98,6 +99,7 @@ class Fitter {
       }
       fit_readers(layer);
     }
+    return std::ranges::count_if(layers_, [&](const CodedLayer& layer) { return seen.contains(layer.node->input(0)); });
   }
 
  private:
@@ -248,11 +250,12 @@ int64_t affordable_tokens(std::span<const CodedLayer> layers) {
       std::clamp(std::min(kMostWork / weights, kMostBytes / token_bytes), kLeastTokens, kMostTokens));
 }
 
-void fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
-                  const RunSettings& run, bool corrects) {
+size_t fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
+                    const RunSettings& run, bool corrects) {
   const double start = now_seconds();
-  Fitter(model, layers, samples, run, corrects).run();
+  const size_t count = Fitter(model, layers, samples, run, corrects).run();
   log_detail(cat("fitted weights on ", counted(samples.size(), "sample"), ": ", fixed(now_seconds() - start, 1), " s"));
+  return count;
 }
 
 }  // namespace mpconvert

@@ -22,8 +22,9 @@ struct CodedLayer {
 int64_t affordable_tokens(std::span<const CodedLayer> layers);
 
 // `layers` are in running order. Memory holds one layer's Hessian, and what is live of each sample there. Unless it
-// `corrects`, this is plain GPTQ on the float model's inputs, at a third of the cost.
-void fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
-                  const RunSettings& run, bool corrects);
+// `corrects`, this is plain GPTQ on the float model's inputs, at a third of the cost. Returns how many layers it fitted
+// before the time ran out.
+size_t fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
+                    const RunSettings& run, bool corrects);
 
 }  // namespace mpconvert

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/cast.h"
+#include "core/deadline.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "kernels/microsoft/quantized_weights.h"
@@ -96,6 +97,7 @@ std::vector<Sensitivity> measure_sensitivities(const Model& model, std::span<con
     Frame frame = interpreter.start(samples[sample], nullptr, sample);
     const Tensor expected = logits_of(interpreter, frame);
     for (size_t first = 0; first < layers.size(); first += kAtOnce) {
+      if (seconds_left() <= 0) return {};
       std::vector<Probe> probes;
       for (const CodedLayer& layer : layers.subspan(first, std::min(kAtOnce, layers.size() - first))) {
         interpreter.advance(frame, positions.at(layer.node));

@@ -31,9 +31,9 @@ void fit_language_model(const Model& prepared, const PlanContext& context, std::
   const bool corrects = context.settings.int8.bias_correction;
   const std::vector<Feed> samples =
       take_tokens(prepared, *context.samples, affordable_tokens(layers), context.run.seed);
-  fit_in_order(prepared, layers, samples, context.run, corrects);
-  context.notes.push_back(cat("Rounded ", counted(layers.size(), "weight"), " by ", corrects ? "Qronos" : "GPTQ",
-                              " on ", counted(samples.size(), "sample"), '.'));
+  const size_t count = fit_in_order(prepared, layers, samples, context.run, corrects);
+  context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by ", corrects ? "Qronos" : "GPTQ", " on ",
+                              counted(samples.size(), "sample"), '.'));
 }
 
 }  // namespace
@@ -72,6 +72,8 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     }
     return;
   }
+  const TimeLimit limit(seconds_left() / 2);
+  if (seconds_left() <= 0) return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
   if (!requested.is_quantized() && info(requested.weights).bits < 8 && is_language_model(prepared) &&
       std::ranges::all_of(layers, is_plain_product)) {
     std::vector<CodedLayer> coded;
@@ -83,8 +85,6 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   }
   HessianSettings wanted = hessian_settings(requested.weights, weights);
   if (!settings.optimize_weights) wanted.widest_segment = 0;
-  const TimeLimit limit(seconds_left() / 2);
-  if (seconds_left() <= 0) return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
   size_t count = 0;
   collect_hessians(prepared, layers, wanted, *context.samples, context.run,
                    [&](size_t index, std::span<const Hessian> hessians) {

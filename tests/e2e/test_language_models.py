@@ -198,3 +198,10 @@ def test_shape_arithmetic_is_shared_only_where_it_is_provably_equal(tmp_path, or
     samples = [{"input_ids": random.integers(4, size=(2, 3)), "past_key_values": random.normal(size=(2, 5, 8))}]
     for expected, actual in zip(*(ort_outputs(each, samples, False) for each in (model, result.model)), strict=True):
         np.testing.assert_array_equal(expected, actual)
+
+
+def test_the_size_is_met_when_there_is_no_time_to_measure(tmp_path):
+    options = ["--weights-dtype", "int4", "--max-size", size_for(6), "--total-time", "0.001", "--no-validate"]
+    result = convert(tmp_path, decoder(), texts(), *options)
+    assert "Measuring each matrix's effect gave way to --total-time." in result.report["notes"]
+    assert size_for(5) < (tmp_path / "out.onnx").stat().st_size <= size_for(6)
