@@ -87,6 +87,7 @@ MODELS = {
         "sentence-transformers/all-MiniLM-L6-v2", tasks.SentenceEncoder, published("Xenova/all-MiniLM-L6-v2"), 100
     ),
     "distilgpt2": Model("distilbert/distilgpt2", tasks.CachedLanguageModel, torchscript(17), 16),
+    "gpt2": Model("openai-community/gpt2", tasks.CachedLanguageModel, torchscript(17), 16),
     "smollm2-135m": Model("HuggingFaceTB/SmolLM2-135M-Instruct", tasks.CachedLanguageModel, torchscript(17), 16),
     "t5-small": Model("google-t5/t5-small", tasks.Translator, torchscript(17), 16),
     "flan-t5-small": Model("google/flan-t5-small", tasks.Translator, dynamo(18), 16),
