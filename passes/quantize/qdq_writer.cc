@@ -70,8 +70,10 @@ QdqWriter::Quantized QdqWriter::quantize_blocks(Graph& graph, Node* position, Va
   model_.opsets[quantizer.domain = "trt"] = 1;
   quantizer.attributes["scale_type"] = static_cast<int64_t>(format.block_scale);
   ValueType per_block = value.type;
-  const int64_t depth = per_block.shape->back().size;
-  per_block.shape->back() = {depth < 0 ? -1 : depth / format.block};
+  if (per_block.shape) {
+    Dim& last = per_block.shape->back();
+    last = {last.size < 0 ? -1 : last.size / format.block};
+  }
   quantizer.set_output(1,
                        graph.add_value(graph.unique_value_name(stem + "_qs"), retyped(per_block, format.block_scale)));
   Value* unit = floats(graph, stem + "_g", {grid.scale}, {}, value.dtype());
