@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import model_inputs
 import numpy as np
@@ -124,7 +125,8 @@ class CachedLanguageModel(Task):
         for layer, (key, value) in enumerate(zip(past[::2], past[1::2], strict=True)):
             cache.update(key, value, layer)
         logits = self.model(tokens, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
-        return logits, *(half for layer in cache.layers for half in (layer.keys, layer.values))
+        layers: list[Any] = cache.layers  # all have keys and values, which their declared type does not promise
+        return logits, *(half for layer in layers for half in (layer.keys, layer.values))
 
     def samples(self, data: Path) -> Iterator[Sample]:
         """Alternate a prompt, whose cache is empty, with the 8 tokens or the single token that continue it."""

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <condition_variable>
 #include <cstdio>
 #include <ctime>
@@ -33,7 +34,7 @@ bool is_line_drawn = false;
 std::jthread heartbeat;
 
 std::string duration_text(double seconds) {
-  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9) + 0.5);
+  const auto whole = std::lround(std::min(seconds, 1e9));
   return whole < 100 ? cat(whole, " s") : cat((whole + 30) / 60, " min");
 }
 

@@ -92,8 +92,8 @@ std::string list_of(const std::vector<std::string>& items) {
 
 std::string proof_section(const Report& report) {
   if (report.validation.verdict == Verdict::not_validated) return "";
-  return heading("Proof",
-                 report.proof.is_strong() ? "Strong: a real budget, on unseen samples, in the runtime." : "Weak:") +
+  return heading("Proof", report.proof.is_strong() ? "Strong: a real budget, on unseen samples, in the runtime."
+                                                   : "The proof is weak:") +
          list_of(report.proof.reasons);
 }
 

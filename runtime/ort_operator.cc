@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "graph/clone.h"
 #include "graph/edit.h"
+#include "graph/schema.h"
 #include "kernels/operand.h"
 #include "runtime/constants.h"
 #include "runtime/ort/ort_runner.h"
@@ -39,6 +40,11 @@ class OrtOperator {
       if (domain.empty() || domain == node.domain || !node.subgraphs().empty()) opsets_[domain] = opset;
     }
     opsets_.emplace(node.domain, 1);
+    // The library may not know the model's opset, and still know this version of the operator.
+    if (node.domain.empty() && node.subgraphs().empty()) {
+      const Signature* signature = find_signature("", node.op_type, opsets_[""]);
+      if (signature && signature->is_standard) opsets_[""] = std::max(signature->since_version, kOldestRunOpset);
+    }
   }
 
   void probe() {
