@@ -105,15 +105,6 @@ void check_target(Options& options) {
   } else if (has_scales(scheme.weights) && std::ranges::count(target.weights, scheme.weights) == 0) {
     refuse(scheme.weights, "weights beside float activations", target.weights);
   }
-  const DType asked = scheme.is_quantized() ? passes.float_dtype : passes.dtype;
-  if (asked != scheme.compute) {
-    warn(options, cat("this target has no ", asked, " kernels, so the model ",
-                      scheme.weights == asked ? cat("stores ", asked, " weights and ") : "", "computes in fp32"));
-  } else if (passes.dtype == DType::bf16 && passes.target == Target::generic) {
-    warn(options,
-         "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
-         "in fp32");
-  }
   options.fix_shapes |= target.static_shapes;
   emulate_target(options);
   check_block_size(options, scheme);
@@ -195,6 +186,18 @@ void check_files(Options& options, const std::string& converted_path) {
 }
 
 }  // namespace
+
+std::string missing_kernels(const PassSettings& passes) {
+  const Scheme scheme = requested_scheme(passes);
+  const DType asked = scheme.is_quantized() ? passes.float_dtype : passes.dtype;
+  if (asked != scheme.compute) {
+    return cat("this target has no ", asked, " kernels, so the model ",
+               scheme.weights == asked ? cat("stores ", asked, " weights and ") : "", "computes in fp32");
+  }
+  if (passes.dtype != DType::bf16 || passes.target != Target::generic) return {};
+  return "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
+         "in fp32";
+}
 
 void drop_idle_settings(Options& options) {
   PassSettings& passes = options.passes;

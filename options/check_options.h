@@ -15,4 +15,7 @@ Options resolve_validation_options(Options options, const std::string& converted
 // Resets the settings that can have no effect, with a warning for each. resolve_options() does this too.
 void drop_idle_settings(Options& options);
 
+// A warning if the target lacks the float type that is asked for; else empty.
+std::string missing_kernels(const PassSettings& passes);
+
 }  // namespace mpconvert

@@ -48,6 +48,7 @@ class Conversion {
   Conversion(const Options& options, SharedStatistics* shared)
       : report_{.options = resolve_options(options)}, shared_(shared) {
     report_.warnings = options_.warnings;
+    if (const std::string lack = missing_kernels(settings_); !lack.empty()) warn(lack);
     apply_process_settings(options_);
     report_.budget = complete_budget(options_.budget, options_.max_size && !options_.budget.stated()
                                                           ? Budget{}

@@ -135,7 +135,8 @@ def test_any_exception_from_onnx_is_a_fault_of_the_model(tmp_path):
 
 def test_not_a_file(tmp_path):
     assert "No such file" in refusal(tmp_path, tmp_path / "missing.onnx")
-    assert "folder" in refusal(tmp_path, tmp_path)
+    (tmp_path / "empty").mkdir()
+    assert "no .onnx file" in refusal(tmp_path, tmp_path / "empty")
 
 
 def save_external(path, location="weights.bin", **entries):

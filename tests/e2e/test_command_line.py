@@ -83,7 +83,7 @@ def test_calibrate_finds_the_only_unconverted_model(case):
         ("model.onnx", "--dtype"),
         ("--dtype fp16", "name the model"),
         ("absent/model.onnx --dtype fp16", "'absent/model.onnx': No such file"),
-        ("model.onnx --dtype fp8", "expected bf16, fp16, int8 or fp32, not 'fp8'"),
+        ("model.onnx --dtype fp6", "expected bf16, fp16, int8, fp8, nvfp4 or fp32, not 'fp6'"),
         ("model.onnx --dtyp fp16", "did you mean --dtype?"),
         ("model.onnx --dtype", "--dtype needs a value"),
         ("--dtype fp16 --data= model.onnx", "--data needs a value"),
@@ -289,7 +289,7 @@ def test_the_reference_is_the_table():
     ("words", "expected"),
     [
         ("cal", "calibrate"),
-        ("m.onnx --dtype f", "fp16 fp32"),
+        ("m.onnx --dtype f", "fp16 fp8 fp32"),
         ("m.onnx --no-v", "--no-validate"),
         ("inspect --j", "--json"),
     ],

@@ -380,4 +380,4 @@ def test_the_manual_accounts_for_every_onnx_operator():
     others = [schema for schema in schemas if schema.name not in listed["Built in"]]
     with_body = {schema.name for schema in others if schema.has_function or schema.has_context_dependent_function}
     assert listed["Through function bodies"] == with_body
-    assert listed["Not implemented"] == {schema.name for schema in others} - with_body
+    assert listed["Left to ONNX Runtime"] == {schema.name for schema in others} - with_body

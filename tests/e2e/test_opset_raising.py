@@ -49,7 +49,7 @@ def converted(folder, opset, step):
     model = make_model(text, opset=opset, **{name: value for name, value in constants.items() if name in text})
     samples = [{"x": rng.normal(size=(1, 2, 7, 7))}]
     # Block scales need opset 21, and the weight is too small to be quantized: only the opset changes.
-    result = convert(folder, model, samples, "--dtype", "fp32", "--weights-dtype", "int8")
+    result = convert(folder, model, samples, "--dtype", "fp32", "--weights-dtype", "int8", "--block-size", "32")
     assert sqnr_db(ort_outputs(model, samples)[0], ort_outputs(result.model, samples)[0]) > 100
     return result
 
