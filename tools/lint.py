@@ -67,6 +67,7 @@ def tidy(tool: Path, file: Path) -> bool:
     sysroot = next(prefix.glob("*-conda-linux-gnu/sysroot"))
     flags = [f"--gcc-toolchain={prefix}", f"--sysroot={sysroot}", "-w", "-Wno-unknown-warning-option"]
     flags += [f"-idirafter{folder}" for folder in prefix.glob("lib/gcc/*/*/include")]
+    flags.append(f"-idirafter{ROOT / 'pipeline'}")  # the sample includes <mpconvert.h> as it is installed
     command = [str(tool), "--quiet", "-p", "build-lint", *(f"--extra-arg={flag}" for flag in flags), str(file)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if done.returncode != 0:
