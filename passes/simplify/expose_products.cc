@@ -143,6 +143,19 @@ bool gemm_fast_gelu(Rewriter r) {
   return true;
 }
 
+// It hides a product's bias, and a gain that SmoothQuant could fold into. Its CPU kernel also takes three times as long
+// as the parts (1.32), so the residual is a Sum, which is not fused again.
+bool skip_layer_normalization(Rewriter r) {
+  const Node& node = r.node();
+  if (!node.input(2) || is_needed(node.output(1)) || is_needed(node.output(2))) return false;
+  Value* biased = node.input(4) ? r.emit("Add", {node.input(0), node.input(4)}) : node.input(0);
+  Value* sum = r.emit("Sum", {biased, node.input(1)});
+  Value* y = r.emit_main("LayerNormalization", {sum, node.input(2), node.input(3)},
+                         {{"axis", int64_t{-1}}, {"epsilon", node.real("epsilon", 1e-12F)}});
+  r.replace_with({y, nullptr, nullptr, sum});
+  return true;
+}
+
 struct Exposure {
   std::string_view domain, op_type;
   bool (*apply)(Rewriter);  // false, with nothing changed, if it can't
@@ -156,6 +169,7 @@ constexpr Exposure kExposures[] = {
     {kMicrosoftDomain, "FusedGemm", fused_activation},
     {kMicrosoftDomain, "FusedMatMul", fused_matmul},
     {kMicrosoftDomain, "GemmFastGelu", gemm_fast_gelu},
+    {kMicrosoftDomain, "SkipLayerNormalization", skip_layer_normalization},
 };
 
 }  // namespace
@@ -169,6 +183,7 @@ NodeFilter hidden_products(const PassSettings& settings, int64_t opset) {
     if (overrides.force.empty() &&
         (matches(overrides.keep_fp32, node.name) || matches(overrides.keep_fp32_ops, node.op_type)))
       return false;
+    if (node.op_type == "SkipLayerNormalization") return has_scales(settings.dtype);
     if (info(settings.dtype).bits < 16 || info(settings.weights_dtype.value_or(settings.dtype)).bits < 16) return true;
     const Signature* signature = find_signature(node.domain, node.op_type, node.domain.empty() ? opset : 1);
     return signature && !signature->input(signature->inputs.size() > 2 ? 2 : 0).allows(settings.dtype);
