@@ -109,13 +109,17 @@ class Batch : public Observer {
     const auto [first, last] = readers_.equal_range(product.node->input(0));
     for (auto reader = first; reader != last; ++reader) {
       Input& input = inputs_[reader->second];
-      if (!reads_rows(product) || !reads_rows(input.layer->product)) continue;
+      const ObservedLayer& other = *input.layer;
+      const bool has_same_inputs =
+          other.product.node->input(0) == product.node->input(0) && other.other_inputs == layer.other_inputs;
+      if (!has_same_inputs || !reads_rows(product) || !reads_rows(other.product)) continue;
       input.layers.push_back(index);
       return true;
     }
     bytes_ += matrix.groups * Hessian::bytes_needed(matrix.columns(), settings_.widest_segment);
     if (!inputs_.empty() && bytes_ > cache_limit() / 2) return false;
     readers_.emplace(product.node->input(0), inputs_.size());
+    for (const Value* value : layer.other_inputs) readers_.emplace(value, inputs_.size());
     inputs_.push_back({&layer,
                        {index},
                        std::vector(matrix.groups, Hessian(matrix.columns(), settings_.widest_segment)),

@@ -16,7 +16,8 @@ struct HessianSettings {
 
 struct ObservedLayer {
   Product product;
-  float input_noise = 0;  // the variance that quantizing adds to each input
+  float input_noise = 0;                   // the variance that quantizing adds to each input
+  std::vector<const Value*> other_inputs;  // that the same weights multiply in other branches; their rows count too
 };
 
 // Whether collect_hessians() knows how the product reads its input.

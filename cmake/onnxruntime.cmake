@@ -17,7 +17,7 @@ add_executable(mpconvert-ort ${sources} runtime/ort/channel.cc)
 target_include_directories(mpconvert-ort SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
 target_link_libraries(mpconvert-ort PRIVATE mpconvert_core ${CMAKE_DL_LIBS})
 target_link_options(mpconvert-ort PRIVATE LINKER:--disable-new-dtags)
-target_compile_options(mpconvert-ort PRIVATE -Os)
+target_compile_options(mpconvert-ort PRIVATE ${cold_options})
 target_precompile_headers(mpconvert-ort REUSE_FROM precompiled_cold)
 set_target_properties(mpconvert-ort PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/ort
                       INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)

@@ -1,7 +1,7 @@
 # Most of a file's build time goes to parsing headers and instantiating the same standard templates, so a layer's files
 # are compiled in groups. Files may reuse a private name: those that do are kept apart. That is decided when CMake
 # configures, from the declarations that start a line, as clang-format leaves those at namespace scope.
-set(MPCONVERT_UNITY_SIZE 24)
+set(MPCONVERT_UNITY_SIZE 48)
 
 # An alias is listed as NAME=TYPE, since it may be repeated.
 function(declared_names text result)

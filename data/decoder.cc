@@ -52,6 +52,15 @@ Feed decoder_feed(const DecoderStep& step, const std::vector<ModelInput>& inputs
   return feed;
 }
 
+// A merged decoder hands back the cache of cross-attention at its first step only.
+void keep_cache(const Feed& outputs, bool is_first_step, Feed& context) {
+  constexpr std::string_view kPresent = "present";
+  for (const auto& [name, tensor] : outputs) {
+    if (!name.starts_with(kPresent) || (!is_first_step && mentions(name, {".encoder."}))) continue;
+    context[cat("past_key_values", name.substr(kPresent.size()))] = tensor;
+  }
+}
+
 Feed RunnableModel::run(Feed feed) const {
   for (const ModelInput& input : inputs) {
     if (const auto given = feed.find(input.name); given != feed.end())

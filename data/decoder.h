@@ -27,6 +27,9 @@ struct DecoderStep {
 // Under the decoder's names, with its masks, positions and switch.
 Feed decoder_feed(const DecoderStep& step, const std::vector<ModelInput>& inputs);
 
+// Puts the cache that a step gave into the context of the next.
+void keep_cache(const Feed& outputs, bool is_first_step, Feed& context);
+
 // A model and what runs it. Both must outlive this.
 struct RunnableModel {
   RunnableModel(const Model& loaded, const Runner& its_runner)

@@ -20,7 +20,7 @@ bool is_length(const ModelInput& input) {
   return input.role == InputRole::lengths && mentions(input.name, {"lengths", "_lens"});
 }
 
-Tensor filled(const Shape& shape, const Tensor& scalar) {
+Tensor repeated(const Shape& shape, const Tensor& scalar) {
   Tensor tensor(scalar.dtype(), shape);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     std::memcpy(tensor.mutable_bytes() + i * scalar.byte_size(), scalar.bytes(), scalar.byte_size());
@@ -58,7 +58,8 @@ class Filler {
   }
 
   Tensor value_of(const ModelInput& input) const {
-    if (input.constant) return input.constant->rank() > 0 ? *input.constant : filled(shape_of(input), *input.constant);
+    if (input.constant)
+      return input.constant->rank() > 0 ? *input.constant : repeated(shape_of(input), *input.constant);
     if (!input.carried_from.empty() || is_cache(input)) return Tensor::zeros(input.dtype(), shape_of(input));
     if (is_cache_switch(input)) return uniform(input, Shape(input.rank(), 1), past_ > 0);
     const Tensor& main = companion(input);
@@ -79,7 +80,7 @@ class Filler {
 
  private:
   static Tensor uniform(const ModelInput& input, const Shape& shape, int64_t value) {
-    return filled(shape, cast(Tensor::scalar(value), input.dtype()));
+    return repeated(shape, cast(Tensor::scalar(value), input.dtype()));
   }
 
   // An open axis has the size of its namesake, else 1. A cache starts empty.

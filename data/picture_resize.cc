@@ -24,29 +24,29 @@ Filter filter_of(Interpolation interpolation) {
 }
 
 // The source pixels of one target pixel.
-struct Taps {
+struct PixelTaps {
   int64_t first = 0;
   std::vector<int32_t> weights;
 };
 
-std::vector<Taps> nearest_taps(int64_t from, int64_t to) {
-  std::vector<Taps> all(to);
+std::vector<PixelTaps> nearest_taps(int64_t from, int64_t to) {
+  std::vector<PixelTaps> all(to);
   // Pillow adds the step up, and its rounding errors decide ties.
   const double step = static_cast<double>(from) / static_cast<double>(to);
   double position = step / 2;
-  for (Taps& taps : all) {
+  for (PixelTaps& taps : all) {
     taps = {std::min(static_cast<int64_t>(position), from - 1), {1 << kWeightBits}};
     position += step;
   }
   return all;
 }
 
-std::vector<Taps> taps_of(int64_t from, int64_t to, Interpolation interpolation) {
+std::vector<PixelTaps> taps_of(int64_t from, int64_t to, Interpolation interpolation) {
   if (interpolation == Interpolation::nearest) return nearest_taps(from, to);
   const Filter filter = filter_of(interpolation);
   // Shrinking widens the filter, which is what keeps it from aliasing.
   const double step = static_cast<double>(from) / static_cast<double>(to), width = std::max(step, 1.0);
-  std::vector<Taps> all(to);
+  std::vector<PixelTaps> all(to);
   std::vector<double> weights;
   for (int64_t i = 0; i < to; ++i) {
     const double centre = (static_cast<double>(i) + 0.5) * step;
@@ -75,12 +75,12 @@ uint8_t blend(const uint8_t* source, int64_t stride, const std::vector<int32_t>&
 Picture resize_axis(const Picture& source, int64_t size, bool is_vertical, Interpolation interpolation) {
   Picture target =
       Picture::blank(is_vertical ? size : source.height, is_vertical ? source.width : size, source.channels);
-  const std::vector<Taps> all = taps_of(is_vertical ? source.height : source.width, size, interpolation);
+  const std::vector<PixelTaps> all = taps_of(is_vertical ? source.height : source.width, size, interpolation);
   const int64_t stride = source.channels * (is_vertical ? source.width : 1);
   uint8_t* out = target.pixels.data();
   for (int64_t y = 0; y < target.height; ++y) {
     for (int64_t x = 0; x < target.width; ++x) {
-      const Taps& taps = all[is_vertical ? y : x];
+      const PixelTaps& taps = all[is_vertical ? y : x];
       const uint8_t* first = is_vertical ? source.at(taps.first, x) : source.at(y, taps.first);
       for (int64_t channel = 0; channel < source.channels; ++channel)
         *out++ = blend(first + channel, stride, taps.weights);

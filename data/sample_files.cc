@@ -30,7 +30,7 @@ constexpr std::string_view kFormats =
     ".ogg, .mp3) or, for a model that takes tokens, text (.txt, .csv, .tsv, .jsonl)";
 constexpr size_t kMaxFiles = 10'000'000;
 
-std::optional<FileFormat> format_of(const std::string& path) {
+std::optional<FileFormat> file_format(const std::string& path) {
   const std::string lower = lower_case(path);
   for (const auto& [extension, format] : kExtensions) {
     if (lower.ends_with(extension)) return format;
@@ -89,7 +89,7 @@ class Finder {
     std::sort(paths.begin(), paths.end(), natural_less);
     Listing listing;
     for (const std::string& path : paths) {
-      const auto format = format_of(path);
+      const auto format = file_format(path);
       if (fs::is_directory(path, error)) {
         listing.folders.push_back(path);
       } else if (format == FileFormat::text || (format == FileFormat::json_lines && holds_text(path, inputs_))) {
@@ -302,7 +302,7 @@ std::vector<FileGroup> find_sample_files(const std::string& path, const std::vec
   std::error_code error;
   if (!fs::is_directory(path, error)) {
     if (error) throw InputError("can't read ", quote(path), ": ", error.message());
-    auto format = format_of(path);
+    auto format = file_format(path);
     if (!format) throw InputError(quote(path), " is not in a known format; samples are ", kFormats);
     if (format == FileFormat::json_lines && holds_text(path, inputs)) format = FileFormat::text;
     if (format == FileFormat::text && !takes_text(inputs)) {

@@ -52,15 +52,6 @@ Tensor stack(const std::vector<Tensor>& rows) {
   return batch;
 }
 
-// A merged decoder hands back the cache of cross-attention at its first step only.
-void keep_cache(const Feed& outputs, bool is_first_step, Feed& context) {
-  constexpr std::string_view kPresent = "present";
-  for (const auto& [name, tensor] : outputs) {
-    if (!name.starts_with(kPresent) || (!is_first_step && mentions(name, {".encoder."}))) continue;
-    context[cat("past_key_values", name.substr(kPresent.size()))] = tensor;
-  }
-}
-
 std::vector<float> last_logits(const Feed& outputs, int64_t row) {
   const Tensor& all = outputs.at("logits");
   if (all.size() == 0 || all.rank() < 2 || all.dim(0) <= row || all.dim(-1) < 2)
@@ -81,6 +72,16 @@ GeneratedText::Choice choose(const std::vector<float>& logits) {
     if (logits[token] > logits[second]) second = logits[token] > logits[best] ? std::exchange(best, token) : token;
   }
   return {best, second, logits[best] - logits[second]};
+}
+
+// Greedy decoding seldom leaves a loop. Its further turns would take most of the time, and outweigh the other texts.
+bool ends_in_a_loop(const std::vector<int64_t>& tokens) {
+  constexpr int64_t kLeastRepeated = 8, kTurns = 3;
+  for (int64_t period = 1;; ++period) {
+    const int64_t repeated = std::max((kTurns - 1) * period, kLeastRepeated);
+    if (repeated + period > std::ssize(tokens)) return false;
+    if (std::equal(tokens.end() - repeated, tokens.end(), tokens.end() - repeated - period)) return true;
+  }
 }
 
 // The steps hold views of whole batches until now. What comes from the encoder is the same in all of them.
@@ -173,7 +174,7 @@ class Generation {
     }
     if (std::ranges::count(models_.special.ends, token) > 0) return false;
     text.tokens.push_back(token);
-    return std::ssize(text.tokens) < row.prompt->most_new_tokens;
+    return std::ssize(text.tokens) < row.prompt->most_new_tokens && !ends_in_a_loop(text.tokens);
   }
 
   // Rows leave the batch as their texts end.

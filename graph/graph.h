@@ -91,12 +91,13 @@ struct OpaqueAttribute {
 
 using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
                                std::vector<std::string>, Weight, ValueType, std::shared_ptr<Graph>, OpaqueAttribute>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 class Node {
  public:
   std::string name, op_type;
   std::string domain;  // empty for ONNX's own operators
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
   std::string extras;
 
   Graph& graph() const { return *graph_; }
@@ -188,7 +189,7 @@ class Graph {
   Node* add_node(Node* position, std::string op_type, std::string exact_name, const std::vector<Value*>& inputs);
   // A standard node with one output, both named after `stem`, before `position`. Returns the output.
   Value* emit(Node* position, std::string op_type, std::string_view stem, const std::vector<Value*>& inputs,
-              ValueType type, std::map<std::string, Attribute, std::less<>> attributes = {});
+              ValueType type, Attributes attributes = {});
   void move_before(Node* node, Node* position);
   // Detaches the node from its inputs and outputs. What still reads those outputs must get another producer.
   void erase(Node* node);

@@ -5,7 +5,8 @@
 
 namespace mpconvert {
 
-using Attributes = std::map<std::string, Attribute, std::less<>>;
+// From here on, reductions take their axes as an input. ReduceSum does from 13.
+inline constexpr int64_t kReduceAxesAsInputOpset = 18;
 
 // Emits standard nodes before one node, named after it and in the forms of the given opset. Their results are untyped
 // until infer_types().

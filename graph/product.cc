@@ -9,7 +9,7 @@
 namespace mpconvert {
 namespace {
 
-int64_t rank_of(const Weight& weight) { return static_cast<int64_t>(weight.shape().size()); }
+int64_t weight_rank(const Weight& weight) { return static_cast<int64_t>(weight.shape().size()); }
 
 std::optional<WeightOperand> find_operand(Node& node, size_t input) {
   WeightOperand operand{.use = {&node, input}};
@@ -24,14 +24,14 @@ std::optional<WeightOperand> find_operand(Node& node, size_t input) {
     }
   }
   operand.constant = float_constant(value);
-  if (!operand.constant || (operand.transposed && rank_of(*value->constant) != 2)) return std::nullopt;
+  if (!operand.constant || (operand.transposed && weight_rank(*value->constant) != 2)) return std::nullopt;
   return operand;
 }
 
 // False if the weight's shape does not fit the operator.
 bool describe_weight(const Node& node, WeightOperand& weight) {
   const Shape& shape = weight.constant->constant->shape();
-  const int64_t rank = rank_of(*weight.constant->constant), size = weight.constant->constant->size();
+  const int64_t rank = weight_rank(*weight.constant->constant), size = weight.constant->constant->size();
   if (size == 0 || rank == 0) return false;
   if (weight.use.index == 0 || rank == 1) {
     weight.matrix = {.inner = size, .depth = size};
@@ -61,8 +61,8 @@ void add_rows(Node& reader, size_t input, WeightRole role, std::vector<WeightOpe
   std::optional<WeightOperand> weight = find_operand(reader, input);
   if (!weight || weight->transposed) return;
   const Weight& constant = *weight->constant->constant;
-  if (rank_of(constant) < 2 || constant.size() == 0) return;
-  const int64_t last = has_trait(reader, kConvolution) ? 0 : rank_of(constant) - 2;
+  if (weight_rank(constant) < 2 || constant.size() == 0) return;
+  const int64_t last = has_trait(reader, kConvolution) ? 0 : weight_rank(constant) - 2;
   weight->role = role;
   weight->matrix = WeightMatrix::along(constant.shape(), 0, last);
   if (last == 0) weight->axis = 0;
@@ -104,7 +104,7 @@ std::optional<Use> find_bias(const Product& product) {
   const size_t other = add->input(0) == node->output() ? 1 : 0;
   if (!is_channel_vector(add->input(other), channels)) return std::nullopt;
   // With more axes than one, the constant might broadcast the result to a higher rank.
-  if (rank_of(*float_constant(add->input(other))->constant) > 1) return std::nullopt;
+  if (weight_rank(*float_constant(add->input(other))->constant) > 1) return std::nullopt;
   return Use{add, other};
 }
 
@@ -163,7 +163,7 @@ std::vector<WeightOperand> find_weights(Node& node) {
   } else if (has_trait(node, kLookup) && node.integer("axis", 0) % 2 == 0) {
     add_rows(node, 0, WeightRole::table, weights);
     std::erase_if(weights, [](const WeightOperand& table) {
-      return rank_of(*table.constant->constant) != 2 || table.matrix.depth < kLeastTableWidth;
+      return weight_rank(*table.constant->constant) != 2 || table.matrix.depth < kLeastTableWidth;
     });
   }
   return weights;
@@ -177,6 +177,14 @@ std::vector<float> bias_values(const Product& product) {
   const float beta = product.node->real("beta", 1);
   for (size_t channel = 0; channel < values.size(); ++channel) values[channel] = beta * stored[channel % stored.size()];
   return values;
+}
+
+bool are_twins(const Node& first, const Node& second) {
+  const auto weights_of = [](const Node& node) { return float_constant(node.input(has_trait(node, kLookup) ? 0 : 1)); };
+  const auto agree = [&](const char* name) { return first.integer(name, 0) == second.integer(name, 0); };
+  return &first.graph() != &second.graph() && has_trait(first, kMatrixProduct | kLookup) &&
+         first.op_type == second.op_type && first.domain == second.domain && weights_of(first) &&
+         weights_of(first) == weights_of(second) && agree("transA") && agree("transB") && agree("axis");
 }
 
 bool is_dequantized(const Value* value) {

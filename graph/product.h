@@ -56,6 +56,10 @@ Value* float_constant(Value* value);
 // The bias as it is added, one value for each channel; zeros if there is none.
 std::vector<float> bias_values(const Product& product);
 
+// Whether two nodes are one layer in different graphs, as in the branches of a merged decoder: the same operator, in
+// the same way on the same constant weights.
+bool are_twins(const Node& first, const Node& second);
+
 // Whether a DequantizeLinear makes the value, directly or through operators that keep its scale.
 bool is_dequantized(const Value* value);
 // The type of the activation codes that a product multiplies; undefined for a float product or another node.

@@ -66,7 +66,7 @@ void mean_variance_normalization(Rewriter r) {
   }
 }
 
-constexpr Upgrade kUpgrades[] = {
+constexpr Upgrade kRetirements[] = {
     {9, "MeanVarianceNormalization", mean_variance_normalization},
     {10, "Affine", affine},
     {10, "Crop", crop},
@@ -78,6 +78,6 @@ constexpr Upgrade kUpgrades[] = {
 
 }  // namespace
 
-std::span<const Upgrade> retired_operator_upgrades() { return kUpgrades; }
+std::span<const Upgrade> retired_operator_upgrades() { return kRetirements; }
 
 }  // namespace mpconvert

@@ -10,7 +10,7 @@ namespace mpconvert {
 namespace {
 
 // An operator has the traits of every row that names it.
-struct Row {
+struct TraitRow {
   Traits traits;
   std::string_view operators;
   std::string_view domain = {};
@@ -19,7 +19,7 @@ struct Row {
 constexpr std::string_view kMicrosoft = "com.microsoft";
 constexpr Traits kCopies = kMovesData | kHomogeneous, kPointwise = kElementwise | kBroadcasts;
 
-constexpr Row kRows[] = {
+constexpr TraitRow kTraitRows[] = {
     {kCopies | kSelects | kRearranges | kReshapes, "Flatten Identity Reshape Squeeze Unsqueeze"},
     {kCopies | kSelects | kRearranges, "Transpose"},
     {kCopies | kSelects, "DepthToSpace Expand Gather MaxPool Slice Split Tile"},
@@ -99,7 +99,7 @@ using Table = std::unordered_map<std::string_view, Traits>;
 
 Table table_of(std::string_view domain) {
   Table table;
-  for (const Row& row : kRows) {
+  for (const TraitRow& row : kTraitRows) {
     if (row.domain != domain) continue;
     for (const auto name : std::views::split(row.operators, ' ')) table[{name.begin(), name.end()}] |= row.traits;
   }

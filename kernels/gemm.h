@@ -1,6 +1,7 @@
 // Products and transposition, for other kernels to build on. Pass Call::context so that the user's settings apply.
 #pragma once
 
+#include "core/function_ref.h"
 #include "kernels/kernel.h"
 
 namespace mpconvert {
@@ -14,6 +15,11 @@ Tensor matmul(const Tensor& a, const Tensor& b, const KernelContext* context = n
 
 // The same with a second operand that may be an unloaded constant, which is then cached packed.
 Tensor dense_layer(const Tensor& a, const Datum& b, bool transpose_b, const KernelContext& context);
+
+// A weight of more elements, such as a large vocabulary's output layer, is read in strips and never held whole.
+inline constexpr int64_t kLargestWholeWeight = 48 << 20, kWeightStrip = 4 << 20;
+// [m, k] times the transpose of n rows of k weights, which `rows(first, count)` gives strip by strip.
+Tensor times_strips(const Tensor& a, int64_t n, FunctionRef<Tensor(int64_t, int64_t)> rows);
 
 // Axis i of the result is axis perm[i] of the input. Shares the elements if their order stays.
 Tensor transpose(const Tensor& tensor, const std::vector<int64_t>& perm);

@@ -3,6 +3,7 @@
 
 #include "core/cast.h"
 #include "core/parallel.h"
+#include "graph/weight.h"
 #include "kernels/broadcast.h"
 #include "kernels/formula.h"
 #include "kernels/onednn.h"
@@ -65,6 +66,29 @@ bool is_dense_layer(const Tensor& input, const Datum& weights, bool transposed, 
          input.rank() > 0 && input.dim(-1) == shape[transposed];
 }
 
+// [m, k] times one matrix, plus the bias if there is one.
+Tensor run_dense_layer(const Tensor& a, const Datum& b, bool transposed, const Tensor* bias,
+                       const KernelContext& context) {
+  const Weight* weight = b.tensor.defined() ? nullptr : b.weight;
+  if (!weight || weight->size() <= kLargestWholeWeight || !weight->loads_in_parts() || bias || context.reference ||
+      context.product_bits != KernelContext().product_bits) {
+    return onednn_dense_layer(a, b, transposed, bias, context);
+  }
+  const int64_t m = a.dim(0), k = a.dim(1), n = weight->size() / k, width = weight->shape()[1];
+  const auto rows = [&](int64_t first, int64_t count) {
+    return cast(weight->load_part(first * width, count * width), DType::fp32);
+  };
+  if (transposed) return times_strips(a, n, rows);
+  Tensor result(DType::fp32, {m, n});
+  const int64_t step = std::max<int64_t>(8 * kWeightStrip / n, 1);  // deeper, as each strip passes over the result
+  for (int64_t first = 0; first < k; first += step) {
+    const int64_t count = std::min(step, k - first);
+    onednn_sgemm(false, false, m, n, count, 1, a.data<float>() + first, k, rows(first, count).data<float>(), n,
+                 first == 0 ? 0 : 1, result.mutable_data<float>(), n);
+  }
+  return result;
+}
+
 void run_matmul(Call& call) {
   call.set(0, dense_layer(dense(operand(call, 0)), operand(call, 1), false, *call.context));
 }
@@ -87,7 +111,7 @@ Kernel make_gemm(Setup& setup) {
     if (c.defined()) broadcast_strides(c.shape(), {a.dim(0), n});
     const bool is_layer = is_dense_layer(a, b, transpose_b, *call.context);
     const bool is_bias = is_layer && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
-    Datum terms[] = {{scaled(is_layer ? onednn_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
+    Datum terms[] = {{scaled(is_layer ? run_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
                                       : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
                              alpha)},
                      {c}};
@@ -140,10 +164,21 @@ Tensor matmul(const Tensor& a, const Tensor& b, const KernelContext* given_conte
 Tensor dense_layer(const Tensor& a, const Datum& b, bool transpose_b, const KernelContext& context) {
   if (!is_dense_layer(a, b, transpose_b, context)) return matmul(a, transposed_if(transpose_b, dense(b)), &context);
   const Tensor product =
-      onednn_dense_layer(a.reshaped({a.size() / a.dim(-1), a.dim(-1)}), b, transpose_b, nullptr, context);
+      run_dense_layer(a.reshaped({a.size() / a.dim(-1), a.dim(-1)}), b, transpose_b, nullptr, context);
   Shape shape = a.shape();
   shape.back() = product.dim(1);
   return product.reshaped(shape);
+}
+
+Tensor times_strips(const Tensor& a, int64_t n, FunctionRef<Tensor(int64_t, int64_t)> rows) {
+  const int64_t m = a.dim(0), k = a.dim(1), step = std::max<int64_t>(kWeightStrip / k, 1);
+  Tensor result(DType::fp32, {m, n});
+  parallel_tasks(m == 0 ? 0 : (n + step - 1) / step, [&](int64_t strip) {
+    const int64_t first = strip * step, count = std::min(step, n - first);
+    onednn_sgemm(false, true, m, count, k, 1, a.data<float>(), k, rows(first, count).data<float>(), k, 0,
+                 result.mutable_data<float>() + first, n);
+  });
+  return result;
 }
 
 void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a,
@@ -159,7 +194,7 @@ void gemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, f
       return;
     }
     return onednn_sgemm(transpose_a, transpose_b, m, n, k, alpha, a, transpose_a ? m : k, b, transpose_b ? k : n, beta,
-                        c);
+                        c, n);
   }
   const auto matrix = [](const float* data, int64_t rows, int64_t columns, bool transposed) {
     const std::shared_ptr<const void> borrowed(std::shared_ptr<void>(), data);

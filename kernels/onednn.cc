@@ -21,7 +21,8 @@ namespace {
 
 using Description = dnnl::primitive_desc_base;
 using Layout = dnnl::memory::desc;
-constexpr auto kFloat = dnnl::memory::data_type::f32;
+using Element = dnnl::memory::data_type;
+constexpr auto kFloat = Element::f32;
 
 const dnnl::engine& engine() {
   static const dnnl::engine* cpu = [] {
@@ -51,20 +52,21 @@ uint64_t key_of(std::string_view kind, std::initializer_list<const Shape*> lists
 uint64_t key_of(const Layout& layout) {
   const Shape sizes = layout.get_dims(), padded = layout.get_padded_dims(), strides = layout.get_strides();
   const Shape blocks = layout.get_inner_blks(), axes = layout.get_inner_idxs();
-  return key_of("layout", {&sizes, &padded, &strides, &blocks, &axes}, {});
+  return key_of("layout", {&sizes, &padded, &strides, &blocks, &axes},
+                {static_cast<int64_t>(layout.get_data_type()), static_cast<int64_t>(layout.get_size())});
 }
 
-Layout row_major(const Shape& shape) { return {shape, kFloat, strides_of(shape)}; }
-Layout best_layout(const Shape& shape) { return {shape, kFloat, dnnl::memory::format_tag::any}; }
+Layout row_major(const Shape& shape, Element type = kFloat) { return {shape, type, strides_of(shape)}; }
+Layout best_layout(const Shape& shape, Element type = kFloat) { return {shape, type, dnnl::memory::format_tag::any}; }
 
 // If `swapped`, the tensor is stored with `axis` and the next in each other's place.
-Layout swapped_if(bool swapped, const Shape& shape, size_t axis) {
-  if (!swapped) return row_major(shape);
+Layout swapped_if(bool swapped, const Shape& shape, size_t axis, Element type = kFloat) {
+  if (!swapped) return row_major(shape, type);
   Shape stored = shape;
   std::swap(stored[axis], stored[axis + 1]);
   Shape strides = strides_of(stored);
   std::swap(strides[axis], strides[axis + 1]);
-  return {shape, kFloat, strides};
+  return {shape, type, strides};
 }
 
 Layout image_layout(int64_t batch, const Shape& spatial, int64_t channels) {
@@ -85,6 +87,7 @@ dnnl::primitive_attr attributes() {
 struct Argument {
   int role;
   const void* data;
+  const Layout* layout = nullptr;  // of scales and zero points, which a primitive does not describe
 };
 
 thread_local std::string last_primitive_name;
@@ -105,15 +108,16 @@ class Primitive {
     thread_local const dnnl::stream stream(engine());
     std::vector<dnnl::memory> memories;
     std::vector<dnnl_exec_arg_t> bound;
-    const auto bind = [&](int role, const void* data) {
-      const auto* layout = dnnl_primitive_desc_query_md(plan_.get(), dnnl_query_exec_arg_md, role);
+    const auto bind = [&](int role, const void* data, const Layout* given = nullptr) {
+      const auto* layout =
+          given ? given->get() : dnnl_primitive_desc_query_md(plan_.get(), dnnl_query_exec_arg_md, role);
       dnnl_memory_t memory = nullptr;
       dnnl::error::wrap_c_api(dnnl_memory_create(&memory, layout, engine().get(), const_cast<void*>(data)), "binding");
       memories.emplace_back(memory);
       bound.push_back({role, memory});
     };
     for (const Argument& argument : arguments) {
-      if (argument.data) bind(argument.role, argument.data);
+      if (argument.data) bind(argument.role, argument.data, argument.layout);
     }
     const auto scratch = scratch_bytes_ ? allocate_buffer(scratch_bytes_) : nullptr;
     if (scratch) bind(DNNL_ARG_SCRATCHPAD, scratch.get());
@@ -217,8 +221,8 @@ bool take_invalid_flag() {
 }
 
 template <class Operation>
-Tensor convolve(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry, int64_t groups,
-                const KernelContext& context, std::span<const PostOp> post_ops) {
+Tensor run_convolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
+                       int64_t groups, const KernelContext& context, std::span<const PostOp> post_ops) {
   constexpr bool kTransposed = std::is_same_v<Operation, dnnl::deconvolution_forward>;
   const Shape &from = kTransposed ? geometry.output : geometry.input,
               &to = kTransposed ? geometry.input : geometry.output;
@@ -264,9 +268,9 @@ void onednn_matmul(const Tensor& a, const Tensor& b, Tensor& result, bool refere
 }
 
 void onednn_sgemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a,
-                  int64_t a_stride, const float* b, int64_t b_stride, float beta, float* c) {
+                  int64_t a_stride, const float* b, int64_t b_stride, float beta, float* c, int64_t c_stride) {
   dnnl::error::wrap_c_api(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', m, n, k, alpha, a, a_stride, b,
-                                     b_stride, beta, c, n),
+                                     b_stride, beta, c, c_stride),
                           "sgemm");
 }
 
@@ -285,14 +289,43 @@ Tensor onednn_dense_layer(const Tensor& input, const Datum& weights, bool transp
   return run_layer(*primitive, input, packed, bias, {m, n}, context);
 }
 
+bool has_exact_integer_kernels() {
+  const auto has = [](unsigned isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; };
+  static const bool exact = has(dnnl_cpu_isa_avx512_core_vnni) || has(dnnl_cpu_isa_avx2_vnni);
+  return exact;
+}
+
+Tensor onednn_integer_layer(const Tensor& codes, int32_t zero_point, const Datum& weights, bool transposed,
+                            const Tensor& scales, const Tensor* bias) {
+  const int64_t m = codes.dim(0), k = codes.dim(1), n = scales.size();
+  const auto primitive = find_primitive(key_of("integer layer", {}, {m, k, n, bias != nullptr}), false, [&] {
+    dnnl::primitive_attr settings = attributes();
+    settings.set_zero_points_mask(DNNL_ARG_SRC, 0);
+    settings.set_scales_mask(DNNL_ARG_WEIGHTS, 1 << 1);
+    return dnnl::matmul::primitive_desc(engine(), row_major({m, k}, Element::u8), best_layout({k, n}, Element::s8),
+                                        bias ? row_major({1, n}) : Layout(), row_major({m, n}), settings);
+  });
+  const auto given = [&] { return swapped_if(transposed, {k, n}, 0, Element::s8); };
+  const Tensor packed = packed_weights(*primitive, weights, transposed, given, KernelContext().product_bits);
+  const Layout one_integer = row_major({1}, Element::s32), columns = row_major({n});
+  Tensor result(DType::fp32, {m, n});
+  primitive->run({{DNNL_ARG_SRC, codes.bytes()},
+                  {DNNL_ARG_WEIGHTS, packed.bytes()},
+                  {DNNL_ARG_BIAS, bias ? bias->data<float>() : nullptr},
+                  {DNNL_ARG_DST, result.mutable_bytes()},
+                  {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, &zero_point, &one_integer},
+                  {DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, scales.bytes(), &columns}});
+  return result;
+}
+
 Tensor onednn_convolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
                           int64_t groups, const KernelContext& context, std::span<const PostOp> post_ops) {
-  return convolve<dnnl::convolution_forward>(input, weights, bias, geometry, groups, context, post_ops);
+  return run_convolution<dnnl::convolution_forward>(input, weights, bias, geometry, groups, context, post_ops);
 }
 
 Tensor onednn_deconvolution(const Tensor& input, const Datum& weights, const Tensor* bias, const Geometry& geometry,
                             int64_t groups, const KernelContext& context) {
-  return convolve<dnnl::deconvolution_forward>(input, weights, bias, geometry, groups, context, {});
+  return run_convolution<dnnl::deconvolution_forward>(input, weights, bias, geometry, groups, context, {});
 }
 
 std::string take_primitive_name() { return std::exchange(last_primitive_name, {}); }

@@ -36,7 +36,7 @@ void multiply_with_accumulator(DType accumulator, int64_t m, int64_t n, int64_t 
       float* sums = out + row * n;
       for (int64_t at = 0; at < k; at += kStep) {
         onednn_sgemm(false, false, rows, n, std::min(kStep, k - at), 1, a + row * k + at, k, b + at * n, n, at ? 1 : 0,
-                     sums);
+                     sums, n);
         round_to_half(accumulator, sums, sums, rows * n);
       }
     }

@@ -204,6 +204,17 @@ void normalize(const float* in, float mean, float factor, const float* scale, co
   }
 }
 
+float peak(const float* in, int64_t count) {
+  V largest = all(-INFINITY);
+  auto unordered = hn::IsNaN(largest);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const V next = load(in + i, count - i, -INFINITY);
+    largest = hn::Max(largest, next);
+    unordered = hn::Or(unordered, hn::IsNaN(next));
+  }
+  return hn::AllFalse(kFloats, unordered) ? hn::ReduceMax(kFloats, largest) : NAN;
+}
+
 void softmax(const float* in, float* out, int64_t count, bool logarithm) {
   V largest = all(-INFINITY);
   for (int64_t i = 0; i < count; i += kLanes) largest = hn::Max(largest, load(in + i, count - i, -INFINITY));
@@ -267,6 +278,7 @@ namespace mpconvert {
 HWY_EXPORT(apply);
 HWY_EXPORT(combine);
 HWY_EXPORT(dots);
+HWY_EXPORT(peak);
 HWY_EXPORT(softmax);
 HWY_EXPORT(moments);
 HWY_EXPORT(normalize);
@@ -283,6 +295,8 @@ void combine_rows(VectorOp op, const float* base, std::span<const int64_t> offse
 void dot_rows(const float* row, const float* matrix, int64_t length, float* out, int64_t count) {
   HWY_DYNAMIC_DISPATCH(dots)(row, matrix, length, out, count);
 }
+
+float row_maximum(const float* in, int64_t count) { return HWY_DYNAMIC_DISPATCH(peak)(in, count); }
 
 void softmax_row(const float* in, float* out, int64_t count, bool logarithm) {
   HWY_DYNAMIC_DISPATCH(softmax)(in, out, count, logarithm);

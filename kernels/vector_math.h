@@ -49,6 +49,9 @@ void combine_rows(VectorOp op, const float* base, std::span<const int64_t> offse
 // out[j] is the dot product of `row` with row j of `matrix`.
 void dot_rows(const float* row, const float* matrix, int64_t length, float* out, int64_t count);
 
+// NaN if any element is.
+float row_maximum(const float* in, int64_t count);
+
 void softmax_row(const float* in, float* out, int64_t count, bool logarithm);
 
 struct RowMoments {

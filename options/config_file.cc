@@ -20,7 +20,7 @@ namespace {
 constexpr int kMaxNesting = 16;
 
 // Runs `body`, and starts the message of its InputError with `place`.
-void within(const std::string& place, const std::function<void()>& body) {
+void at_place(const std::string& place, const std::function<void()>& body) {
   try {
     body();
   } catch (const InputError& error) {
@@ -40,7 +40,7 @@ const Json::object_t& members(const Json& json) {
 }
 
 void for_each_member(const Json& json, const std::function<void(const std::string&, const Json&)>& visit) {
-  for (const auto& [key, value] : members(json)) within(quote(key), [&] { visit(key, value); });
+  for (const auto& [key, value] : members(json)) at_place(quote(key), [&] { visit(key, value); });
 }
 
 void check_keys(const Json& json, const std::vector<std::string>& known) {
@@ -209,7 +209,7 @@ void add_setting(Settings& settings, const std::string& written_key, const Json&
   }
   if (value.is_null()) return;
   Setting setting{written_key};
-  within(quote(written_key), [&] {
+  at_place(quote(written_key), [&] {
     setting.values = values_of(value, option ? option->binding.kind : ValueKind::scalar);
     if (negated) setting.values = {parse_switch(setting.values[0]) ? "off" : "on"};
   });
@@ -233,7 +233,7 @@ void apply_config(Options& options, const Json& json) {
   for (const auto& [key, value] : members(json)) {
     if (key == "budgets" || key == "plan") {
       if (value.is_null()) continue;
-      within(quote(key), [&] {
+      at_place(quote(key), [&] {
         if (key == "plan") return void(options.plan = read_plan(value));
         for_each_member(value, [&](const std::string& output, const Json& limits) {
           options.budget.outputs[output] = read_limits(limits);
@@ -263,7 +263,7 @@ void apply_report(Options& options, const Json& report) {
 
 void apply_config_file(Options& options, const std::string& path) {
   const std::string text = read_text_file(path);
-  within(cat("configuration ", quote(path)), [&] {
+  at_place(cat("configuration ", quote(path)), [&] {
     const Json json = parse_json(text);
     const bool is_report = json.contains("schema_version") && json.contains("options");
     (is_report ? apply_report : apply_config)(options, json);

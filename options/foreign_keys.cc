@@ -23,7 +23,7 @@ constexpr TypedMode kTypedModes[] = {
     {"mixed_bf16", "bf16", "mixed"},
 };
 
-std::optional<Setting> take(Settings& settings, const std::string& key) {
+std::optional<Setting> take_setting(Settings& settings, const std::string& key) {
   const auto entry = settings.extract(key);
   return entry ? std::optional(entry.mapped()) : std::nullopt;
 }
@@ -37,7 +37,7 @@ bool switch_value(const Setting& setting) {
 }
 
 // The value in its usual spelling.
-Values canonical(const std::string& key, const Setting& setting) {
+Values canonical_values(const std::string& key, const Setting& setting) {
   const OptionSpec& option = *find_option(key);
   Options scratch;
   option.apply(scratch, setting.values, quote(setting.written_key));
@@ -50,7 +50,8 @@ Values canonical(const std::string& key, const Setting& setting) {
 
 void put(Settings& settings, const std::string& key, const Setting& setting) {
   const auto [entry, added] = settings.emplace(key, setting);
-  if (!added && canonical(key, entry->second) != canonical(key, setting)) refuse_disagreement(entry->second, setting);
+  if (!added && canonical_values(key, entry->second) != canonical_values(key, setting))
+    refuse_disagreement(entry->second, setting);
 }
 
 void translate_mode(Settings& settings) {
@@ -66,14 +67,14 @@ void translate_mode(Settings& settings) {
 // A fixed loss scale would multiply a forward pass by thousands, so it is kept for the gradients. Switching dynamic
 // loss scaling off says nothing about the forward pass either, and leaves its range scaling on.
 void translate_loss_scale(Settings& settings) {
-  std::optional<Setting> dynamic = take(settings, "dynamic_loss_scale");
-  if (const std::optional<Setting> twin = take(settings, "dynamic_loss_scaling")) {
+  std::optional<Setting> dynamic = take_setting(settings, "dynamic_loss_scale");
+  if (const std::optional<Setting> twin = take_setting(settings, "dynamic_loss_scaling")) {
     if (dynamic && switch_value(*dynamic) != switch_value(*twin)) refuse_disagreement(*dynamic, *twin);
     dynamic = twin;
   }
   const bool is_dynamic = dynamic && switch_value(*dynamic);
   if (is_dynamic) put(settings, "range_scale", {dynamic->written_key, {"dynamic"}});
-  if (const std::optional<Setting> scale = take(settings, "loss_scale")) {
+  if (const std::optional<Setting> scale = take_setting(settings, "loss_scale")) {
     const std::string word = lower_case(scale->values.back());
     const bool is_word = word == "dynamic" || word == "off";
     put(settings, is_word ? "range_scale" : is_dynamic ? "range_scale_start" : "gradient_scale", *scale);
@@ -91,9 +92,9 @@ const std::vector<std::string>& foreign_keys() {
 
 Settings translate_foreign_keys(Settings settings) {
   for (const auto& [theirs, ours] : kRenamed) {
-    if (const std::optional<Setting> setting = take(settings, theirs)) put(settings, ours, *setting);
+    if (const std::optional<Setting> setting = take_setting(settings, theirs)) put(settings, ours, *setting);
   }
-  if (const std::optional<Setting> setting = take(settings, "accumulate_fp32")) {
+  if (const std::optional<Setting> setting = take_setting(settings, "accumulate_fp32")) {
     put(settings, "accumulate", {setting->written_key, {switch_value(*setting) ? "fp32" : "native"}});
   }
   translate_mode(settings);

@@ -17,7 +17,9 @@ namespace fs = std::filesystem;
 
 bool is_onnx_name(const std::string& path) { return lower_case(path).ends_with(".onnx"); }
 
-std::string stem_of(const std::string& path) { return is_onnx_name(path) ? path.substr(0, path.size() - 5) : path; }
+std::string without_onnx(const std::string& path) {
+  return is_onnx_name(path) ? path.substr(0, path.size() - 5) : path;
+}
 
 std::string folder_of(const std::string& path) {
   const std::string folder = fs::path(path).parent_path().string();
@@ -27,13 +29,13 @@ std::string folder_of(const std::string& path) {
 bool is_writable(const std::string& folder) { return access(folder.c_str(), W_OK | X_OK) == 0; }
 
 std::string default_output(const Options& options) {
-  return cat(stem_of(options.model), '.', format_name(result_type(options.passes)), ".onnx");
+  return cat(without_onnx(options.model), '.', format_name(result_type(options.passes)), ".onnx");
 }
 
-std::string default_report(const Options& options) { return stem_of(options.output) + ".report.json"; }
+std::string default_report(const Options& options) { return without_onnx(options.output) + ".report.json"; }
 
 std::string default_statistics(const Options& options) {
-  std::string stem = stem_of(options.model);
+  std::string stem = without_onnx(options.model);
   if (!options.output.empty() && !is_writable(folder_of(options.model))) {
     stem = fs::path(options.output).replace_filename(fs::path(stem).filename()).string();
   }
@@ -42,7 +44,7 @@ std::string default_statistics(const Options& options) {
 }
 
 bool has_result_name(const std::string& path) {
-  const std::string stem = lower_case(stem_of(path));
+  const std::string stem = lower_case(without_onnx(path));
   const auto suffixes = {".bf16", ".fp16", ".int8", ".int4", ".fp32"};
   return std::any_of(suffixes.begin(), suffixes.end(), [&](const char* suffix) { return stem.ends_with(suffix); });
 }

@@ -180,12 +180,7 @@ class Conversion {
     describe_plan(best_->prepared, best_->found.plan, rewritten_, best_->work, best_->context.statistics, report_);
     const std::unordered_set<std::string> users_nodes = node_names(original_);
     for (NodeReport& node : report_.nodes) node.is_added = !users_nodes.contains(node.name);
-    if (report_.multiply_add_share + report_.weight_share == 0 && scheme_.narrowest() != DType::fp32 &&
-        !is_converted_ && std::ranges::none_of(report_.nodes, [](const NodeReport& node) {
-          return node.format != DType::undefined && node.format != DType::fp32;
-        })) {
-      warn("NOTHING was reduced; each node's reason is in the report");
-    }
+    if (scheme_.narrowest() != DType::fp32 && !is_converted_) warn_if_unreduced(report_);
     check_size(*best_, report_);
     check_share(report_);
     prover_->conclude(rewritten_.model);

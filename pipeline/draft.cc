@@ -14,6 +14,7 @@
 #include "passes/rescale/rescale.h"
 #include "passes/speed/kernel_forms.h"
 #include "pipeline/raise_checked.h"
+#include "pipeline/tasks/decoding_check.h"
 #include "report/describe_plan.h"
 
 namespace mpconvert {
@@ -160,7 +161,7 @@ SearchInput Draft::search_input() const {
           .options = source_.options,
           .context = context,
           .budget = source_.budget,
-          .search_samples = samples.working,
+          .search_samples = samples.for_search ? samples.for_search : samples.working,
           .verdict_samples = verdict,
           .multiply_adds = work,
           .runtime = source_.prover.runtime(),
@@ -170,6 +171,22 @@ SearchInput Draft::search_input() const {
 void Draft::search(const SearchInput& input, PrecisionPlan start) {
   found = meet_budget(input, std::move(start));
   speed = source_.prover.time_last(*source_.verdict_samples());
+  if (source_.observed.real_data && is_language_model(source_.original) && !found.validation.outputs.empty() &&
+      decoder_form(source_.original) == DecoderForm::with_cache && seconds_left() > 0) {
+    judge_decoding();
+  }
+}
+
+void Draft::judge_decoding() {
+  const Model converted = apply_plan(prepared, found.plan, settings).model;
+  RuntimeJudge* runtime = source_.prover.runtime();
+  const auto check = [&](const Runner& before, const Runner& after) {
+    const std::string note =
+        check_decoding({source_.original, before}, {converted, after}, *source_.verdict_samples(), found.validation);
+    if (!note.empty()) notes.push_back(note);
+  };
+  if (runtime && runtime->last()) return check(runtime->original(), *runtime->last());
+  check(InterpreterRunner(source_.original, strict(context.run)), InterpreterRunner(converted, context.run));
 }
 
 void Draft::judge(PrecisionPlan plan) {

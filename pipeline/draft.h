@@ -67,6 +67,8 @@ class Draft {
   std::optional<Speed> speed;
 
  private:
+  void judge_decoding();
+
   const Source& source_;
 };
 

@@ -72,14 +72,14 @@ std::optional<int64_t> multiply_adds_by_shape(const Model& model) {
   return total;
 }
 
-struct WorkCounter : Observer {
+struct TotalWork : Observer {
   int64_t total = 0;
   void on_work(const Node& /*node*/, int64_t multiply_adds) override { total += multiply_adds; }
 };
 
 void count_by_running(Inspection& inspection, const Model& model, const Options& options) {
   const Feed feed = synthetic_dataset(model, options.synthetic)->load(0);
-  WorkCounter counter;
+  TotalWork counter;
   Interpreter(model).run(feed, &counter);
   inspection.multiply_adds = counter.total;
   for (const auto& [name, tensor] : feed) inspection.counted_at[name] = tensor.shape();

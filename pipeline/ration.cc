@@ -46,6 +46,9 @@ double ration_samples(const Model& original, SampleSplit& samples, Report& repor
     set = subset(set, choose_indices(set->size(), count, 0));
   };
   cut(samples.working, kWorkingPart, kWorkingRuns, "calibration and the search");
+  if (samples.for_search)
+    samples.for_search =
+        subset(samples.for_search, choose_indices(samples.for_search->size(), samples.working->size(), 0));
   cut(samples.verdict, kVerdictPart, kVerdictRuns, "the verdict");
   const auto judged = static_cast<double>((samples.verdict ? samples.verdict : samples.working)->size());
   return run * (kVerdictRuns * judged + kLastRuns) + kSecondsPerByte * static_cast<double>(report.original.bytes) +

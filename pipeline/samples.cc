@@ -66,7 +66,14 @@ class SampleSource {
 
   DatasetPtr model_samples(const DatasetPtr& opened) const {
     if (!prompted_ || !opened) return opened;
-    return decoder_samples(texts_of(*opened), model_, family_->first_step == options_.model);
+    const bool starts_texts = family_->first_step == options_.model;
+    return decoder_samples(texts_of(*opened), model_, starts_texts ? FirstStep::whole_text : FirstStep::none);
+  }
+
+  // A merged decoder generates all but one token with its cache. Whole texts would outweigh those steps.
+  DatasetPtr steps_as_generated(const DatasetPtr& opened) const {
+    if (!prompted_ || !options_.budget.all.max_edit_rate || decoder_form(model_) != DecoderForm::merged) return nullptr;
+    return decoder_samples(texts_of(*opened), model_, FirstStep::as_generated);
   }
 
   // The user's command expects all samples, in their places. Texts are generated from the judged ones alone.
@@ -132,6 +139,7 @@ SampleSplit split_samples(const Options& options, const Model& model) {
                           : SampleSplit{chosen, source.open(options.eval_data, true), Evidence::eval_data};
   const bool has_few = options.eval_data.empty() && (!split.verdict || split.verdict->size() < kLeastTexts);
   split.task = source.task(options.eval_data.empty() ? all : split.verdict, has_few ? chosen : split.verdict);
+  split.for_search = source.steps_as_generated(split.working);
   split.working = source.model_samples(split.working);
   split.verdict = source.model_samples(split.verdict);
   // The search measures single runs, so a task or a stream needs a verdict of its own.

@@ -19,6 +19,7 @@ struct SampleSplit {
   Evidence evidence = Evidence::none;
   DatasetPtr before_holding_out;          // null unless samples were held out
   std::shared_ptr<const TaskJudge> task;  // null unless the whole model is scored too
+  DatasetPtr for_search;                  // null unless other samples than the working ones predict that score better
 };
 
 // The verdict rests on --eval-data; else on a quarter of --data, held out if there are 12 samples or more.

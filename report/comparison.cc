@@ -24,7 +24,7 @@ double size_ratio(const Report& report) {
 }
 
 // The first holds the titles.
-std::vector<Row> rows_of(const ComparisonTable& table) {
+std::vector<Row> table_rows(const ComparisonTable& table) {
   std::vector<Row> rows{{"way", "size", "speed", "SQNR", "reduced", "verdict", "command"}};
   for (const auto& [name, command, refusal, report] : table.ways) {
     const std::optional<double> speedup = speedup_of(report), sqnr_db = report.validation.min_sqnr_db();
@@ -60,7 +60,7 @@ std::string advice(const ComparisonTable& table) {
 int ComparisonTable::exit_code() const { return std::ranges::none_of(ways, passes); }
 
 std::string comparison_text(const ComparisonTable& table) {
-  const std::vector<Row> rows = rows_of(table);
+  const std::vector<Row> rows = table_rows(table);
   std::vector<size_t> widths(rows[0].size() - 1);
   for (const Row& row : rows) {
     for (size_t at = 0; at < widths.size(); ++at) widths[at] = std::max(widths[at], row[at].size() + 2);
@@ -96,7 +96,7 @@ std::string comparison_json(const ComparisonTable& table) {
 
 std::string comparison_html(const ComparisonTable& table) {
   std::string rows;
-  for (const Row& row : rows_of(table)) {
+  for (const Row& row : table_rows(table)) {
     const char* tag = rows.empty() ? "th" : "td";
     rows += "<tr>";
     for (const std::string& cell : row)

@@ -127,6 +127,14 @@ void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewri
   describe_values(plan, rewritten, statistics, report);
 }
 
+void warn_if_unreduced(Report& report) {
+  const auto is_reduced = [](const NodeReport& node) {
+    return node.format != DType::undefined && node.format != DType::fp32;
+  };
+  if (report.multiply_add_share + report.weight_share == 0 && std::ranges::none_of(report.nodes, is_reduced))
+    report.warnings.emplace_back("NOTHING was reduced; each node's reason is in the report");
+}
+
 void check_share(Report& report) {
   constexpr double kAlmostNothing = 0.25;
   const std::optional<double>& least = report.options.min_share;

@@ -15,5 +15,6 @@ void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewri
 
 // Holds report.share against --min-share, or without one warns if the search has left almost none.
 void check_share(Report& report);
+void warn_if_unreduced(Report& report);
 
 }  // namespace mpconvert

@@ -34,43 +34,47 @@ class Sizes {
   double unknown_ = kUnknown;
 };
 
-struct Product {
+struct SizedProduct {
   const Node& node;
   FunctionRef<Sizes(size_t)> input;
   Sizes output;
 };
 
 template <size_t kWeights>
-double convolution(const Product& p) {
+double forward_convolution(const SizedProduct& p) {
   return p.output.from(0) * p.input(kWeights).from(1);
 }
 
-double transposed_convolution(const Product& p) { return p.input(0).from(0) * p.input(1).from(1); }
+double transposed_convolution(const SizedProduct& p) { return p.input(0).from(0) * p.input(1).from(1); }
 
-double matrix_product(const Product& p) { return p.output.from(0) * p.input(0)[p.node.integer("transA", 0) ? -2 : -1]; }
+double matrix_product(const SizedProduct& p) {
+  return p.output.from(0) * p.input(0)[p.node.integer("transA", 0) ? -2 : -1];
+}
 
-double recurrent(const Product& p) { return p.input(0)[0] * p.input(0)[1] * (p.input(1).from(0) + p.input(2).from(0)); }
+double recurrent(const SizedProduct& p) {
+  return p.input(0)[0] * p.input(0)[1] * (p.input(1).from(0) + p.input(2).from(0));
+}
 
 // Scores and weighted values, for inputs with or without an axis of heads.
 template <size_t kPastKeys>
-double attention_with_past(const Product& p) {
+double attention_with_past(const SizedProduct& p) {
   const double keys = p.input(1)[-2] + (p.node.input(kPastKeys) ? p.input(kPastKeys)[-2] : 0);
   return keys * (p.input(0).from(0) + p.output.from(0));
 }
 
 // Each query meets the cached keys and the new ones. The inputs may be packed, so the output gives the sizes.
-double group_query_attention(const Product& p) {
+double group_query_attention(const SizedProduct& p) {
   return 2 * p.output.from(0) * (p.output[1] + (p.node.input(3) ? p.input(3)[-2] : 0));
 }
 
 // The same, after projecting the input to queries, keys and values.
-double projecting_attention(const Product& p) {
+double projecting_attention(const SizedProduct& p) {
   const double tokens = p.input(0)[0] * p.input(0)[1];
   return tokens * p.input(1).from(0) + 2 * p.output.from(0) * p.input(0)[1];
 }
 
 // One for each combination of its indices. With a single operand it only sums or moves data.
-double einsum(const Product& p) {
+double einsum(const SizedProduct& p) {
   std::string equation = p.node.text("equation", "");
   std::erase(equation, ' ');
   equation = equation.substr(0, equation.find("->")) + ',';
@@ -99,15 +103,15 @@ double einsum(const Product& p) {
 
 struct Rule {
   std::string_view name;
-  double (*count)(const Product&);
+  double (*count)(const SizedProduct&);
   std::string_view domain = {};
 };
 
 constexpr Rule kRules[] = {
-    {"Conv", convolution<1>},
-    {"ConvInteger", convolution<1>},
-    {"DeformConv", convolution<1>},
-    {"QLinearConv", convolution<3>},
+    {"Conv", forward_convolution<1>},
+    {"ConvInteger", forward_convolution<1>},
+    {"DeformConv", forward_convolution<1>},
+    {"QLinearConv", forward_convolution<3>},
     {"ConvTranspose", transposed_convolution},
     {"MatMul", matrix_product},
     {"Gemm", matrix_product},
@@ -118,7 +122,7 @@ constexpr Rule kRules[] = {
     {"GRU", recurrent},
     {"LSTM", recurrent},
     {"Attention", attention_with_past<4>},
-    {"FusedConv", convolution<1>, "com.microsoft"},
+    {"FusedConv", forward_convolution<1>, "com.microsoft"},
     {"FusedMatMul", matrix_product, "com.microsoft"},
     {"FusedGemm", matrix_product, "com.microsoft"},
     {"MatMulNBits", matrix_product, "com.microsoft"},
@@ -131,7 +135,7 @@ constexpr Rule kRules[] = {
     {"Attention", projecting_attention, "com.microsoft"},
 };
 
-std::optional<int64_t> count(const Product& product) {
+std::optional<int64_t> count(const SizedProduct& product) {
   for (const Rule& rule : kRules) {
     if (rule.name != product.node.op_type || rule.domain != product.node.domain) continue;
     constexpr double kMost = 0x1p53;

@@ -6,10 +6,13 @@
 #include "core/hash.h"
 #include "graph/edit.h"
 #include "graph/function_body.h"
+#include "kernels/gemm.h"
+#include "kernels/operand.h"
 #include "kernels/operators.h"
 #include "runtime/constants.h"
 #include "runtime/control_flow.h"
 #include "runtime/fusion.h"
+#include "runtime/integer_layers.h"
 #include "runtime/low_bit_products.h"
 #include "runtime/ort_operator.h"
 
@@ -248,13 +251,29 @@ class Planner {
       step.traits = function_depth_ == 0 ? traits : traits & ~kProduct;
       step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
+      skip_large_transpose(step);
       if (settings_.fuses_block_weights) round_as_fused(step);
+      compute_on_codes(step, [&](const Value* value) { return find(value); });
       return;
     }
     if (row) return implement_by_body(step, setup);
     for (const Graph* body : control->read(setup)) step.bodies.push_back(add_graph(opsets, *body));
     for (const Value* value : captured_values(node)) step.captures.push_back(find(value));
     step.control = control->run;
+  }
+
+  // An output layer that is tied to a large table reads it as it lies, in strips.
+  void skip_large_transpose(Step& step) {
+    const Node* flip = step.node->is("MatMul") && step.node->input(1) ? step.node->input(1)->producer() : nullptr;
+    const Weight* table = flip && flip->is("Transpose") ? flip->constant_input(0) : nullptr;
+    if (!table || table->size() <= kLargestWholeWeight || table->shape().size() != 2 ||
+        flip->integers("perm", {1, 0}) != Shape{1, 0}) {
+      return;
+    }
+    step.inputs[1] = find(flip->input(0));
+    step.kernel = [](Call& call) {
+      call.set(0, dense_layer(dense(operand(call, 0)), operand(call, 1), true, *call.context));
+    };
   }
 
   // Observers see neither the values nor the work inside a function body: they know only the model's own nodes.

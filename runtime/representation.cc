@@ -4,6 +4,7 @@
 
 #include "core/cast.h"
 #include "core/half.h"
+#include "kernels/gemm.h"
 #include "kernels/operand.h"
 
 namespace mpconvert {
@@ -96,7 +97,10 @@ Adaptation adapt_inputs(const Step& step, std::span<Datum> inputs, bool caching)
     if (input.weight) {
       const Slot& slot = *step.inputs[index];
       // Products are given the weight so that they can cache it packed; Gather, so that it can read a part.
-      const bool loads_itself = step.traits & kLoadsWeights && (caching || slot.resident || !(step.traits & kProduct));
+      const bool streams =
+          step.traits & kMatrixProduct && input.weight->size() > kLargestWholeWeight && input.weight->loads_in_parts();
+      const bool loads_itself =
+          step.traits & kLoadsWeights && (caching || slot.resident || streams || !(step.traits & kProduct));
       if (slot.resident || !loads_itself) load_constant(slot, input, wide, caching);
       if (!loads_itself) input.weight = nullptr;
     } else if (shape_only && input.tensor.defined()) {

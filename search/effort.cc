@@ -39,9 +39,9 @@ size_t Effort::samples_for(double seconds, size_t least, size_t most) const {
   return std::clamp(static_cast<size_t>(seconds / sample_seconds_), least, most);
 }
 
-void Effort::spend(size_t samples) {
+void Effort::spend(double samples) {
   ++trials_;
-  spent_ += rewrite_seconds_ + sample_seconds_ * static_cast<double>(samples);
+  spent_ += rewrite_seconds_ + sample_seconds_ * samples;
 }
 
 void Effort::allow(double seconds, double part_of_limit) {
@@ -51,6 +51,10 @@ void Effort::allow(double seconds, double part_of_limit) {
 
 bool Effort::exhausted() const {
   if (spent_ >= allowed_) return ran_out_ = true;
+  return is_late();
+}
+
+bool Effort::is_late() const {
   const bool late = now_seconds() >= stage_deadline_;
   hurried_ |= late;
   return late;

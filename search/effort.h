@@ -12,12 +12,15 @@ class Effort {
 
   // How many samples take about this long to run, within these bounds.
   size_t samples_for(double seconds, size_t least, size_t most) const;
+  double seconds_for(size_t samples) const { return sample_seconds_ * static_cast<double>(samples); }
   // Counts one plan, run on this many samples.
-  void spend(size_t samples);
+  void spend(double samples);
   int64_t trials() const { return trials_; }
   // Starts a stage that may take this long, and at most this part of what is left of the time limit.
   void allow(double seconds, double part_of_limit);
   bool exhausted() const;
+  // Whether the stage has had its part of the time limit.
+  bool is_late() const;
   bool timed_out() const;
   // Whether the time limit has cut any stage short.
   bool was_hurried() const { return hurried_; }

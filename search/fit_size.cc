@@ -8,11 +8,11 @@ namespace {
 
 // In estimated seconds: one probe, and all of them. Every unit competes for the bytes, so more are measured than in a
 // search for a budget.
-constexpr double kProbeSeconds = 0.05, kRankingSeconds = 60, kRankingPart = 0.9;
-constexpr size_t kLeastProbeSamples = 2, kMostProbeSamples = 16;
+constexpr double kSizeProbeSeconds = 0.05, kSizeRankingSeconds = 60, kSizeRankingPart = 0.9;
+constexpr size_t kLeastSizeSamples = 2, kMostSizeSamples = 16;
 // Each round asks for 15 dB less noise, or corrects the estimate of the size by the true one.
 constexpr double kReduction = 30;
-constexpr int kMostRounds = 16;
+constexpr int kMostSizeRounds = 16;
 
 // Noise relative to the limits where there are any. Caches and ignored outputs count for nothing.
 PerChannel weigh(const Channels& channels, const Validation& validation) {
@@ -37,7 +37,7 @@ PrecisionPlan fit_size(const SearchInput& input, const PrecisionPlan& first, uin
   report.ran = true;
   if (PrecisionPlan exact = units.plan(units.all_raised()); size(exact) <= limit) return exact;
 
-  const size_t count = effort.samples_for(kProbeSeconds, kLeastProbeSamples, kMostProbeSamples);
+  const size_t count = effort.samples_for(kSizeProbeSeconds, kLeastSizeSamples, kMostSizeSamples);
   const DatasetPtr samples = subset(input.search_samples, choose_indices(input.search_samples->size(), count, 0));
   const Reference reference(input.original, samples, input.context.run, input.budget);
   Trials trials(input.prepared, input.context.settings, input.context.run, reference, samples);
@@ -46,13 +46,13 @@ PrecisionPlan fit_size(const SearchInput& input, const PrecisionPlan& first, uin
   const Channels channels(start);
   const PerChannel weights = weigh(channels, start);
   Prober prober(input, channels, samples, effort);
-  effort.allow(kRankingSeconds, kRankingPart);
+  effort.allow(kSizeRankingSeconds, kSizeRankingPart);
   Raiser raiser(units, prober, effort);
 
   Choices fitting(units.all().size());
   std::vector<std::string> why(fitting.size());
   auto spare = static_cast<double>(limit - least);
-  for (int round = 0; round < kMostRounds && !effort.timed_out(); ++round) {
+  for (int round = 0; round < kMostSizeRounds && !effort.timed_out(); ++round) {
     PerChannel loads = prober.noise(units.plan(fitting));
     for (size_t at = 0; at < loads.size(); ++at) loads[at] *= weights[at];
     const double worst = highest(loads);

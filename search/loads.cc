@@ -33,7 +33,7 @@ double margin_db(const Check& check, size_t samples) {
                     samples <= kFewSamples ? kMostMarginOfFewDb : kMostMarginDb);
 }
 
-bool is_ruined(const Validation& validation, const OutputResult& output) {
+bool is_output_ruined(const Validation& validation, const OutputResult& output) {
   return validation.verdict == Verdict::fail && output.standing != Standing::ignored &&
          output.error.sqnr_db <= -kSqnrLimitDb;
 }
@@ -47,7 +47,8 @@ std::vector<double> loads_of(const Validation& validation, bool with_margin) {
   }
   std::vector<double> loads;
   for (const OutputResult& output : validation.outputs) {
-    loads.push_back(std::min(is_ruined(validation, output) ? INFINITY : by_name[output.name], power_of(kSqnrLimitDb)));
+    loads.push_back(
+        std::min(is_output_ruined(validation, output) ? INFINITY : by_name[output.name], power_of(kSqnrLimitDb)));
   }
   return loads;
 }
@@ -99,7 +100,7 @@ bool lacks_margin(double load) { return load * power_of(kLeastMarginDb) > 1; }
 
 bool is_ruined(const Validation& validation) {
   return std::any_of(validation.outputs.begin(), validation.outputs.end(),
-                     [&](const OutputResult& output) { return is_ruined(validation, output); });
+                     [&](const OutputResult& output) { return is_output_ruined(validation, output); });
 }
 
 double highest(const PerChannel& values) {

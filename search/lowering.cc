@@ -29,14 +29,15 @@ std::vector<Choice> lowerings(const Choice& from) {
 class Lowerer {
  public:
   Lowerer(const Units& units, const Raiser* raiser, Prober& prober, const Effort& effort, Choices choices,
-          PerChannel loads, FunctionRef<PerChannel(const Choices&)> evaluate)
+          PerChannel loads, double least_saving, FunctionRef<PerChannel(const Choices&)> evaluate)
       : units_(units),
         raiser_(raiser),
         prober_(prober),
         effort_(effort),
         evaluate_(evaluate),
         choices_(std::move(choices)),
-        loads_(std::move(loads)) {}
+        loads_(std::move(loads)),
+        least_saving_(least_saving) {}
 
   void run() {
     std::vector<Retreat> open = screen(list_retreats());
@@ -48,7 +49,7 @@ class Lowerer {
       Choices trial = choices_;
       double saving = 0;
       for (const size_t index : batch) saving += take(open[index], trial) ? open[index].saving : 0;
-      if (batch.empty() || (misses > 0 && saving < kLeastSaving)) break;
+      if (batch.empty() || saving < least_saving_ || (misses > 0 && saving < kLeastSaving)) break;
       const PerChannel loads = evaluate_(trial);
       if (highest(loads) <= 1) {
         choices_ = trial;
@@ -91,28 +92,33 @@ class Lowerer {
     return retreats;
   }
 
+  // Then the isolated noises must do, as each probe in company would run half of the model.
+  bool is_costly() const { return raiser_ && prober_.stages().size() > 0; }
+
   // A lower bound on a retreat's added load. Any change draws all later rounding errors anew, which on a few samples
   // can hide a small rise; a quantized unit's noise in isolation is steadier. For 16-bit units that figure is too high,
   // as their neighbours round the same values.
   PerChannel least_added(const Retreat& retreat) const {
-    constexpr double kTrust = 0.6;  // as noises add up only to within about 2 dB
+    const double trust = is_costly() ? 1 : 0.6;  // as noises add up only to within about 2 dB
     const auto& [unit, choice] = retreat.choices.front();
     const auto growth = raiser_ && units_.all()[unit].quantized ? raiser_->growth(unit, choice) : std::nullopt;
     PerChannel least(loads_.size());
     for (size_t at = 0; growth && at < least.size(); ++at)
-      least[at] = kTrust * std::max((*growth)[at], 0.0) * loads_[at];
+      least[at] = trust * std::max((*growth)[at], 0.0) * loads_[at];
     return least;
   }
 
   // Measures what each retreat adds, in the company of all other changes.
   std::vector<Retreat> screen(std::vector<Retreat> retreats) {
-    const PrecisionPlan plan = units_.plan(choices_);
-    prober_.set_base(plan);
-    const PerChannel now = prober_.noise(plan);
     std::erase_if(retreats, [&](Retreat& retreat) {
       retreat.added = least_added(retreat);
       return !std::ranges::equal(retreat.added, loads_, [](double added, double load) { return added + load <= 1; });
     });
+    double saving = 0;
+    for (const Retreat& retreat : retreats) saving += retreat.saving;
+    if (retreats.empty() || saving < least_saving_) return {};
+    if (is_costly()) return retreats;
+    const PerChannel now = prober_.set_base(units_.plan(choices_));
     std::vector<size_t> heads;
     for (const Retreat& retreat : retreats) {
       const Node& node = *units_.all()[retreat.choices[0].first].nodes.front();
@@ -170,13 +176,14 @@ class Lowerer {
   FunctionRef<PerChannel(const Choices&)> evaluate_;
   Choices choices_;
   PerChannel loads_;
+  double least_saving_;
 };
 
 }  // namespace
 
 void lower_needless(const Units& units, const Raiser* raiser, Prober& prober, const Effort& effort, Choices choices,
-                    PerChannel loads, FunctionRef<PerChannel(const Choices&)> evaluate) {
-  Lowerer(units, raiser, prober, effort, std::move(choices), std::move(loads), evaluate).run();
+                    PerChannel loads, double least_saving, FunctionRef<PerChannel(const Choices&)> evaluate) {
+  Lowerer(units, raiser, prober, effort, std::move(choices), std::move(loads), least_saving, evaluate).run();
 }
 
 }  // namespace mpconvert

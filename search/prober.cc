@@ -1,11 +1,15 @@
 #include "search/prober.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/edit.h"
 
 namespace mpconvert {
 namespace {
+
+// In estimated seconds for one sample. Below it, rewriting the graph takes as long as a probe that ends at a waist.
+constexpr double kCostlySample = 0.05;
 
 using ValueIndex = std::unordered_map<std::string, Value*>;
 
@@ -86,6 +90,36 @@ Prober::Prober(const SearchInput& input, const Channels& channels, const Dataset
   for (size_t channel = 0; channel < channels.size(); ++channel) {
     for (const size_t head : {channels.output_of(channel), kTrunk}) reach_[head].push_back(channel);
   }
+  const bool is_half_precision = is_half(requested_scheme(input.context.settings).compute);
+  if (effort.seconds_for(1) >= kCostlySample && !is_half_precision) stages_ = Stages(*input.prepared.graph);
+}
+
+const PerChannel& Prober::set_base(PrecisionPlan plan) {
+  base_ = std::move(plan);
+  trials_.set_base(base_);
+  waists_.assign(stages_.size(), {});
+  return base_noise_ = noise(base_);
+}
+
+PerChannel Prober::noise(const PrecisionPlan& plan, size_t stage) {
+  if (stage == Stages::kNone) return noise(plan);
+  Waist& waist = waists_[stage];
+  const std::string& name = stages_.waist(stage).name;
+  const std::vector<Tensor> changed = trials_.run_until(plan, samples_, name);
+  if (waist.exact.empty()) waist.exact = trials_.run_until(base_, samples_, name);
+  double there = changed.size() == waist.exact.size() && !changed.empty() ? 0 : NAN;
+  for (size_t at = 0; at < changed.size() && !std::isnan(there); ++at)
+    there += stages_.noise(stage, waist.exact[at], changed[at]);
+  if (!std::isfinite(there) || waist.gain.empty()) {
+    const PerChannel measured = noise(plan);
+    for (size_t at = 0; at < measured.size() && std::isnormal(there) && highest(measured) < kRuinedNoise; ++at)
+      waist.gain.push_back(std::max(measured[at] - base_noise_[at], 0.0) / there);
+    return measured;
+  }
+  effort_.spend(static_cast<double>(samples_.size()) / static_cast<double>(stages_.size()));
+  PerChannel estimate = base_noise_;
+  for (size_t at = 0; at < estimate.size(); ++at) estimate[at] += waist.gain[at] * there;
+  return estimate;
 }
 
 size_t Prober::head_of(const Node& node) const { return measured_.size() > 1 ? heads_.at(outermost(&node)) : kTrunk; }
@@ -106,7 +140,7 @@ std::vector<std::vector<size_t>> Prober::share_runs(const std::vector<size_t>& h
 }
 
 PerChannel Prober::noise(const PrecisionPlan& plan) {
-  effort_.spend(samples_.size());
+  effort_.spend(static_cast<double>(samples_.size()));
   const Validation all = reference_.conclude(trials_.run(plan, samples_));
   Validation validation;
   for (const std::string& name : measured_) {
@@ -123,7 +157,8 @@ std::vector<size_t> telling_samples(const std::vector<SampleErrors>& errors, con
   std::vector<size_t> order = order_by_noise(errors, weights);
   count = std::min(count, order.size());
   const size_t worst = (count + 1) / 2, others = count - worst;
-  for (size_t at = 0; at < others; ++at) order[worst + at] = order[worst + (order.size() - worst) * at / others];
+  for (size_t at = 0; at < others; ++at)
+    order[worst + at] = order[worst + (order.size() - worst) * (2 * at + 1) / (2 * others)];
   order.resize(count);
   std::sort(order.begin(), order.end());
   return order;

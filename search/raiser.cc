@@ -24,14 +24,12 @@ struct Estimate {
 };
 constexpr Estimate kRaised{0, 0.4}, kNewRange{0.5, 1}, kFloatOutput{0.2, 0.6};
 
+size_t parts_for(size_t units) { return units <= kSplitIntoSingles ? units : std::lround(std::sqrt(units)); }
+
 }  // namespace
 
 Raiser::Raiser(const Units& units, Prober& prober, const Effort& effort)
-    : units_(units), prober_(prober), effort_(effort) {
-  const PrecisionPlan exact = units.isolated({}, {});
-  prober.set_base(exact);
-  floor_ = prober.noise(exact);
-}
+    : units_(units), prober_(prober), effort_(effort), floor_(prober.set_base(units.isolated({}, {}))) {}
 
 void Raiser::follow(const Choices& choices) {
   std::erase_if(blocks_, [&](const Block& block) {
@@ -43,29 +41,39 @@ void Raiser::follow(const Choices& choices) {
     block.start = block.choice = choices[block.units.front()];
     for (const size_t unit : block.units) covered[unit] = true;
   }
-  // Products cost share and the others don't, so the two are not mixed in a block. Nor are heads.
-  std::map<std::tuple<size_t, bool, Choice>, std::vector<size_t>> kinds;
+  // Products cost share and the others don't, so the two are not mixed in a block. Nor are heads or stages.
+  std::map<std::tuple<size_t, size_t, bool, Choice>, std::vector<size_t>> kinds;
   for (size_t unit = 0; unit < choices.size(); ++unit) {
     const Unit& own = units_.all()[unit];
-    if (!covered[unit] && !own.passive)
-      kinds[{prober_.head_of(*own.nodes.front()), own.has_product, choices[unit]}].push_back(unit);
+    if (covered[unit] || own.passive) continue;
+    const size_t stage = prober_.stages().of(*own.nodes.front());
+    const size_t head = stage == Stages::kNone ? prober_.head_of(*own.nodes.front()) : Prober::kTrunk;
+    kinds[{head, stage, own.has_product, choices[unit]}].push_back(unit);
   }
-  for (const auto& [kind, members] : kinds) add_blocks(members, std::get<Choice>(kind), std::get<0>(kind));
+  for (const auto& [kind, members] : kinds) {
+    const auto& [head, stage, has_product, choice] = kind;
+    add_blocks(members, choice, head, stage, stage == Stages::kNone ? parts_for(members.size()) : 1);
+  }
   measure({});
   followed_ = total_noise(&Block::choice);
 }
 
-void Raiser::add_blocks(const std::vector<size_t>& units, const Choice& choice, size_t head) {
-  const size_t count = units.size() <= kSplitIntoSingles ? units.size() : std::lround(std::sqrt(units.size()));
+void Raiser::add_blocks(const std::vector<size_t>& units, const Choice& choice, size_t head, size_t stage,
+                        size_t count) {
   for (size_t part = 0; part < count; ++part) {
     const auto at = [&](size_t index) { return units.begin() + static_cast<ptrdiff_t>(units.size() * index / count); };
-    blocks_.emplace_back(std::vector(at(part), at(part + 1)), choice, choice, head);
+    blocks_.emplace_back(std::vector(at(part), at(part + 1)), choice, choice, head, stage);
   }
 }
 
 bool Raiser::is_exact(const Block& block, const Choice& choice) const {
   return std::all_of(block.units.begin(), block.units.end(),
                      [&](size_t unit) { return choice.level >= units_.top_level(unit); });
+}
+
+// Probes within a stage are too short to ration.
+bool Raiser::may_measure(const Block& block) const {
+  return block.stage == Stages::kNone ? !effort_.exhausted() : !effort_.is_late();
 }
 
 void Raiser::measure(std::vector<Step> steps) {
@@ -86,7 +94,7 @@ void Raiser::measure(std::vector<Step> steps) {
       std::vector<size_t> units;
       for (const size_t at : run) units.insert(units.end(), blocks[at]->units.begin(), blocks[at]->units.end());
       std::ranges::sort(units);
-      const PerChannel noise = prober_.noise(units_.isolated(units, choice));
+      const PerChannel noise = prober_.noise(units_.isolated(units, choice), blocks[run.front()]->stage);
       for (const size_t at : run) {
         std::ranges::transform(prober_.channels_of(heads[at]), blocks[at]->noise[choice].begin(),
                                [&](size_t channel) { return std::max(noise[channel] - floor_[channel], 0.0); });
@@ -111,7 +119,7 @@ PerChannel Raiser::expected_noise(const Block& block, const Choice& choice) cons
   const bool exact = is_exact(block, choice);
   const Estimate left = choice.level > 0 ? kRaised : choice.method != block.choice.method ? kNewRange : kFloatOutput;
   PerChannel noise = block.noise.at(block.choice);
-  for (double& value : noise) value *= exact ? 0 : effort_.exhausted() ? left.cautious : left.optimistic;
+  for (double& value : noise) value *= exact ? 0 : may_measure(block) ? left.optimistic : left.cautious;
   return noise;
 }
 
@@ -180,7 +188,7 @@ std::vector<Raiser::Step> Raiser::best_steps(const PerChannel& weights, const Pe
     };
     const double most = gain(PerChannel(now.size()));
     if (most <= 0) continue;
-    if (block.units.size() > 1 && !effort_.exhausted()) {
+    if (block.units.size() > 1 && may_measure(block)) {
       consider(std::nullopt, most, least_cost(block));
       continue;
     }
@@ -231,8 +239,9 @@ bool Raiser::raise(const PerChannel& loads, Choices& choices, std::vector<std::s
       Block& block = blocks_[step.block];
       if (!step.choice) {
         const Block whole = std::exchange(block, {.choice = block.choice, .noise = {{block.choice, {}}}});
-        add_blocks(whole.units, whole.choice, whole.head);
-      } else if (!block.noise.contains(*step.choice) && !effort_.exhausted()) {
+        const size_t count = whole.stage == Stages::kNone ? parts_for(whole.units.size()) : whole.units.size();
+        add_blocks(whole.units, whole.choice, whole.head, whole.stage, count);
+      } else if (!block.noise.contains(*step.choice) && may_measure(block)) {
         unmeasured.push_back(step);
       } else {
         const std::string reason = blame(block, excess, now);

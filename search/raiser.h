@@ -28,7 +28,7 @@ class Raiser {
   struct Block {
     std::vector<size_t> units;
     Choice choice, start;  // now, and when the loads were measured
-    size_t head = Prober::kTrunk;
+    size_t head = Prober::kTrunk, stage = Stages::kNone;
     std::map<Choice, PerChannel> noise;  // of the choices that have been measured, on the channels of its head
   };
   struct Step {
@@ -37,8 +37,9 @@ class Raiser {
     double merit = 0;
   };
 
-  void add_blocks(const std::vector<size_t>& units, const Choice& choice, size_t head);
+  void add_blocks(const std::vector<size_t>& units, const Choice& choice, size_t head, size_t stage, size_t count);
   bool is_exact(const Block& block, const Choice& choice) const;
+  bool may_measure(const Block& block) const;
   // Measures these steps, and the present choice of every block that lacks it.
   void measure(std::vector<Step> steps);
   std::vector<Choice> raisings(const Block& block) const;

@@ -1,6 +1,7 @@
 #include "search/referee.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/log.h"
 #include "passes/apply_plan.h"
@@ -15,11 +16,19 @@ namespace {
 // higher aim mends more cheaply. Within 1.8 dB, or within 70% of the allowed noise, a fault counts as gone.
 constexpr double kFault = 2.5, kAgreement = 1.5, kHarmlessLoad = 0.7;
 // Enough to find five nodes among a thousand, and the rounds in which one fault may hide the next.
-constexpr int kMostTrials = 80, kMostRounds = 3;
+constexpr int kMostTrials = 80, kMostMendings = 3;
 
 // A model that does not load is as bad as one that gives no numbers.
 double load_in_runtime(const Validation& there) {
   return there.verdict == Verdict::fail && there.outputs.empty() ? kRuinedNoise : worst_load(there);
+}
+
+// A task's score can turn on one near tie, which any other order of sums decides anew. A fault also shows in an output.
+bool has_noisier_output(const Validation& there, const Validation& interpreted) {
+  const auto agrees = [](const OutputResult& a, const OutputResult& b) {
+    return a.error.sqnr_db >= b.error.sqnr_db - 10 * std::log10(kFault);
+  };
+  return !std::ranges::equal(there.outputs, interpreted.outputs, agrees);
 }
 
 }  // namespace
@@ -51,8 +60,9 @@ Validation Referee::judge(const PrecisionPlan& plan, std::optional<Validation> i
     }
     if (!input_.runtime || worst_load(*interpreted) > 1 || interpreted->outputs.empty()) return *interpreted;
     const Validation there = in_runtime(whole, input_.runtime_samples, *interpreted);
-    const bool is_fault = load_in_runtime(there) > std::max(kFault * worst_load(*interpreted), 1.0);
-    if (!is_fault || !may_mend_ || round == kMostRounds || !mend(whole, *interpreted, there)) {
+    const bool is_fault = load_in_runtime(there) > std::max(kFault * worst_load(*interpreted), 1.0) &&
+                          (!input_.budget.task || has_noisier_output(there, *interpreted));
+    if (!is_fault || !may_mend_ || round == kMostMendings || !mend(whole, *interpreted, there)) {
       return worse_of(std::move(*interpreted), there);
     }
   }

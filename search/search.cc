@@ -18,6 +18,8 @@ namespace {
 // Effort, in estimated seconds: one probe, one evaluation, and all probes of a stage. They keep a search within about a
 // minute on two cores.
 constexpr double kProbeSeconds = 0.02, kEvaluationSeconds = 2, kRankingSeconds = 20, kLoweringSeconds = 8;
+// An evaluation that takes longer than that must promise this much for each further second: 2% of the share, up to 5%.
+constexpr double kSavingPerSecond = 0.02, kMostSavingLeft = 0.05;
 // The parts of what is left of --time-limit that ranking and lowering may take.
 constexpr double kRankingPart = 0.6, kLoweringPart = 0.7;
 // A probe only ranks. An evaluation needs 16 samples for a usable interval; at 256, that is within the least margin.
@@ -80,7 +82,12 @@ class Search {
     return repair(std::move(verdict));
   }
 
-  Validation judge(const PrecisionPlan& plan) { return referee_->judge(plan); }
+  Validation judge(const PrecisionPlan& plan) {
+    Validation verdict = referee_->judge(plan);
+    log_detail(cat("verdict: SQNR ", fixed(verdict.min_sqnr_db().value_or(0), 2), " dB, ",
+                   fixed(worst_load(verdict), 2), " of the noise allowed"));
+    return verdict;
+  }
 
   bool looks_comfortable() {
     for (const size_t position : choose_indices(working_.size(), kGlanceSamples, 0)) {
@@ -101,7 +108,7 @@ class Search {
       errors.insert(errors.begin() + position, glanced_[at]);
     }
     glanced_samples_.clear();
-    effort_.spend(rest.size());
+    effort_.spend(static_cast<double>(rest.size()));
     Validation validation = reference_.conclude(errors);
     return {std::move(choices), std::move(errors), std::move(validation)};
   }
@@ -162,11 +169,16 @@ class Search {
     raise_until_met();
     current_ = best_;
     if (current_.choices == before || highest(loads(current_)) > 1 || effort_.timed_out()) return;
+    // Under --min-share, the least saving may decide the verdict.
+    const double spare_seconds = effort_.seconds_for(working_.size()) - kEvaluationSeconds;
+    const double least_saving =
+        input_.options.min_share ? 0 : std::min(kSavingPerSecond * spare_seconds, kMostSavingLeft);
+    if (cost(current_.choices) < least_saving) return;
     effort_.allow(kLoweringSeconds, kLoweringPart);
     Prober prober(input_, *channels_, probe_samples(), effort_);
     if (raiser_) raiser_->follow(current_.choices);
     lower_needless(*units_, raiser_ ? &*raiser_ : nullptr, prober, effort_, current_.choices, loads(current_),
-                   [&](const Choices& choices) { return loads(evaluate(choices)); });
+                   least_saving, [&](const Choices& choices) { return loads(evaluate(choices)); });
     current_ = best_;
   }
 

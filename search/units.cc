@@ -5,7 +5,7 @@
 
 #include "calibration/methods.h"
 #include "core/text.h"
-#include "graph/traits.h"
+#include "graph/product.h"
 #include "passes/quantize/grid.h"
 #include "passes/quantize/ladder.h"
 #include "targets/profile.h"
@@ -57,6 +57,7 @@ Units::Units(const Model& prepared, const PrecisionPlan& first, const PlanContex
 
 void Units::form_units() {
   size_t last_product = 0;  // cheap nodes join only units that were formed since
+  std::map<std::pair<const Value*, bool>, const Node*> by_weight;
   for (const Node* node : prepared_.graph->all_nodes()) {
     const bool product = has_trait(*node, kProduct);
     if (product) last_product = units_.size();
@@ -65,6 +66,10 @@ void Units::form_units() {
     if (NodePlan trial = entry->second; !raise(trial, *node, first_)) continue;
 
     std::optional<size_t> home;
+    if (const Ladder* ladder = ladder_of(first_, node->name); ladder && ladder->weight_readers > 1) {
+      const auto [twin, is_new] = by_weight.emplace(std::pair(ladder->weights[0].constant, product), node);
+      if (!is_new && are_twins(*node, *twin->second)) home = unit_of_.at(twin->second);
+    }
     for (const Value* input : node->inputs()) {
       const auto source = product || !input ? unit_of_.end() : unit_of_.find(input->producer());
       if (source == unit_of_.end()) continue;
@@ -86,7 +91,12 @@ void Units::form_units() {
 
 void Units::link_quantized() {
   for (Unit& unit : units_) {
-    for (const Value* input : unit.quantized ? unit.nodes.front()->inputs() : std::vector<Value*>{}) {
+    std::vector<Value*> operands;
+    for (const Node* node : unit.nodes) {
+      if (unit.quantized && has_trait(*node, kProduct))
+        operands.insert(operands.end(), node->inputs().begin(), node->inputs().end());
+    }
+    for (const Value* input : operands) {
       if (!input || input->constant) continue;
       for (const Value* value : integer_trail(input)) {
         const auto range = first_.ranges.find(value->name);
@@ -106,7 +116,10 @@ void Units::link_quantized() {
 void Units::price_levels(const WorkTable& multiply_adds) {
   double all_work = 0;
   for (const auto& [name, work] : multiply_adds) all_work += static_cast<double>(work);
-  for (const Node* node : prepared_.graph->all_nodes()) all_weights_ += weight_bytes(*node, {}, first_);
+  for (const Node* node : prepared_.graph->all_nodes()) {
+    const Ladder* ladder = ladder_of(first_, node->name);
+    all_weights_ += weight_bytes(*node, {}, first_) / static_cast<double>(ladder ? ladder->weight_readers : 1);
+  }
   const auto work_of = [&](const Node& node) {
     const auto work = multiply_adds.find(node.name);
     return work == multiply_adds.end() ? 0 : static_cast<double>(work->second) / std::max(all_work, 1.0);
@@ -117,6 +130,8 @@ void Units::price_levels(const WorkTable& multiply_adds) {
       plans.push_back(first_.nodes.at(node->name));
       unit.work += work_of(*node);
     }
+    const auto is_twin = [&](const Node* node) { return are_twins(*node, *unit.nodes.front()); };
+    const int64_t readers = 1 + std::ranges::count_if(unit.nodes, is_twin);
     unit.level_costs = {0};
     for (bool raised = true; raised;) {
       raised = false;
@@ -131,7 +146,7 @@ void Units::price_levels(const WorkTable& multiply_adds) {
         if (scheme.format() != before.scheme.format() || loses_kernel) {
           cost += prices_.work * work_of(node) * (scheme.is_quantized() ? 0.5 : 1);  // a wider format keeps half
         }
-        cost += cost_of_bytes(added_bytes(node, before.scheme, scheme, first_));
+        if (!is_twin(&node)) cost += cost_of_bytes(added_bytes(node, before.scheme, scheme, first_, readers));
       }
       if (raised) unit.level_costs.push_back(cost);
     }

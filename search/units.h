@@ -18,7 +18,8 @@ struct Choice {
 };
 using Choices = std::vector<Choice>;  // one for each unit
 
-// A product with the bias and activation that fuse into it, or connected cheap nodes between two products.
+// A product with its twins and the biases and activations that fuse into them, or connected cheap nodes between two
+// products.
 struct Unit {
   std::vector<const Node*> nodes;
   bool has_product = false;

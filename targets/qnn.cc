@@ -26,13 +26,12 @@ bool changes_nothing(const Node& node) {
 
 // The NPU pools over two axes only.
 void pool_by_reduction(Node& pool, int64_t opset) {
-  constexpr int64_t kAxesAsInputOpset = 18;
   const auto& shape = pool.input(0)->type.shape;
   if (!shape || shape->size() != 3) return;
   const NodeRewriter out(pool, opset);
   const char* reduction = pool.is("GlobalMaxPool") ? "ReduceMax" : "ReduceMean";
-  out.replace_with({opset < kAxesAsInputOpset ? out.emit_main(reduction, {pool.input(0)}, {{"axes", Shape{2}}})
-                                              : out.emit_main(reduction, {pool.input(0), out.integers({2})})});
+  out.replace_with({opset < kReduceAxesAsInputOpset ? out.emit_main(reduction, {pool.input(0)}, {{"axes", Shape{2}}})
+                                                    : out.emit_main(reduction, {pool.input(0), out.integers({2})})});
 }
 
 class Qnn : public TargetProfile {

@@ -21,6 +21,9 @@ class RuntimeJudge {
   // Of the model that was judged last. Absent if that did not run.
   std::optional<Speed> time_last(const Feed& feed, RoundLimits limits);
 
+  // That model; null if it did not load.
+  const OrtRunner* last() const { return last_.get(); }
+
   // For the search. These throw as OrtRunner does.
   const OrtRunner& original();
   std::unique_ptr<OrtRunner> load(const Model& model, OrtLoad how = {});

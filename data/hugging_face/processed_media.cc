@@ -25,7 +25,7 @@ class SoundCache {
   Tensor sound_;
 };
 
-struct Window {
+struct Excerpt {
   std::string path;
   SoundWindows windows;
   int64_t index;
@@ -65,7 +65,7 @@ DatasetPtr processed_sounds(const std::vector<FileGroup>& groups, const std::vec
   const ModelInput& input = main_input(inputs, InputRole::waveform);
   const int64_t fixed = input.rank() == 2 ? input.dim(1).size : -1;
   std::vector<PreparedRow> rows;
-  std::vector<Window> parts;
+  std::vector<Excerpt> parts;
   for (size_t record = 0; record < groups.size(); ++record) {
     const FileGroup& group = groups[record];
     const std::string& path = group.files[0].path;

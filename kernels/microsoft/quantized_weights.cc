@@ -73,6 +73,22 @@ struct PackedWeights {
     const Tensor padded = Tensor::view(element, {columns, blocks * block}, {owner, owner->bytes()});
     return narrow(dequantize(padded, scales.reshaped({columns, blocks}), &zero_points, {1, block}), 1, 0, depth);
   }
+
+  Tensor multiply_in_strips(const Tensor& x, Call& call) const {
+    load_inputs(call, {1, 2, 3});
+    const auto strip = [&](int64_t first, int64_t count) {
+      const auto part = [&](size_t input) {
+        const Tensor& whole = call.input(input);
+        if (whole.size() % columns != 0) throw InputError(whole, " does not fit N=", columns);
+        return whole.part(whole.size() / columns * first, {whole.size() / columns * count});
+      };
+      const Tensor zeros = call.optional(3) ? part(3) : Tensor();
+      return PackedWeights{depth, count, bits, block}.unpack(part(1), part(2), zeros.defined() ? &zeros : nullptr);
+    };
+    Shape shape = x.shape();
+    shape.back() = columns;
+    return times_strips(x.reshaped({x.size() / depth, depth}), columns, strip).reshaped(shape);
+  }
 };
 
 Kernel matmul_n_bits(Setup& setup) {
@@ -89,9 +105,12 @@ Kernel matmul_n_bits(Setup& setup) {
     load_inputs(call, {0, 5});
     const Tensor& a = call.input(0);
     if (a.dim(-1) != packed.depth) throw InputError(a, " does not fit K=", packed.depth);
-    const Tensor y = times_dequantized(rounds ? rounded_in_blocks(a, packed.block) : a, call, {1, 2, 3},
-                                       {packed.columns, packed.depth}, true, mix(packed.bits, packed.block),
-                                       [&](const auto&... sources) { return packed.unpack(sources...); });
+    const Tensor x = rounds ? rounded_in_blocks(a, packed.block) : a;
+    if (packed.columns > kLargestWholeWeight / packed.depth)
+      return call.set(0, plus(packed.multiply_in_strips(x, call), call.optional(5)));
+    const Tensor y =
+        times_dequantized(x, call, {1, 2, 3}, {packed.columns, packed.depth}, true, mix(packed.bits, packed.block),
+                          [&](const auto&... sources) { return packed.unpack(sources...); });
     call.set(0, plus(y, call.optional(5)));
   };
 }

@@ -10,7 +10,7 @@
 namespace mpconvert {
 namespace {
 
-Tensor apply(VectorOp op, const Tensor& x, const Tensor* other, float alpha, float beta) {
+Tensor apply_to_all(VectorOp op, const Tensor& x, const Tensor* other, float alpha, float beta) {
   if (other && other->dtype() != DType::fp32) throw_unsupported_dtype(other->dtype());
   if (other && broadcast_shapes(x.shape(), other->shape()) != x.shape()) throw InputError(*other, " does not fit ", x);
   Tensor y(DType::fp32, x.shape());
@@ -28,15 +28,15 @@ Tensor apply(VectorOp op, const Tensor& x, const Tensor* other, float alpha, flo
 
 }  // namespace
 
-Tensor plus(const Tensor& x, const Tensor* term) { return term ? apply(VectorOp::add, x, term, 0, 0) : x; }
+Tensor plus(const Tensor& x, const Tensor* term) { return term ? apply_to_all(VectorOp::add, x, term, 0, 0) : x; }
 
 Tensor times(const Tensor& x, float factor) {
   const Tensor scalar = Tensor::scalar(factor);
-  return factor == 1 ? x : apply(VectorOp::multiply, x, &scalar, 0, 0);
+  return factor == 1 ? x : apply_to_all(VectorOp::multiply, x, &scalar, 0, 0);
 }
 
 Tensor activated(const Tensor& x, VectorOp op, float alpha, float beta) {
-  return op == VectorOp::none ? x : apply(op, x, nullptr, alpha, beta);
+  return op == VectorOp::none ? x : apply_to_all(op, x, nullptr, alpha, beta);
 }
 
 }  // namespace mpconvert

@@ -17,7 +17,7 @@ enum class Cell : uint8_t { rnn = 1, gru = 3, lstm = 4 };
 enum class Direction : uint8_t { forward, reverse, bidirectional };
 enum Input : uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
 
-struct Attributes {
+struct CellAttributes {
   Cell cell;
   Direction direction;
   bool batch_first, linear_before_reset, couples_forget;
@@ -31,7 +31,7 @@ struct Attributes {
 // One direction's walk over the sequence.
 class Pass {
  public:
-  Pass(const Attributes& attributes, const Call& call, const Tensor& x, int64_t direction)
+  Pass(const CellAttributes& attributes, const Call& call, const Tensor& x, int64_t direction)
       : attributes_(attributes),
         context_(call.context),
         functions_(attributes.functions.data() + direction * (attributes.cell == Cell::lstm  ? 3
@@ -156,7 +156,7 @@ class Pass {
     for (int64_t i = 0; i < size_; ++i) hidden[i] *= output[i];
   }
 
-  const Attributes& attributes_;
+  const CellAttributes& attributes_;
   const KernelContext* context_;
   const GateFunction* functions_;
   int64_t steps_, batch_, hidden_, size_, time_ = 0;
@@ -186,7 +186,7 @@ std::vector<int64_t> sequence_lengths(const Call& call, int64_t steps, int64_t b
   return lengths;
 }
 
-void check_parameters(const Attributes& attributes, const Call& call, int64_t features, int64_t hidden) {
+void check_parameters(const CellAttributes& attributes, const Call& call, int64_t features, int64_t hidden) {
   const int64_t directions = attributes.directions(), rows = attributes.gates() * hidden;
   require_shape(call.input(kWeights), {directions, rows, features}, "W");
   require_shape(call.input(kRecurrence), {directions, rows, hidden}, "R");
@@ -194,7 +194,7 @@ void check_parameters(const Attributes& attributes, const Call& call, int64_t fe
   if (call.optional(kPeepholes)) require_shape(call.input(kPeepholes), {directions, 3 * hidden}, "P");
 }
 
-void run(const Attributes& attributes, Call& call) {
+void run(const CellAttributes& attributes, Call& call) {
   require_rank(call.input(kX), 3, "X");
   const bool batch_first = attributes.batch_first;
   const Tensor x = batch_first ? swap_leading_axes(call.input(kX)) : call.input(kX);
@@ -235,7 +235,7 @@ void run(const Attributes& attributes, Call& call) {
 Kernel make_recurrent(Setup& setup, Cell cell, const std::vector<std::string>& default_functions) {
   require_compute_float(setup);
   setup.ignore("hidden_size");  // R's shape says the same
-  Attributes attributes{
+  CellAttributes attributes{
       .cell = cell,
       .direction = static_cast<Direction>(setup.choice("direction", {"forward", "reverse", "bidirectional"})),
       .batch_first = setup.integer("layout", 0) != 0,

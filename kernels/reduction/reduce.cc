@@ -14,6 +14,7 @@
 #include "kernels/arguments.h"
 #include "kernels/broadcast.h"
 #include "kernels/movement/copy.h"
+#include "kernels/vector_math.h"
 
 namespace mpconvert {
 namespace {
@@ -55,6 +56,7 @@ void fold_into(T* totals, const T* values, int64_t count) {
 template <class Op, class T>
 T fold_row(const T* values, int64_t count) {
   constexpr int64_t kLanes = 16, kLongest = 4096;
+  if constexpr (std::is_same_v<Op, Greatest<float>>) return row_maximum(values, count);
   if (count > kLongest) {
     return Op::apply(fold_row<Op>(values, count / 2), fold_row<Op>(values + count / 2, count - count / 2));
   }

@@ -49,7 +49,7 @@ Kernel attention(Setup& setup) {
   };
 }
 
-Kernel rotary_embedding(Setup& setup) {
+Kernel standard_rotary_embedding(Setup& setup) {
   require_compute_float(setup);
   return [interleaved = setup.integer("interleaved", 0) != 0, stated_heads = setup.integer("num_heads", 0),
           stated_size = setup.integer("rotary_embedding_dim", 0)](Call& call) {
@@ -61,7 +61,7 @@ Kernel rotary_embedding(Setup& setup) {
   };
 }
 
-constexpr Operator kAttentionRows[] = {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}};
+constexpr Operator kAttentionRows[] = {{"Attention", attention}, {"RotaryEmbedding", standard_rotary_embedding}};
 
 }  // namespace
 

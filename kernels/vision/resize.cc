@@ -23,14 +23,14 @@ struct Axis {
 };
 
 // For each output position, `width` input positions and their weights.
-struct Taps {
+struct AxisTaps {
   int64_t width;
   std::vector<int64_t> positions;
   std::vector<float> weights;
 };
 
 template <class T>
-void blend_row(const T* in, T* out, const Taps& taps, int64_t count) {
+void blend_row(const T* in, T* out, const AxisTaps& taps, int64_t count) {
   const int64_t* position = taps.positions.data();
   const float* weight = taps.weights.data();
   if (taps.width == 2) {
@@ -46,7 +46,7 @@ void blend_row(const T* in, T* out, const Taps& taps, int64_t count) {
 }
 
 template <class T>
-Tensor blend(const Tensor& x, size_t axis, const Taps& taps, int64_t length) {
+Tensor blend(const Tensor& x, size_t axis, const AxisTaps& taps, int64_t length) {
   const AxisView view(x.shape(), axis);
   Shape shape = x.shape();
   shape[axis] = length;
@@ -211,10 +211,10 @@ class Resize {
     return positions;
   }
 
-  Taps taps_of(const Axis& axis) const {
+  AxisTaps taps_of(const Axis& axis) const {
     const float sharpness = antialias_ ? std::min(axis.scale, 1.F) : 1;
     const auto reach = static_cast<int64_t>(std::ceil((mode_ == Interpolation::cubic ? 2 : 1) / sharpness));
-    Taps taps{2 * reach};
+    AxisTaps taps{2 * reach};
     for (int64_t i = 0; i < axis.to; ++i) {
       const float source = bounded_source_of(i, axis);
       const auto below = static_cast<int64_t>(std::floor(source));

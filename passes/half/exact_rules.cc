@@ -11,7 +11,7 @@ namespace {
 
 bool is_cheap(const Node& node) { return has_trait(node, kElementwise | kMovesData | kResizes) || node.is("CumSum"); }
 
-bool is_float_activation(const Value* value) { return value && !value->constant && is_float(value->dtype()); }
+bool is_computed_float(const Value* value) { return value && !value->constant && is_float(value->dtype()); }
 
 // Positions times frequencies, as rotary embeddings write it.
 bool is_outer_product(const Node& node) {
@@ -32,8 +32,8 @@ void keep_what_follows_integers(const HalfPlanner& planner) {
   for (const Node* node : planner.nodes) {
     size_t activations = 0, counted = 0;
     for (const Value* input : node->inputs()) {
-      activations += is_float_activation(input);
-      counted += is_float_activation(input) && counts.contains(input);
+      activations += is_computed_float(input);
+      counted += is_computed_float(input) && counts.contains(input);
     }
     const bool continues = counted > 0 && ((counted == activations && is_cheap(*node)) || is_outer_product(*node));
     if (!continues && !starts_counting(*node)) continue;

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "graph/sparse.h"
+#include "kernels/gemm.h"
 #include "kernels/quantized/quantize_linear.h"
 #include "passes/low_bit/language_model.h"
 #include "passes/low_bit/rows.h"
@@ -18,7 +19,9 @@
 namespace mpconvert {
 namespace {
 
-constexpr int kWidths[] = {4, 5, 6, 8};
+constexpr int kWidths[] = {2, 3, 4, 5, 6, 8};
+// Each bit leaves a quarter of the noise. Below 4 bits, clipping and the missing code above zero add to that.
+constexpr double kLossOfBit = 4, kLossOfLowBit = 5;
 // Smaller blocks take more bytes than they are worth, and the kernels are tuned for no larger ones.
 constexpr int64_t kBlocks[] = {32, 64, 128};
 constexpr double kUnpackingBytes = 800;  // the nodes that join two bit planes
@@ -41,7 +44,7 @@ struct Width {
   int64_t block;
 };
 
-DType kernel_format(int bits) { return bits == 4 ? DType::int4 : DType::int8; }
+DType kernel_format(int bits) { return bits <= 4 ? DType::int4 : DType::int8; }
 
 // A constant, and the nodes that read it.
 struct Matrix {
@@ -63,9 +66,13 @@ bool has_packed_operator(const Node& node, const Ladder& ladder) {
 }
 
 // Proportional to the squared error of rounding, which is that of the steps.
-double squared_steps(const Tensor& rows, int64_t block) {
+double squared_steps(const WeightOperand& weight, int64_t block) {
+  const int64_t channels = weight.matrix.channels, step = kLargestWholeWeight / weight.matrix.columns() + 1;
   double sum = 0;
-  for (const float energy : row_energies(block_maxima(rows, {1, block}))) sum += energy;
+  for (int64_t first = 0; first < channels; first += step) {
+    const Tensor rows = channel_rows(weight, first, std::min(step, channels - first));
+    for (const float energy : row_energies(block_maxima(rows, {1, block}))) sum += energy;
+  }
   return sum * static_cast<double>(block);
 }
 
@@ -98,7 +105,7 @@ class Packer {
     std::vector<std::vector<Width>> widths;
     std::vector<std::vector<Offer>> offers(matrices_.size());
     for (size_t index = 0; index < matrices_.size(); ++index) {
-      widths.push_back(make_offers(matrices_[index], sensitivities[index], offers[index]));
+      widths.push_back(make_offers(matrices_[index], sensitivities[index], goal, offers[index]));
     }
     const double limit = goal.most_bytes ? static_cast<double>(*goal.most_bytes) : INFINITY;
     double allowed = limit - static_cast<double>(size(plan_)), loss = 0;
@@ -153,7 +160,7 @@ class Packer {
       std::erase_if(ladder->rungs, [&](const Ladder::Rung& rung) {
         return !rung.scheme.expanded || ladder->weights[0].role == WeightRole::table;
       });
-      if (width.bits == 4) ladder->rungs.insert(ladder->rungs.begin(), {{.weights = DType::int8}, {matrix.widest}});
+      if (width.bits <= 4) ladder->rungs.insert(ladder->rungs.begin(), {{.weights = DType::int8}, {matrix.widest}});
       ladder->rungs.insert(ladder->rungs.begin(), {{.weights = codes->rules.format}, {codes}});
       NodePlan& entry = plan_.nodes.at(node->name);
       take_rung(entry, ladder->rungs[0].scheme);
@@ -233,26 +240,29 @@ class Packer {
     return found == sensitivity.of_inputs.end() ? 0 : found->second;
   }
 
-  // KL grows with the noise, and each further bit leaves a quarter of that.
-  std::vector<Width> make_offers(const Matrix& matrix, const Sensitivity& sensitivity,
+  // KL grows with the noise. Only a size can call for fewer bits than were asked for.
+  std::vector<Width> make_offers(const Matrix& matrix, const Sensitivity& sensitivity, const BitGoal& goal,
                                  std::vector<Offer>& offers) const {
     constexpr double kLeastKl = 1e-9;  // so that spare bytes go to a matrix that no probe reached, too
     const int64_t probed = matrix.codes().rules.form.block;
-    const Tensor rows = by_channel(matrix.weight.constant->constant->load(), matrix.weight.matrix);
-    const double probed_steps = squared_steps(rows, probed);
+    const int64_t weights = matrix.weight.constant->constant->size();
+    const double probed_steps = squared_steps(matrix.weight, probed);
     std::vector<int64_t> blocks{probed};
     for (const int64_t block : kBlocks) {
-      if (context_.settings.block_size == 0 && block > probed && rows.dim(1) % block == 0) blocks.push_back(block);
+      if (context_.settings.block_size == 0 && block > probed && matrix.weight.matrix.columns() % block == 0)
+        blocks.push_back(block);
     }
     std::vector<Width> widths;
     for (const int64_t block : blocks) {
-      const double noise = probed_steps > 0 ? squared_steps(rows, block) / probed_steps : 0;
+      const double noise = probed_steps > 0 ? squared_steps(matrix.weight, block) / probed_steps : 0;
       for (const int bits : kWidths) {
+        if (bits < least_bits_ && !goal.most_bytes) continue;
+        const double loss_of_bit = bits < least_bits_ ? kLossOfLowBit : kLossOfBit;
         widths.push_back({bits, block});
         offers.push_back({packed_bytes(matrix.weight.matrix, bits, block) + (bits % 4 != 0 ? kUnpackingBytes : 0),
-                          static_cast<double>(storage_bytes(kernel_format(bits), rows.size()) +
-                                              storage_bytes(DType::fp32, rows.size() / block)),
-                          (sensitivity.of_codes + kLeastKl) * noise / std::pow(4, bits - least_bits_) +
+                          static_cast<double>(storage_bytes(kernel_format(bits), weights) +
+                                              storage_bytes(DType::fp32, weights / block)),
+                          (sensitivity.of_codes + kLeastKl) * noise / std::pow(loss_of_bit, bits - least_bits_) +
                               input_kl(sensitivity, block)});
       }
     }

@@ -2,8 +2,11 @@
 // stored as two bit planes, which the runtime joins into the high bits of a byte when it loads the model:
 //
 //   codes = ((nibbles << [0, 4]) & 0xF0) | (((low_bits << [0, 1 … 7]) >> 4) & 0x08)
+//
+// Codes of 2 or 3 bits likewise become the high bits of each nibble.
 #include "passes/low_bit/packed_writer.h"
 
+#include <bit>
 #include <cmath>
 
 #include "core/cast.h"
@@ -33,19 +36,29 @@ Weight unsigned_codes(const QuantizedWeight& weight, const Shape& shape) {
   return Weight::deferred(DType::uint8, shape, make, mix(weight.codes.id(), cat("unsigned", shape)));
 }
 
-// Bits [lowest, lowest + width) of each unsigned code. Field f of byte i, from the top, is that of code f × size + i.
+// Bits [lowest, lowest + width) of each unsigned code. A byte has a lane for each of the kernel's codes in it. Field f
+// of byte i's lanes, from the top, is that of the kernel's byte f × size + i.
 Weight bit_plane(const QuantizedWeight& weight, int lowest, int width, const Shape& shape) {
-  const auto make = [=, codes = weight.codes, zero_point = 1 << (weight.rules.packed_bits - 1)] {
-    const Tensor source = codes.load();
+  const auto make = [=, codes = weight.codes, lane = kernel_bits(weight.rules),
+                     zero_point = 1 << (weight.rules.packed_bits - 1)] {
+    const Tensor source = cast(codes.load(), dtype_of<int8_t>());
     Tensor plane = Tensor::zeros(DType::uint8, shape);
     const int8_t* code = source.data<int8_t>();
-    const int mask = (1 << width) - 1, shift = lowest, zero = zero_point;
-    for (int top = kByte - width; top >= 0; top -= width) {
-      for (uint8_t& byte : plane.mutable_values<uint8_t>()) byte |= ((*code++ + zero) >> shift & mask) << top;
+    const auto next = [&, mask = (1 << width) - 1] { return (*code++ + zero_point) >> lowest & mask; };
+    for (int top = lane - width; top >= 0; top -= width) {
+      for (uint8_t& byte : plane.mutable_values<uint8_t>()) {
+        byte |= next() << top;
+        if (lane == kNibble) byte |= next() << (kNibble + top);
+      }
     }
     return plane;
   };
   return Weight::deferred(DType::uint8, shape, make, mix(weight.codes.id(), cat("plane", lowest)));
+}
+
+// The bits [lowest, lowest + width) of each lane.
+uint8_t lane_mask(int lane, int lowest, int width) {
+  return static_cast<uint8_t>((((1 << width) - 1) << lowest) * (lane == kNibble ? 0x11 : 1));
 }
 
 // Each block's scale as a multiple of its channel's unit.
@@ -69,7 +82,7 @@ class Builder {
   // They go where the float weight is, ahead of all its readers.
   explicit Builder(const WeightSite& site) : graph(home_of(site)), position_(graph.first_node()) {}
 
-  Value* binary(const char* op_type, Value* left, Value* right, decltype(Node::attributes) attributes = {}) const {
+  Value* binary(const char* op_type, Value* left, Value* right, Attributes attributes = {}) const {
     const Shape shape = broadcast_shapes(*left->type.static_shape(), *right->type.static_shape());
     return graph.emit(position_, op_type, "w", {left, right}, ValueType::tensor(left->dtype(), shape),
                       std::move(attributes));
@@ -97,7 +110,6 @@ Value* PackedWriter::codes(const WeightSite& site, const Shape& shape) {
   const Builder build(site);
   Graph& home = build.graph;
   const std::string stem = short_stem(site.weight.constant->name);
-  const int low_bits = site.codes.rules.packed_bits - kNibble;
   Value*& stored = codes_[{&home, &site.codes}];
   if (!stored && site.codes.rules.packed_bits == kernel_bits(site.codes.rules)) {
     // With its optimizer off, ONNX Runtime 1.26 gives NaN for constant codes whose scales are computed. Behind a
@@ -105,17 +117,23 @@ Value* PackedWriter::codes(const WeightSite& site, const Shape& shape) {
     const Shape rows{shape[0], element_count(shape) / shape[0]};
     stored = home.add_constant(stem + "_q", unsigned_codes(site.codes, rows));
   } else if (!stored) {
-    const int64_t eighth = site.codes.codes.size() / kByte;
-    Value* high = home.add_constant(stem + "_q", bit_plane(site.codes, low_bits, kNibble, {1, 2, 2, eighth}));
-    high = build.shift("LEFT", high, bytes(home, {2, 1, 1, 1}, {0, kNibble}));
-    high = build.binary("BitwiseAnd", high, bytes(home, {}, {0xF0}));
-    Value* low = home.add_constant(stem + "_l", bit_plane(site.codes, 0, low_bits, {low_bits, eighth}));
-    low = build.shift(
-        "LEFT", low,
-        low_bits == 1 ? bytes(home, {2, 2, 2, 1}, {0, 1, 2, 3, 4, 5, 6, 7}) : bytes(home, {2, 2, 1, 1}, {0, 2, 4, 6}));
-    low = build.shift("RIGHT", low, bytes(home, {}, {kNibble}));
-    low = build.binary("BitwiseAnd", low, bytes(home, {}, {low_bits == 1 ? uint8_t{0x08} : uint8_t{0x0C}}));
-    stored = build.binary("BitwiseOr", high, low);
+    const int lane = kernel_bits(site.codes.rules), half = lane / 2, low_bits = site.codes.rules.packed_bits - half;
+    const int64_t eighth = element_count(shape) / kByte;
+    // Brings each field of a plane to the top of its lane. The result is [2, 2, 2, eighth].
+    const auto spread = [&](const char* suffix, int lowest, int width) {
+      Shape fields{1, 1, 1, 1}, rest{2, 2, 2, eighth};
+      std::vector<uint8_t> shifts(lane / width);
+      for (size_t field = 0; field < shifts.size(); ++field) shifts[field] = field * width;
+      for (int axis = 0; axis < std::countr_zero(shifts.size()); ++axis) std::swap(fields[axis], rest[axis]);
+      Value* plane = home.add_constant(stem + suffix, bit_plane(site.codes, lowest, width, rest));
+      return build.shift("LEFT", plane, bytes(home, fields, shifts));
+    };
+    stored = build.binary("BitwiseAnd", spread("_q", low_bits, half), bytes(home, {}, {lane_mask(lane, half, half)}));
+    if (low_bits > 0) {
+      Value* low = build.shift("RIGHT", spread("_l", 0, low_bits), bytes(home, {}, {static_cast<uint8_t>(half)}));
+      low = build.binary("BitwiseAnd", low, bytes(home, {}, {lane_mask(lane, half - low_bits, low_bits)}));
+      stored = build.binary("BitwiseOr", stored, low);
+    }
   }
   return emit_reshape(site.use.node->graph(), site.use.node, stored, shape, "w");
 }

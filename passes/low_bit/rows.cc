@@ -6,6 +6,7 @@
 #include "core/cast.h"
 #include "core/parallel.h"
 #include "kernels/gemm.h"
+#include "kernels/movement/copy.h"
 #include "kernels/vector_math.h"
 
 namespace mpconvert {
@@ -15,9 +16,11 @@ Tensor rows_of(const Frame& frame, const Value& value, int64_t width) {
   return tensor.reshaped({tensor.size() / width, width});
 }
 
-Tensor by_channel(const Tensor& weights, const WeightMatrix& matrix) {
-  const Tensor floats = cast(weights, DType::fp32);
-  return matrix.outer == 1 ? floats.reshaped({matrix.channels, matrix.columns()}) : transpose(floats, {1, 0});
+Tensor channel_rows(const WeightOperand& weight, int64_t first, int64_t count) {
+  const Weight& constant = *weight.constant->constant;
+  const int64_t columns = weight.matrix.columns();
+  if (weight.matrix.outer != 1) return transpose(cast(narrow(constant.load(), 1, first, count), DType::fp32), {1, 0});
+  return cast(constant.load_part(first * columns, count * columns), DType::fp32).reshaped({count, columns});
 }
 
 Tensor times(const Tensor& a, const Tensor& b, bool transpose_b) {
@@ -54,6 +57,23 @@ std::vector<float> row_energies(const Tensor& rows) {
     row += width;
   }
   return energies;
+}
+
+double mean_kl(const Tensor& expected, const Tensor& actual) {
+  constexpr double kRuinedKl = 30;  // stands for logits that are not finite
+  const int64_t rows = expected.dim(0), classes = expected.dim(1);
+  std::vector<float> log_p(classes), log_q(classes), p(classes);
+  double sum = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    softmax_row(expected.data<float>() + row * classes, log_p.data(), classes, true);
+    softmax_row(actual.data<float>() + row * classes, log_q.data(), classes, true);
+    apply_vector_op(VectorOp::exp, log_p.data(), nullptr, 0, 0, p.data(), classes);
+    apply_vector_op(VectorOp::subtract, log_p.data(), log_q.data(), 0, 0, log_q.data(), classes);
+    float kl = 0;
+    dot_rows(p.data(), log_q.data(), classes, &kl, 1);
+    sum += std::isfinite(kl) ? std::max(kl, 0.F) : kRuinedKl;
+  }
+  return sum / static_cast<double>(rows);
 }
 
 float median(std::vector<float> values) {

@@ -8,8 +8,8 @@ namespace mpconvert {
 
 // A value that is live in the frame, as rows of `width`.
 Tensor rows_of(const Frame& frame, const Value& value, int64_t width);
-// A rank-2 weight as [channels, columns], from a tensor that is laid out as the constant is.
-Tensor by_channel(const Tensor& weights, const WeightMatrix& matrix);
+// Some channels of a rank-2 weight, as [count, columns].
+Tensor channel_rows(const WeightOperand& weight, int64_t first, int64_t count);
 
 // a · b, or a · bᵀ. The result does not depend on the number of threads.
 Tensor times(const Tensor& a, const Tensor& b, bool transpose_b = false);
@@ -19,6 +19,8 @@ Tensor difference(const Tensor& a, const Tensor& b);
 
 // The sum of squares of each row.
 std::vector<float> row_energies(const Tensor& rows);
+// The mean over the rows of KL(softmax(expected) ‖ softmax(actual)).
+double mean_kl(const Tensor& expected, const Tensor& actual);
 // Of at least one value. A decoder's first token has activations a thousand times the others', and would be the mean.
 float median(std::vector<float> values);
 

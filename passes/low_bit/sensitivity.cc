@@ -7,37 +7,18 @@
 #include "core/deadline.h"
 #include "core/log.h"
 #include "core/parallel.h"
+#include "kernels/gemm.h"
 #include "kernels/microsoft/quantized_weights.h"
-#include "kernels/movement/copy.h"
-#include "kernels/vector_math.h"
+#include "kernels/quantized/quantize_linear.h"
 #include "passes/low_bit/language_model.h"
 #include "passes/low_bit/rows.h"
 
 namespace mpconvert {
 namespace {
 
-constexpr double kRuinedKl = 30;  // stands for logits that are not finite
-
 Tensor logits_of(const Interpreter& interpreter, Frame frame) {
   const Tensor logits = cast(interpreter.finish(std::move(frame))[0].tensor, DType::fp32);
   return logits.reshaped({logits.size() / logits.dim(-1), logits.dim(-1)});
-}
-
-// The mean over the rows of KL(softmax(expected) ‖ softmax(actual)).
-double mean_kl(const Tensor& expected, const Tensor& actual) {
-  const int64_t rows = expected.dim(0), classes = expected.dim(1);
-  std::vector<float> log_p(classes), log_q(classes), p(classes);
-  double sum = 0;
-  for (int64_t row = 0; row < rows; ++row) {
-    softmax_row(expected.data<float>() + row * classes, log_p.data(), classes, true);
-    softmax_row(actual.data<float>() + row * classes, log_q.data(), classes, true);
-    apply_vector_op(VectorOp::exp, log_p.data(), nullptr, 0, 0, p.data(), classes);
-    apply_vector_op(VectorOp::subtract, log_p.data(), log_q.data(), 0, 0, log_q.data(), classes);
-    float kl = 0;
-    dot_rows(p.data(), log_q.data(), classes, &kl, 1);
-    sum += std::isfinite(kl) ? std::max(kl, 0.F) : kRuinedKl;
-  }
-  return sum / static_cast<double>(rows);
 }
 
 // A run just after a layer that has read its codes.
@@ -49,21 +30,28 @@ struct Probe {
 Probe start_probe(const Interpreter& interpreter, Frame frame, const CodedLayer& layer,
                   std::span<const int64_t> blocks) {
   const WeightMatrix& matrix = layer.weight.matrix;
-  const Tensor weights = by_channel(layer.weight.constant->constant->load(), matrix);
-  Tensor errors = by_channel(layer.codes->dequantized(layer.weight), matrix), change;
-  add_to(errors, weights, -1);
+  const Tensor codes = layer.codes->codes.load(), scales = layer.codes->scales.load();
+  const auto weights = [&](int64_t first, int64_t count) { return channel_rows(layer.weight, first, count); };
+  const auto errors = [&](int64_t first, int64_t count) {
+    const auto rows = [&](const Tensor& all) { return all.part(first * all.dim(1), {count, all.dim(1)}); };
+    return difference(dequantize(rows(codes), rows(scales), nullptr, {1, layer.codes->rules.form.block}),
+                      weights(first, count));
+  };
+  Tensor change;
   Probe probe;
   if (layer.weight.role == WeightRole::table) {
     const Value& ids = *layer.node->input(1);
-    std::vector<int64_t> rows = to_integers(ids.constant ? ids.constant->load() : frame.live.at(ids.name).tensor);
-    for (int64_t& row : rows) row = (row + matrix.channels) % matrix.channels;
-    change = take(errors, 0, rows);
+    const std::vector<int64_t> rows = to_integers(ids.constant ? ids.constant->load() : frame.live.at(ids.name).tensor);
+    change = Tensor(DType::fp32, {std::ssize(rows), matrix.columns()});
+    float* next = change.mutable_data<float>();
+    for (const int64_t row : rows)
+      next = std::copy_n(errors((row + matrix.channels) % matrix.channels, 1).data<float>(), matrix.columns(), next);
   } else {
     const Tensor inputs = rows_of(frame, *layer.node->input(0), matrix.columns());
-    change = times(inputs, errors, true);
+    change = times_strips(inputs, matrix.channels, errors);
     const double noise = median(row_energies(change));
     for (const int64_t block : blocks) {
-      const Tensor lost = times(difference(rounded_in_blocks(inputs, block), inputs), weights, true);
+      const Tensor lost = times_strips(difference(rounded_in_blocks(inputs, block), inputs), matrix.channels, weights);
       probe.input_noise[block] = noise > 0 ? median(row_energies(lost)) / noise : 0;
     }
   }

@@ -11,7 +11,7 @@ struct Spending {
   Offer sum;
 };
 
-Offer plus(const Offer& a, const Offer& b, double sign = 1) {
+Offer added(const Offer& a, const Offer& b, double sign = 1) {
   return {a.stored + sign * b.stored, a.loaded + sign * b.loaded, a.loss + sign * b.loss};
 }
 
@@ -22,7 +22,7 @@ Spending spend_greedily(const std::vector<std::vector<Offer>>& offers, const Off
   for (const std::vector<Offer>& own : offers) {
     const auto smallest = std::ranges::min_element(own, {}, &Offer::stored);
     now.chosen.push_back(smallest - own.begin());
-    now.sum = plus(now.sum, *smallest);
+    now.sum = added(now.sum, *smallest);
   }
   while (now.sum.loss > limits.loss) {
     size_t best_matrix = 0, best_offer = 0;
@@ -30,7 +30,7 @@ Spending spend_greedily(const std::vector<std::vector<Offer>>& offers, const Off
     Offer best_step;
     for (size_t matrix = 0; matrix < offers.size(); ++matrix) {
       for (size_t index = 0; index < offers[matrix].size(); ++index) {
-        const Offer step = plus(offers[matrix][index], offers[matrix][now.chosen[matrix]], -1);
+        const Offer step = added(offers[matrix][index], offers[matrix][now.chosen[matrix]], -1);
         const double rate = -step.loss / std::max(step.stored + price * step.loaded, 1.0);
         const bool fits = now.sum.stored + step.stored <= limits.stored &&
                           (step.loaded <= 0 || now.sum.loaded + step.loaded <= limits.loaded);
@@ -43,7 +43,7 @@ Spending spend_greedily(const std::vector<std::vector<Offer>>& offers, const Off
     }
     if (best_rate == 0) break;
     now.chosen[best_matrix] = best_offer;
-    now.sum = plus(now.sum, best_step);
+    now.sum = added(now.sum, best_step);
   }
   return now;
 }

@@ -8,6 +8,7 @@
 #include "graph/product.h"
 #include "graph/splice.h"
 #include "kernels/gemm.h"
+#include "kernels/movement/copy.h"
 
 namespace mpconvert {
 namespace {
@@ -41,8 +42,16 @@ bool holds_table(const WeightOperand& weight, const Weight& table) {
   if (constant.dtype() != table.dtype() || Shape{weight.matrix.channels, weight.matrix.columns()} != table.shape()) {
     return false;
   }
-  const Tensor rows = weight.matrix.outer == 1 ? constant.load() : transpose(constant.load(), {1, 0});
-  return std::memcmp(rows.bytes(), table.load().bytes(), rows.byte_size()) == 0;
+  const int64_t channels = weight.matrix.channels, width = weight.matrix.columns(), step = kWeightStrip / width + 1;
+  const Tensor whole = constant.load();
+  for (int64_t first = 0; first < channels; first += step) {
+    const int64_t count = std::min(step, channels - first);
+    const Tensor rows =
+        weight.matrix.outer == 1 ? narrow(whole, 0, first, count) : transpose(narrow(whole, 1, first, count), {1, 0});
+    if (std::memcmp(rows.bytes(), table.load_part(first * width, count * width).bytes(), rows.byte_size()) != 0)
+      return false;
+  }
+  return true;
 }
 
 bool read_table(Node& node, Value& table) {

@@ -12,9 +12,9 @@
 namespace mpconvert {
 namespace {
 
-class Rewriter {
+class QuantizedRewriter {
  public:
-  Rewriter(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings)
+  QuantizedRewriter(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings)
       : result_(rewritten), plan_(plan), settings_(settings) {}
 
   std::set<std::string> run() {
@@ -159,7 +159,7 @@ class Rewriter {
 
 std::set<std::string> apply_quantization(Rewritten& rewritten, const PrecisionPlan& plan,
                                          const PassSettings& settings) {
-  return has_scales(requested_scheme(settings).weights) ? Rewriter(rewritten, plan, settings).run()
+  return has_scales(requested_scheme(settings).weights) ? QuantizedRewriter(rewritten, plan, settings).run()
                                                         : std::set<std::string>();
 }
 

@@ -14,12 +14,23 @@
 namespace mpconvert {
 namespace {
 
-// At 8 bits the weights are the smaller part of the error, and time grows with the segment: short segments and a few
-// samples give nearly all of the gain. At 4 bits the whole Hessian pays, up to about 128 samples.
-HessianSettings hessian_settings(DType format, int64_t weights) {
-  constexpr int64_t kSmallModel = 4'000'000;  // weights: so few that long segments take under a second
+// At 8 bits, time counts for more: a thousand rows and segments of 512 give nearly all of the gain. At 4 bits the whole
+// Hessian pays, up to about 128 samples.
+HessianSettings hessian_settings(DType format, const std::vector<ObservedLayer>& layers,
+                                 const ModelStatistics& statistics) {
+  constexpr size_t kLeastFitted = 4, kUsuallyFitted = 24, kWantedRows = 1024;
   if (info(format).bits < 8) return {.widest_segment = 4096, .most_samples = 128, .all_rows = true};
-  return {.widest_segment = weights < kSmallModel ? 512 : 144, .most_samples = 24, .all_rows = false};
+  // A decoder's steps have one row each.
+  double work = 0, weights = 0;
+  for (const ObservedLayer& layer : layers) {
+    const auto found = statistics.multiply_adds.find(layer.product.node->name);
+    work += found == statistics.multiply_adds.end() ? 0 : static_cast<double>(found->second);
+    weights += static_cast<double>(layer.product.weight->constant->constant->size());
+  }
+  const double rows_per_sample = std::max(work / weights / static_cast<double>(statistics.sample_count), 1.0);
+  const size_t wanted = std::max(kUsuallyFitted, static_cast<size_t>(kWantedRows / rows_per_sample));
+  return {
+      .widest_segment = 512, .most_samples = statistics.affordable_samples(kLeastFitted, wanted), .all_rows = false};
 }
 
 bool is_plain_product(const ObservedLayer& layer) {
@@ -43,9 +54,8 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   const Int8Settings& settings = context.settings.int8;
   const Scheme requested = requested_scheme(context.settings);
   std::vector<ObservedLayer> layers;
-  std::vector<Ladder*> fitted;
-  std::map<const QuantizedWeight*, int> products;
-  int64_t weights = 0;
+  std::vector<std::vector<Ladder*>> fitted;  // for each layer: its own, then its twins'
+  std::map<const QuantizedWeight*, size_t> products, first_layers;
   for (const auto& [node, ladder] : ladders) {
     const std::optional<Product> product = find_product(*node);
     const Ladder::Rung& rung = ladder->rungs[0];
@@ -60,9 +70,14 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
     const std::optional<Grid> grid =
         rung.scheme.is_quantized() ? planned_grid(*node->input(0), rung.scheme.activations, plan) : std::nullopt;
+    const auto [first, is_first] = first_layers.emplace(rung.codes[0].get(), layers.size());
+    if (!is_first && are_twins(*node, *layers[first->second].product.node)) {
+      layers[first->second].other_inputs.push_back(node->input(0));
+      fitted[first->second].push_back(ladder);
+      continue;
+    }
     layers.push_back({*product, grid ? static_cast<float>(rounding_noise(*grid)) : 0});
-    fitted.push_back(ladder);
-    weights += rung.codes[0]->codes.size();
+    fitted.push_back({ladder});
   }
   const bool corrects = settings.bias_correction && requested.is_quantized();
   if (layers.empty() || !(settings.optimize_weights || corrects)) return;
@@ -78,25 +93,26 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
       std::ranges::all_of(layers, is_plain_product)) {
     std::vector<CodedLayer> coded;
     for (size_t index = 0; index < layers.size(); ++index) {
-      QuantizedWeight* codes = fitted[index]->rungs[0].codes[0].get();
-      if (products[codes] == 1) coded.push_back({layers[index].product.node, fitted[index]->weights[0], codes});
+      QuantizedWeight* codes = fitted[index][0]->rungs[0].codes[0].get();
+      if (products[codes] == 1) coded.push_back({layers[index].product.node, fitted[index][0]->weights[0], codes});
     }
     if (!coded.empty()) return fit_language_model(prepared, context, coded);
   }
-  HessianSettings wanted = hessian_settings(requested.weights, weights);
+  HessianSettings wanted = hessian_settings(requested.weights, layers, *context.statistics);
   if (!settings.optimize_weights) wanted.widest_segment = 0;
   size_t count = 0;
   collect_hessians(prepared, layers, wanted, *context.samples, context.run,
                    [&](size_t index, std::span<const Hessian> hessians) {
-                     Ladder& ladder = *fitted[index];
+                     const Ladder& ladder = *fitted[index][0];
                      QuantizedWeight& codes = *ladder.rungs[0].codes[0];
-                     // Codes that several layers share can't suit the inputs of one.
-                     if (settings.optimize_weights && products[&codes] == 1 && seconds_left() > 0) {
+                     // Codes that different layers share can't suit the inputs of one.
+                     if (settings.optimize_weights && products[&codes] == fitted[index].size() && seconds_left() > 0) {
                        codes.fit(ladder.weights[0], hessians);
                        ++count;
                      }
                      if (corrects && codes.rules.form.block == 0) {
-                       ladder.bias_shift = codes.bias_shift(ladder.weights[0], hessians);
+                       const std::vector<float> shift = codes.bias_shift(ladder.weights[0], hessians);
+                       for (Ladder* each : fitted[index]) each->bias_shift = shift;
                      }
                    });
   if (count > 0) context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by GPTQ on the samples."));

@@ -71,10 +71,10 @@ double weight_bytes(const Node& node, const Scheme& scheme, const PrecisionPlan&
          static_cast<double>(storage_bytes(is_half(stored) ? stored : DType::fp32, std::max<int64_t>(floats, 0)));
 }
 
-double added_bytes(const Node& node, const Scheme& from, const Scheme& to, const PrecisionPlan& plan) {
+double added_bytes(const Node& node, const Scheme& from, const Scheme& to, const PrecisionPlan& plan, int64_t readers) {
   const double before = weight_bytes(node, from, plan), after = weight_bytes(node, to, plan);
   const Ladder* ladder = ladder_of(plan, node.name);
-  return ladder && ladder->shares_weights && after != before ? after : after - before;
+  return ladder && ladder->weight_readers > std::max<int64_t>(readers, 1) && after != before ? after : after - before;
 }
 
 }  // namespace mpconvert

@@ -14,7 +14,7 @@ struct Ladder {
   };
   std::vector<WeightOperand> weights;
   std::vector<Rung> rungs;
-  bool shares_weights = false;    // other nodes read them too
+  int64_t weight_readers = 1;     // this node among them
   std::vector<float> bias_shift;  // for the first rung's codes; empty if it was not measured
 
   // Null if the scheme has nothing quantized, or is not one of these.
@@ -32,7 +32,9 @@ bool raise(NodePlan& entry, const Node& node, const PrecisionPlan& plan);
 
 // The bytes that the node's weights take in a scheme.
 double weight_bytes(const Node& node, const Scheme& scheme, const PrecisionPlan& plan);
-// What going from one scheme to another adds to the file. Weights that other nodes still read stay there.
-double added_bytes(const Node& node, const Scheme& from, const Scheme& to, const PrecisionPlan& plan);
+// What going from one scheme to another adds to the file, if so many readers of the weights go together. Weights that
+// other nodes still read stay there.
+double added_bytes(const Node& node, const Scheme& from, const Scheme& to, const PrecisionPlan& plan,
+                   int64_t readers = 1);
 
 }  // namespace mpconvert

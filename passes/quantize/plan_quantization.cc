@@ -66,8 +66,8 @@ class Planner {
   void settle(const Node& node, NodePlan& entry, Ladder& ladder, std::string reason) const {
     if (!ladder.rungs.empty()) {
       take_rung(entry, ladder.rungs[0].scheme);
-      ladder.shares_weights =
-          std::ranges::any_of(ladder.weights, [&](const auto& weight) { return readers(weight).size() > 1; });
+      for (const WeightOperand& weight : ladder.weights)
+        ladder.weight_readers = std::max(ladder.weight_readers, std::ssize(readers(weight)));
     } else if (entry.scheme.is_quantized() && !(wanted_.is_quantized() && can_follow(node))) {
       entry.scheme.activations = DType::undefined;
       if (reason.empty()) reason = cat("--force has no effect: this ", node.op_type, " has no quantized form");

@@ -62,7 +62,7 @@ QdqWriter::Quantized QdqWriter::quantize(Graph& graph, Node* position, Value& va
 QdqWriter::Quantized QdqWriter::quantize_blocks(Graph& graph, Node* position, Value& value, const Grid& grid,
                                                 const std::string& stem) {
   const NumberFormat& format = format_of(grid.dtype);
-  const decltype(Node::attributes) blocks{{"axis", int64_t{-1}}, {"block_size", format.block}};
+  const Attributes blocks{{"axis", int64_t{-1}}, {"block_size", format.block}};
   Value* codes = graph.emit(position, "TRT_FP4DynamicQuantize", stem + "_q",
                             {&value, floats(graph, stem + "_g", {grid.scale}, {}, DType::fp32)},
                             retyped(value.type, grid.dtype), blocks);

@@ -32,7 +32,7 @@ class QdqWriter {
   // The inputs and attributes of the DequantizeLinear that restores a value.
   struct Quantized {
     std::vector<Value*> inputs;
-    decltype(Node::attributes) attributes;
+    Attributes attributes;
   };
   Quantized quantize(Graph& graph, Node* position, Value& value, const Grid& grid, const std::string& stem);
   Quantized quantize_at_run_time(Graph& graph, Node* position, Value& value, DType format, const std::string& stem);

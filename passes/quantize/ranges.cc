@@ -228,7 +228,7 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
   return ValueRange{overlaps ? narrowed : chosen.range, chosen.method, chosen.note};
 }
 
-void apply_overrides(const std::vector<Value*>& values, const PlanContext& context, PrecisionPlan& plan) {
+void apply_stated_ranges(const std::vector<Value*>& values, const PlanContext& context, PrecisionPlan& plan) {
   for (const auto& [name, stated] : context.settings.int8.ranges) {
     const auto named = [&name](const Value* value) { return value->name == name && is_compute_float(value->dtype()); };
     if (std::none_of(values.begin(), values.end(), named)) {
@@ -262,7 +262,7 @@ void plan_ranges(const Model& prepared, const PlanContext& context, PrecisionPla
   for (size_t index = 0; index < values.size(); ++index) {
     if (ranges[index]) plan.ranges[values[index]->name] = *ranges[index];
   }
-  apply_overrides(values, context, plan);
+  apply_stated_ranges(values, context, plan);
 }
 
 }  // namespace mpconvert

@@ -11,7 +11,7 @@ constexpr int kUnsignedShift = 128;
 
 const Value& replaced(const WeightSite& site) { return *site.use.node->input(site.use.index); }
 
-std::string stem_of(const WeightSite& site) { return short_stem(site.weight.constant->name); }
+std::string weight_stem(const WeightSite& site) { return short_stem(site.weight.constant->name); }
 
 Weight shifted_to_unsigned(const Weight& codes) {
   const auto shift = [codes] {
@@ -76,7 +76,7 @@ void WeightWriter::dequantize(const WeightSite& site, bool integer_kernel, bool 
   const WeightOperand& weight = site.weight;
   const CodeRules& rules = site.codes.rules;
   const DType dtype = replaced(site).dtype();
-  const std::string stem = stem_of(site);
+  const std::string stem = weight_stem(site);
   const bool is_factor = weight.role == WeightRole::factor, has_blocks = rules.form.block > 0;
   // Low-bit kernels take [depth, channels].
   const bool drops_transb = is_factor && (!integer_kernel || has_blocks) && node.integer("transB", 0) != 0;
@@ -93,7 +93,7 @@ void WeightWriter::dequantize(const WeightSite& site, bool integer_kernel, bool 
   }
   std::vector<Value*> inputs{transpose_if(transposed, node, writer_.constant(home, stem + "_q", codes), stem)};
   const int64_t channel_axis = drops_transb ? 1 : weight.axis.value_or(0);
-  decltype(Node::attributes) attributes;
+  Attributes attributes;
   if (has_blocks) {
     inputs.push_back(block_scales(site, home, transposed, stem));
     if (const auto& points = site.codes.zero_points) {
@@ -122,7 +122,7 @@ void WeightWriter::expand(const WeightSite& site) {
   const Weight& codes = site.codes.codes;
   const WeightMatrix& matrix = site.weight.matrix;
   const DType dtype = replaced(site).dtype();
-  const std::string stem = stem_of(site);
+  const std::string stem = weight_stem(site);
   const std::vector<float> scales = channel_scales(site);
   // The axes of the channels keep their sizes, and the others become 1.
   Shape shape = scales.size() == 1 ? Shape{} : codes.shape();
@@ -151,7 +151,7 @@ void WeightWriter::look_up(const WeightSite& site) {
   Graph &graph = gather.graph(), &home = home_of(site);
   Value& result = *gather.output();
   Node* position = gather.next();
-  const std::string stem = stem_of(site);
+  const std::string stem = weight_stem(site);
   const std::vector<float> scales = channel_scales(site);
   gather.set_input(0, writer_.constant(home, stem + "_q", site.codes.codes));
   Value* rows = detach_result(result, "_q");

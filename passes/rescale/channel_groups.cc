@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "core/cast.h"
 #include "graph/edit.h"
@@ -31,23 +32,32 @@ const Weight* fp32_constant(const Node& node, size_t input) {
   return weight && weight->dtype() == DType::fp32 && !node.input(input)->is_input() ? weight : nullptr;
 }
 
-// A weight that other nodes read too would have to be stored twice.
+// Twins take the same factors. With any other second reader, the weight would have to be stored twice.
+bool has_only_twins(const Value& weight) {
+  const Node* first = weight.uses().front().node;
+  return !weight.is_output() && std::ranges::all_of(weight.uses(), [&](const Use& use) {
+    return use.index == 1 && (use.node == first || are_twins(*use.node, *first));
+  });
+}
+
+bool is_first_twin(const Product& layer) { return layer.node->input(1)->uses().front().node == layer.node; }
+
 std::optional<Product> find_editable_layer(Node& node) {
   const std::optional<Product> product = find_product(node);
   const bool editable = product && product->weight && product->weight->axis && fp32_constant(node, 1) &&
-                        node.input(1)->sole_reader() &&
+                        has_only_twins(*node.input(1)) &&
                         (product->is_convolution() || node.constant_input(1)->shape().size() == 2);
   return editable && node.integer("transA", 0) == 0 ? product : std::nullopt;
 }
 
-size_t spatial_axes(const Product& layer) {
+size_t trailing_axes(const Product& layer) {
   return layer.is_convolution() ? layer.node->constant_input(1)->shape().size() - 2 : 0;
 }
 
 ConstantEdit weight_edit(const Product& layer, const std::vector<int>& ids, bool of_outputs) {
   const Shape& shape = layer.node->constant_input(1)->shape();
   const int64_t groups = layer.node->integer("group", 1);
-  ConstantEdit edit{{layer.node, 1}, shape, ids, layer.weight->matrix.taps, of_outputs};
+  ConstantEdit edit{{layer.node, 1}, shape, ids, layer.weight->matrix.taps, of_outputs, true};
   if ((*layer.weight->axis == 0) == of_outputs) {
     edit.inner *= shape[1];
   } else if (groups > 1) {  // the second axis starts again with each group
@@ -90,6 +100,8 @@ class Tracer {
     for (const ChannelGroup::Member& member : all_.members) {
       if (member.value->is_output()) fix(member.value);
     }
+    tie_twins(all_.readers);
+    tie_twins(all_.writers);
     std::vector<ChannelGroup> groups = separate();
     add_multiplied_groups(nodes, groups);
     return groups;
@@ -164,23 +176,35 @@ class Tracer {
     Node& node = *layer.node;
     const WeightMatrix& matrix = layer.weight->matrix;
     const ChannelMap* input = map_of(node.input(0));
-    if (input && is_single_axis(*input, spatial_axes(layer)) && input->dims[0] == matrix.inputs()) {
+    if (input && is_single_axis(*input, trailing_axes(layer)) && input->dims[0] == matrix.inputs()) {
       all_.readers.push_back({layer, input->ids});
-      all_.edits.push_back(weight_edit(layer, input->ids, false));
+      if (is_first_twin(layer)) all_.edits.push_back(weight_edit(layer, input->ids, false));
     } else {
       fix(node.input(0));
     }
     fix(node.input(2));
-    const ChannelMap output = fresh_map(matrix.outputs(), spatial_axes(layer));
+    const ChannelMap output = fresh_map(matrix.outputs(), trailing_axes(layer));
     if (node.input(2)) {
       const std::optional<ConstantEdit> bias = operand_edit(node, 2, {{matrix.outputs()}, output.ids}, true);
       if (!bias) return true;
       all_.edits.push_back(*bias);
     }
     all_.writers.push_back({layer, output.ids});
-    all_.edits.push_back(weight_edit(layer, output.ids, true));
+    if (is_first_twin(layer)) all_.edits.push_back(weight_edit(layer, output.ids, true));
     set_map(node.output(), output);
     return true;
+  }
+
+  // Channels stay as they are unless they were traced for every twin.
+  void tie_twins(const std::vector<ChannelGroup::Layer>& layers) {
+    std::map<const Value*, std::vector<const std::vector<int>*>> by_weight;
+    for (const ChannelGroup::Layer& layer : layers) by_weight[layer.product.node->input(1)].push_back(&layer.ids);
+    for (const ChannelGroup::Layer& layer : layers) {
+      const Value* weight = layer.product.node->input(1);
+      const auto& twins = by_weight.at(weight);
+      if (twins.size() < weight->uses().size()) fixed_.insert(fixed_.end(), layer.ids.begin(), layer.ids.end());
+      for (size_t at = 0; at < layer.ids.size(); ++at) same_.join(twins.front()->at(at), layer.ids[at]);
+    }
   }
 
   void start_at_normalization(Node& node) {
@@ -228,7 +252,7 @@ class Tracer {
     for (const Use& use : value.uses()) {
       const std::optional<Product> layer = use.index == 0 ? find_editable_layer(*use.node) : std::nullopt;
       if (!layer || !layer->is_convolution()) continue;
-      Shape dims(spatial_axes(*layer) + 1, 1);
+      Shape dims(trailing_axes(*layer) + 1, 1);
       dims[0] = layer->weight->matrix.inputs();
       return dims;
     }
@@ -319,18 +343,28 @@ class Tracer {
     }
     for (Node* node : nodes) {
       const std::optional<Product> layer = find_editable_layer(*node);
-      if (!layer || follows_convolution(*node->input(0))) continue;
-      ChannelMap map{Shape(spatial_axes(*layer) + 1, 1), std::vector<int>(layer->weight->matrix.inputs())};
+      if (!layer || !is_first_twin(*layer)) continue;
+      ChannelMap map{Shape(trailing_axes(*layer) + 1, 1), std::vector<int>(layer->weight->matrix.inputs())};
       map.dims[0] = std::ssize(map.ids);
       std::iota(map.ids.begin(), map.ids.end(), 0);
-      const auto [found, is_new] = group_of.emplace(node->input(0), groups.size());
-      if (is_new) {
-        groups.push_back(
-            {.fixed = std::vector<bool>(map.ids.size()), .members = {{node->input(0), map}}, .needs_multiply = true});
+      const std::vector<Use>& twins = node->input(1)->uses();
+      std::set<size_t> homes;
+      for (const Use& twin : twins) {
+        if (const auto found = group_of.find(twin.node->input(0)); found != group_of.end()) homes.insert(found->second);
       }
-      ChannelGroup& group = groups[found->second];
-      if (!group.needs_multiply || group.members[0].map.dims != map.dims) continue;
-      group.readers.push_back({*layer, map.ids});
+      const auto cannot_join = [](const Use& twin) {
+        return !find_editable_layer(*twin.node) || follows_convolution(*twin.node->input(0));
+      };
+      if (homes.size() > 1 || std::ranges::any_of(twins, cannot_join)) continue;
+      const size_t index = homes.empty() ? groups.size() : *homes.begin();
+      if (homes.empty()) groups.push_back({.fixed = std::vector<bool>(map.ids.size()), .needs_multiply = true});
+      ChannelGroup& group = groups[index];
+      if (!group.needs_multiply || (!homes.empty() && group.members[0].map.dims != map.dims)) continue;
+      for (const Use& twin : twins) {
+        Value* input = twin.node->input(0);
+        if (group_of.emplace(input, index).second) group.members.push_back({input, map});
+        group.readers.push_back({*find_product(*twin.node), map.ids});
+      }
       group.edits.push_back(weight_edit(*layer, map.ids, false));
     }
   }

@@ -14,6 +14,7 @@ struct ConstantEdit {
   std::vector<int> ids;
   int64_t inner = 1;
   bool divide = false;
+  bool for_all_readers = false;  // else other readers keep the constant as it was
 };
 
 // Channels that meet in some value. Their ids count from 0.
@@ -30,7 +31,7 @@ struct ChannelGroup {
   std::vector<Member> members;
   std::vector<Layer> writers, readers;
   std::vector<ConstantEdit> edits;
-  // Nothing before the one member can take the factors, so a Mul must be put between it and the readers.
+  // Nothing before the members can take the factors, so a Mul must be put between each and its readers.
   bool needs_multiply = false;
   // All that lies between is linear, so a factor may be negative too.
   bool is_linear = true;

@@ -22,7 +22,7 @@ namespace {
 // The least expected gain, for factors that cost nothing and for those that cost a Mul.
 constexpr double kLeastFreeGainDb = 0.3, kLeastPaidGainDb = 2.5;
 // Channel extremes are carried over from all samples; so many are enough for the histograms' shapes.
-constexpr size_t kMostSamples = 24;
+constexpr size_t kLeastSamples = 4, kMostSamples = 24;
 
 bool is_smoothing(const ChannelGroup& group) {
   return group.needs_multiply || !group.readers.front().product.is_convolution();
@@ -33,14 +33,13 @@ bool is_allowed(const ChannelGroup& group, const PassSettings& passes) {
   // A minifloat's error is relative, and that of 16 bits small, so factors gain them too little to pay for a Mul.
   const DType format = requested_scheme(passes).activations;
   if (group.needs_multiply && !(is_integer(format) && info(format).bits == 8)) return false;
-  const auto has_stated_range = [&](const ChannelGroup::Member& member) {
-    return settings.ranges.contains(member.value->name);
+  // A factor for each channel would take the values beyond a stated range, or beyond that of scaled rows.
+  const auto has_its_range = [&](const ChannelGroup::Member& member) {
+    const Node* source = member.value->producer();
+    return settings.ranges.contains(member.value->name) || (source && find_row_scaling(*source));
   };
-  // A factor for each channel would take the rows beyond their range again.
-  const Node* source = group.members.front().value->producer();
-  if (source && find_row_scaling(*source)) return false;
   return (is_smoothing(group) ? settings.smooth_quant : settings.equalize) &&
-         std::none_of(group.members.begin(), group.members.end(), has_stated_range);
+         std::none_of(group.members.begin(), group.members.end(), has_its_range);
 }
 
 void apply_edit(const ConstantEdit& edit, const std::vector<float>& divisors) {
@@ -61,7 +60,7 @@ void apply_edit(const ConstantEdit& edit, const std::vector<float>& divisors) {
     return result;
   };
   const Weight scaled = Weight::deferred(DType::fp32, edit.shape, produce);
-  if (constant.uses().size() == 1 && !constant.is_output()) {
+  if (edit.for_all_readers || (constant.uses().size() == 1 && !constant.is_output())) {
     constant.set_constant(scaled);
   } else {
     edit.use.node->set_input(edit.use.index, constant.graph().add_constant(short_stem(constant.name) + "_eq", scaled));
@@ -93,15 +92,16 @@ Rescaled describe(const ChannelGroup::Member& member, const std::vector<float>& 
   return result;
 }
 
-Value* insert_multiply(const ChannelGroup& group, const std::vector<float>& divisors) {
-  Value& value = *group.members[0].value;
+Value* insert_multiply(const ChannelGroup& group, Value& value, const std::vector<float>& divisors) {
   Graph& graph = value.graph();
   std::vector<float> factors;
   for (const float divisor : divisors) factors.push_back(1 / divisor);
   const std::string stem = short_stem(value.name);
   Value* constant = graph.add_constant(stem + "_factors", Tensor::from(group.members[0].map.dims, factors));
   Value* result = graph.emit(position_after(value), "Mul", stem + "_eq", {&value, constant}, value.type);
-  for (const ChannelGroup::Layer& reader : group.readers) reader.product.node->set_input(0, result);
+  for (const ChannelGroup::Layer& reader : group.readers) {
+    if (reader.product.node->input(0) == &value) reader.product.node->set_input(0, result);
+  }
   return result;
 }
 
@@ -112,8 +112,8 @@ void observe_again(const Model& model, const std::vector<Rescaled>& rescaled, Mo
   const CalibrationMethod method = context.settings.int8.method;
   const bool needs_all = method != CalibrationMethod::automatic && method != CalibrationMethod::naive;
   const size_t count = context.samples->size();
-  const DatasetPtr samples =
-      subset(context.samples, choose_indices(count, needs_all ? count : kMostSamples, context.run.seed));
+  const size_t wanted = needs_all ? count : statistics.affordable_samples(kLeastSamples, kMostSamples);
+  const DatasetPtr samples = subset(context.samples, choose_indices(count, wanted, context.run.seed));
   ModelStatistics fresh = collect_statistics(model, *prefetched(samples), context.run,
                                              [&](const Value& value) { return watched.contains(&value); });
   for (const Rescaled& entry : rescaled) {
@@ -155,7 +155,7 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
     for (const ChannelGroup::Member& member : group.members) {
       rescaled.push_back(describe(member, divisors, statistics));
       if (group.needs_multiply) {
-        rescaled.back().value = insert_multiply(group, divisors);
+        rescaled.back().value = insert_multiply(group, *member.value, divisors);
       } else {
         // It no longer holds what it did under that name, and must not be compared with it.
         member.value->name = member.value->graph().unique_value_name(member.value->name + "_eq");

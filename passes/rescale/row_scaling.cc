@@ -14,6 +14,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "graph/edit.h"
+#include "graph/node_rewriter.h"
 #include "graph/splice.h"
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
@@ -31,12 +32,14 @@ namespace {
 constexpr double kPoorDb = 30, kLeastGainDb = 4, kLeastSignedGainDb = 16;
 // No value whose SQNR as a whole is above this is looked at row by row.
 constexpr double kFineDb = 40;
-constexpr size_t kMostSamples = 8;  // each has many rows
-constexpr int64_t kNegativeAxesOpset = 11, kAxesAsInputOpset = 18;
+// A few samples usually have enough rows. A decoder's steps have one each, and may all take the same branch.
+constexpr size_t kLeastRowSamples = 4, kUsualSamples = 8, kMostRowSamples = 64;
+constexpr double kEnoughRows = 48;
+constexpr int64_t kNegativeAxesOpset = 11;
 // The floor keeps the lower end of a lopsided value within -1 / kLopsided, and rows of zeros from being divided by 0.
 constexpr float kLopsided = 3, kLeastFloor = 0x1p-10F;
 
-double rounding_noise(Range range, const PassSettings& settings) {
+double range_noise(Range range, const PassSettings& settings) {
   return rounding_noise(static_grid(range, requested_scheme(settings).activations));
 }
 
@@ -73,7 +76,7 @@ struct Candidate {
 
   double typical_sqnr_db() const { return 10 * (log_powers / rows - std::log10(plain_noise)); }
   double gain_db(const PassSettings& settings) const {
-    return 10 * std::log10(plain_noise / rounding_noise(scaled.range(), settings)) - 20 * log_peaks / rows;
+    return 10 * std::log10(plain_noise / range_noise(scaled.range(), settings)) - 20 * log_peaks / rows;
   }
 };
 
@@ -105,7 +108,7 @@ Candidates find_candidates(const Model& model, const ModelStatistics& statistics
     const TensorStatistics* known = statistics.find(value->name);
     if (!known || !plan.ranges.contains(value->name) || settings.int8.ranges.contains(value->name)) continue;
     if (known->nan_count() + known->infinity_count() + known->mask_count() > 0) continue;
-    const double noise = rounding_noise(plan.ranges.at(value->name).range, settings);
+    const double noise = range_noise(plan.ranges.at(value->name).range, settings);
     const float least_floor = kLeastFloor * known->max_magnitude();
     if (!std::isnormal(least_floor) || 10 * std::log10(known->mean_square() / noise) > kFineDb) continue;
     // A lopsided value needs no Abs, which would be a third pass.
@@ -118,7 +121,8 @@ Candidates find_candidates(const Model& model, const ModelStatistics& statistics
   return candidates;
 }
 
-void observe_rows(const Model& model, Candidates& candidates, const PlanContext& context) {
+// Returns the samples that it ran.
+std::vector<size_t> observe_rows(const Model& model, Candidates& candidates, size_t most, const PlanContext& context) {
   struct RowObserver : Observer {
     Candidates* candidates;
     void on_value(const Value& value, const Tensor& tensor) override {
@@ -128,9 +132,16 @@ void observe_rows(const Model& model, Candidates& candidates, const PlanContext&
   observer.candidates = &candidates;
   const Interpreter interpreter(model, context.run,
                                 [&](const Value& value) { return candidates.contains(value.name); });
-  for (const size_t index : choose_indices(context.samples->size(), kMostSamples, context.run.seed)) {
-    interpreter.run(context.samples->load(index), &observer, index);
+  const auto lacks_rows = [](const auto& entry) { return entry.second.rows < kEnoughRows; };
+  std::vector<size_t> seen;
+  for (size_t count = std::min(kUsualSamples, most); count <= most && std::ranges::any_of(candidates, lacks_rows);
+       count *= 2) {
+    for (const size_t index : choose_indices(context.samples->size(), count, context.run.seed)) {
+      if (std::ranges::count(seen, index) == 0)
+        interpreter.run(context.samples->load(seen.emplace_back(index)), &observer, index);
+    }
   }
+  return seen;
 }
 
 Value* emit_peaks(const Candidate& candidate, Node* position, int64_t opset) {
@@ -141,9 +152,9 @@ Value* emit_peaks(const Candidate& candidate, Node* position, int64_t opset) {
   if (type.shape) type.shape->back() = {1};
   std::vector<Value*> inputs{candidate.is_signed ? graph.emit(position, "Abs", stem + "_abs", {value}, value->type)
                                                  : value};
-  if (opset >= kAxesAsInputOpset) inputs.push_back(graph.add_constant("last_axis", Tensor::vector(Shape{-1})));
+  if (opset >= kReduceAxesAsInputOpset) inputs.push_back(graph.add_constant("last_axis", Tensor::vector(Shape{-1})));
   Value* largest = graph.emit(position, "ReduceMax", stem + "_max", inputs, type);
-  if (opset < kAxesAsInputOpset) largest->producer()->attributes["axes"] = Shape{-1};
+  if (opset < kReduceAxesAsInputOpset) largest->producer()->attributes["axes"] = Shape{-1};
   Value* floor = graph.add_constant(stem + "_floor", Tensor::from(Shape{}, std::vector{candidate.floor}));
   return graph.emit(position, "Max", stem + "_peak", {largest, floor}, type);
 }
@@ -197,7 +208,8 @@ void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext&
     return;
   Candidates candidates = find_candidates(prepared, statistics, context);
   if (candidates.empty()) return;
-  observe_rows(prepared, candidates, context);
+  const std::vector<size_t> seen =
+      observe_rows(prepared, candidates, statistics.affordable_samples(kLeastRowSamples, kMostRowSamples), context);
   size_t layers = 0;
   for (const auto& [name, candidate] : candidates) {
     if (candidate.rows == 0) continue;
@@ -212,10 +224,8 @@ void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext&
   context.notes.push_back(cat("Each row has its own scale before ", counted(layers, "layer"), "."));
   if (!is_half(requested_scheme(settings).compute)) return;
   // The 16-bit rules need to know the peaks' range too.
-  const DatasetPtr few =
-      subset(context.samples, choose_indices(context.samples->size(), kMostSamples, context.run.seed));
   const auto is_new = [&](const Value& value) { return !statistics.find(value.name); };
-  statistics.tensors.merge(collect_statistics(prepared, *few, context.run, is_new).tensors);
+  statistics.tensors.merge(collect_statistics(prepared, *subset(context.samples, seen), context.run, is_new).tensors);
 }
 
 }  // namespace mpconvert

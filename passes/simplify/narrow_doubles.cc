@@ -66,7 +66,7 @@ void narrow_attributes(Node& node) {
 }
 
 // The model's inputs and outputs keep their type, behind a Cast.
-void narrow(Value& value) {
+void narrow_value(Value& value) {
   Graph& graph = value.graph();
   ValueType type = value.type;
   type.dtype = DType::fp32;
@@ -104,7 +104,7 @@ void narrow_doubles(Model& model, std::vector<std::string>& notes) {
       continue;
     }
     for (Node* member : region.nodes) narrow_attributes(*member);
-    for (Value* value : region.values) narrow(*value);
+    for (Value* value : region.values) narrow_value(*value);
     narrowed += region.nodes.size();
   }
   if (narrowed) notes.push_back(cat("Narrowed ", counted(narrowed, "node"), " from fp64 to fp32 first."));

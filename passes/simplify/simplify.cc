@@ -10,7 +10,7 @@
 namespace mpconvert {
 namespace {
 
-struct Step {
+struct Simplification {
   size_t (*rewrite)(Model&);
   std::string_view verb, noun;
   bool reveals_shapes = false;
@@ -19,12 +19,12 @@ struct Step {
 size_t remove_dead(Model& model) { return remove_dead_nodes(*model.graph); }
 
 constexpr std::array kSteps = {
-    Step{remove_dead, "removed", "unused node"},
-    Step{remove_no_ops, "removed", "pass-through node"},
-    Step{fold_constants, "folded", "constant node", true},
-    Step{inline_constant_branches, "inlined", "constant If", true},
-    Step{fold_channel_scales, "folded", "per-channel scale or shift node"},
-    Step{fuse_patterns, "fused", "normalization or GELU pattern"},
+    Simplification{remove_dead, "removed", "unused node"},
+    Simplification{remove_no_ops, "removed", "pass-through node"},
+    Simplification{fold_constants, "folded", "constant node", true},
+    Simplification{inline_constant_branches, "inlined", "constant If", true},
+    Simplification{fold_channel_scales, "folded", "per-channel scale or shift node"},
+    Simplification{fuse_patterns, "fused", "normalization or GELU pattern"},
 };
 
 // Each round follows an inference of shapes. Real models settle in two or three; the limit keeps the time linear.

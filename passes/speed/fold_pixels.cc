@@ -21,9 +21,9 @@ constexpr int64_t kInputAlignment = 4, kLeastLanes = 16, kMostIntegerLanes = 128
 constexpr int64_t kFullIntegerKernel = 32;  // output channels from which folding has never paid
 constexpr int64_t kFirstOpset = 13;         // whose Pad, Tile and Slice take integers of every width
 
-class Folder {
+class PixelFolder {
  public:
-  Folder(Node& conv, Node& last, Shape filters, int64_t pixels, int64_t opset)
+  PixelFolder(Node& conv, Node& last, Shape filters, int64_t pixels, int64_t opset)
       : conv_(conv), last_(last), to_(conv, opset), filters_(std::move(filters)), pixels_(pixels) {
     strides_ = conv.integers("strides", Shape(rank_ - 2, 1));
     pads_ = conv.integers("pads", Shape(2 * (rank_ - 2), 0));
@@ -164,7 +164,7 @@ void fold_pixels(Node& conv, const Shape& filters, int pixels, int64_t opset) {
   const bool is_float = !input && !dequantizer_of(conv.input(1)) && pixels > 1;
   if (opset < kFirstOpset || !(is_integer || is_float)) return;
   conv.name = conv.graph().unique_node_name(folded_name(conv.name));
-  Folder(conv, *last, filters, pixels, opset).run();
+  PixelFolder(conv, *last, filters, pixels, opset).run();
 }
 
 }  // namespace mpconvert

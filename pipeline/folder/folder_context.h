@@ -8,7 +8,6 @@ namespace mpconvert {
 struct FolderContext {
   std::string converted_folder;  // holds the converted siblings of the present model
   GenerationCache generations;
-  double encoder_edit_rate = 0;  // as estimated for the converted encoder alone
 };
 
 }  // namespace mpconvert

@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "data/hugging_face/processor.h"
+#include "validation/compare.h"
 #include "validation/metrics/tokens.h"
 
 namespace mpconvert {
@@ -15,6 +16,8 @@ namespace {
 constexpr double kNearTie = 1;
 // The edits that a flip causes, for each token from it to the end. Fitted to flan-t5-small's translations.
 constexpr double kEditsPerToken = 0.35;
+// The part of the edit rate that an encoder may cause, and the least part of the noise power that a decoder may add.
+constexpr double kEncoderPart = 0.5, kLeastOwnPower = 0.25;
 
 // Few texts give a noisy edit rate, and many changed tokens a saturated one. The search follows a smooth estimate:
 // a choice flips with a chance of half the mean shift of its margin, times the density of margins at zero.
@@ -44,31 +47,54 @@ class EditRateJudge : public TaskJudge {
   const Metric& metric() const override { return find_metric("max_edit_rate"); }
 
   TaskScore score(const Model& candidate, const Runner& runner) const override {
+    const Rates rates = rates_of(candidate, runner);
+    log_detail(cat("generation: edit rate ", rates.measured.value, ", estimated from the margins as ", rates.estimate));
+    return {rates.measured, load_of(rates)};
+  }
+
+ private:
+  struct Rates {
+    Measured measured;
+    double estimate, words;
+  };
+
+  Rates rates_of(const Model& candidate, const Runner& runner) const {
     const std::vector<GeneratedText> generated = generate(candidate, runner);
     std::vector<Tally> edits;
     Tally shifts;
+    double words = 0;
     for (size_t i = 0; i < texts_.size(); ++i) {
       edits.push_back(count_edits(words_of(texts_[i]->text), words_of(generated[i])));
+      words += edits.back().count;
       for (const float shift : generated[i].margin_shifts) shifts.add(std::abs(shift));
     }
     const std::optional<Measured> rate = pooled_edit_rate(edits);
     if (!rate) throw InputError("the original generates no words from these samples");
-    const double estimate = edits_per_shift(texts_) * shifts.total / std::max(shifts.count, 1.0);
-    log_detail(cat("generation: edit rate ", rate->value, ", estimated from the margins as ", estimate));
-    if (options_.model == family_.encoder) folder_->encoder_edit_rate = estimate;
-    return {*rate, load_of(rate->value, estimate)};
+    return {*rate, edits_per_shift(texts_) * shifts.total / std::max(shifts.count, 1.0), words};
   }
 
- private:
-  std::optional<double> load_of(double measured, double estimate) const {
-    const double limit = options_.budget.all.max_edit_rate.value_or(0);
-    if (limit <= 0 || !std::isfinite(estimate)) return std::nullopt;
-    // The noise of an encoder and that of its decoder add up in power. The encoder may have up to half.
-    const double power = limit * limit, measured_load = metric().load(metric().check("", limit, {measured}));
-    const double others = std::min(std::pow(folder_->encoder_edit_rate, 2), power / 2);
-    const double load = options_.model == family_.encoder ? estimate * estimate / (power / 2)
-                                                          : (estimate * estimate - others) / (power - others);
-    return std::max(load, measured > limit ? measured_load : 0);
+  // The noises of the family's members add up in power. No decoder can undo the edits that its encoder causes.
+  std::optional<double> load_of(const Rates& rates) const {
+    if (!options_.budget.all.max_edit_rate || !std::isfinite(rates.estimate)) return std::nullopt;
+    // Equal texts may be luck that another runtime does not repeat, so a limit of 0 aims at half an expected edit.
+    const double limit = std::max(*options_.budget.all.max_edit_rate, 0.5 / rates.words);
+    const bool is_encoder = options_.model == family_.encoder;
+    const double allowed = is_encoder ? kEncoderPart * limit : limit, power = allowed * allowed;
+    const double others = is_encoder ? 0 : std::pow(others_estimate(), 2);
+    const double load = (std::pow(rates.estimate, 2) - others) / std::max(power - others, kLeastOwnPower * power);
+    const double measured = rates.measured.value;
+    return std::max(load, measured > allowed ? metric().load(metric().check("", allowed, {measured})) : 0);
+  }
+
+  // For this model's original, among its converted siblings.
+  double others_estimate() const {
+    const bool has_siblings = !family_.encoder.empty() || family_.first_step != options_.model;
+    if (!has_siblings || folder_->converted_folder.empty()) return 0;
+    if (!others_estimate_) {
+      const OpenedModel original(options_.model, strict(options_.run));
+      others_estimate_ = rates_of(original.model, *original.runner).estimate;
+    }
+    return *others_estimate_;
   }
 
   std::vector<GeneratedText> generate(const Model& candidate, const Runner& runner) const {
@@ -116,6 +142,7 @@ class EditRateJudge : public TaskJudge {
   ReferenceTexts texts_;
   std::shared_ptr<FolderContext> folder_;
   GenerationTokens special_;
+  mutable std::optional<double> others_estimate_;
   mutable std::string tokenizer_;
   mutable std::shared_ptr<Processor> processor_;
 };

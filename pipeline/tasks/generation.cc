@@ -13,7 +13,7 @@ namespace mpconvert {
 namespace {
 
 // Each step reads all weights, so generating costs far more than running a sample.
-constexpr size_t kMostPrompts = 128, kStepsKept = 256, kLeastStepsOfEach = 3;
+constexpr size_t kMostPrompts = 128, kStepsKept = 256, kLeastStepsOfEach = 6;
 constexpr size_t kMostKeptBytes = 600'000'000;
 // An encoder's text ends by itself. A language model goes on from the start of a sample, and may never end.
 constexpr int64_t kMostTokens = 128, kPromptTokens = 32, kContinuedTokens = 32;
@@ -58,11 +58,12 @@ size_t bytes_held(const ReferenceText& reference) {
 
 class DecoderSamples : public Dataset {
  public:
-  DecoderSamples(const ReferenceTexts& texts, const Model& decoder, bool starts_texts)
-      : inputs_(describe_inputs(decoder)) {
+  DecoderSamples(const ReferenceTexts& texts, const Model& decoder, FirstStep first_step)
+      : inputs_(describe_inputs(decoder)), first_step_(first_step) {
     for (const auto& reference : texts) {
       const size_t end = decoder_form(decoder) == DecoderForm::uncached ? 1 : reference->text.steps.size();
-      for (size_t step = starts_texts ? 0 : 1; step < end; ++step) samples_.emplace_back(reference, step);
+      for (size_t step = first_step == FirstStep::none ? 1 : 0; step < end; ++step)
+        samples_.emplace_back(reference, step);
     }
     if (samples_.empty()) throw InputError("the original ends every text at once, so it takes no step with a cache");
   }
@@ -75,13 +76,14 @@ class DecoderSamples : public Dataset {
   Feed load(size_t index) const override {
     const GeneratedText& text = samples_.at(index).first->text;
     DecoderStep step = text.steps[samples_[index].second];
-    // A decoder is causal, so one run on the whole text computes what each step did.
-    if (samples_[index].second == 0) step.tokens.insert(step.tokens.end(), text.tokens.begin(), text.tokens.end());
+    if (samples_[index].second == 0 && first_step_ == FirstStep::whole_text)
+      step.tokens.insert(step.tokens.end(), text.tokens.begin(), text.tokens.end());
     return decoder_feed(step, inputs_);
   }
 
  private:
   std::vector<ModelInput> inputs_;
+  FirstStep first_step_;
   std::vector<std::pair<std::shared_ptr<const ReferenceText>, size_t>> samples_;
 };
 
@@ -125,8 +127,8 @@ ReferenceTexts GenerationCache::texts(const ModelFamily& family, const Dataset& 
   return texts_of(choose_indices(prompts.size(), count, 0));
 }
 
-DatasetPtr decoder_samples(const ReferenceTexts& texts, const Model& decoder, bool starts_texts) {
-  return std::make_shared<DecoderSamples>(texts, decoder, starts_texts);
+DatasetPtr decoder_samples(const ReferenceTexts& texts, const Model& decoder, FirstStep first_step) {
+  return std::make_shared<DecoderSamples>(texts, decoder, first_step);
 }
 
 }  // namespace mpconvert

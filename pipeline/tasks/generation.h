@@ -35,7 +35,9 @@ class GenerationCache {
   std::map<std::string, std::shared_ptr<const ReferenceText>> texts_;
 };
 
-// Real steps for a decoder: whole texts if it can start one, and single tokens behind their cache if it has one.
-DatasetPtr decoder_samples(const ReferenceTexts& texts, const Model& decoder, bool starts_texts);
+// A decoder is causal, so one run on the whole text computes what each step did.
+enum class FirstStep : uint8_t { none, as_generated, whole_text };
+// Real steps for a decoder: each text's first, and single tokens behind their cache if it has one.
+DatasetPtr decoder_samples(const ReferenceTexts& texts, const Model& decoder, FirstStep first_step);
 
 }  // namespace mpconvert

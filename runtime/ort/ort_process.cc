@@ -46,7 +46,7 @@ std::string absolute_if_present(const std::string& path) {
   return fs::exists(path, ignored) ? fs::absolute(path, ignored).string() : path;
 }
 
-std::string last_line(int file) {
+std::string last_words(int file) {
   constexpr off_t kLongest = 300;
   std::string text(kLongest, '\0');
   text.resize(std::max<ssize_t>(
@@ -138,7 +138,7 @@ void OrtProcess::ask(bool is_trusted, double runs, Step send, Step receive) {
   } catch (const ChannelBroken& broken) {
     const int status = stop();
     if (broken.timed_out) throw OrtCrash("it hung: there was no answer in ", patience, " s (see --runtime-timeout)");
-    const std::string words = last_line(log_);
+    const std::string words = last_words(log_);
     throw OrtCrash("it crashed (",
                    WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : cat("exit ", WEXITSTATUS(status)),
                    words.empty() ? ")" : "): ", words);

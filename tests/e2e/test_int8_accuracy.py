@@ -200,3 +200,31 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
     model = between_convolutions("b = Relu(a)")
     first, second = (quantize(tmp_path, model, draws(1, 4, 8, 8)).model.SerializeToString() for _ in range(2))
     assert first == second
+
+
+def merged(first, second, **weights):
+    """One layer in each branch of an If, on the same weights. `first` and `second` make its input."""
+    branch = "{0} () => (float[16,32] {0}_y) {{ {1} {0}_y = MatMul({0}_in, w) }}"
+    text = f"""g (float[16,32] x, bool c) => (float[16,32] y) {{
+        y = If(c) <then_branch = {branch.format("a", first)}, else_branch = {branch.format("b", second)}> }}"""
+    return make_model(text, **weights), [each | {"c": np.array(n % 2 == 0)} for n, each in enumerate(draws(16, 32))]
+
+
+NORMED, SPIKED = "@_in = LayerNormalization(x, gain)", "@_s = Mul(x, gain) @_in = Abs(@_s)"
+
+
+@pytest.mark.parametrize(("first", "second"), [(NORMED, NORMED), (SPIKED, SPIKED), (NORMED, SPIKED)])
+def test_the_branches_of_a_merged_decoder_are_smoothed_alike(tmp_path, first, second):
+    gain = np.where(np.arange(32) % 16 == 0, 60.0, 1.0)
+    weights = {"gain": gain, "w": dense(1, 32, 32) / gain[:, None]}
+    model, samples = merged(first.replace("@", "a"), second.replace("@", "b"), **weights)
+    after, before = with_and_without(tmp_path, model, samples, "--no-smooth-quant")
+    assert after > before + 10
+    unrounded = quantize(tmp_path, model, samples, "--keep-fp32", "*")
+    assert deployed_sqnr(model, unrounded, samples) > 100
+    assert sum(list(tensor.dims) == [32, 32] for tensor in unrounded.model.graph.initializer) == 1
+
+
+def test_the_branches_of_a_merged_decoder_are_fitted_together(tmp_path):
+    model, samples = merged("a_in = Tanh(x)", "b_in = Sin(x)", w=dense(1, 32, 32))
+    assert "Rounded 1 weight by GPTQ on the samples." in quantize(tmp_path, model, samples).report["notes"]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import make_model, mpconvert, ort_session, save_case
+from harness import make_model, mpconvert, ort_session, save_case, sqnr_db
 from onnx import helper
 from operator_cases import agree, run_tool
 
@@ -315,3 +315,22 @@ def test_the_trace_and_profile_name_nodes_shapes_and_kernels(tmp_path):
     events = json.loads(profile.read_text())["traceEvents"]
     assert [event["cat"] for event in events] == ["MatMul", "Neg", "Exp"]
     assert events[0]["name"].startswith('say "') and events[0]["args"]["outputs"] == "fp32[2, 4]"
+
+
+@pytest.mark.parametrize("zero", [np.uint8(3), np.uint8(255), np.int8(0), np.int8(-128)])
+@pytest.mark.parametrize("product", ["MatMul(a, b)", "Gemm(a, b, bias)", "Gemm<transB=1>(a, b, bias)"])
+def test_products_of_codes_never_saturate(tmp_path, zero, product):
+    random = np.random.default_rng(0)
+    codes, scales = random.choice(np.int8([-128, 127]), (160, 160)), random.uniform(0.5, 2, 160).astype(np.float32)
+    model = make_model(
+        f"""g (float[5,160] x) => (float[5,160] y) {{ q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+        b = DequantizeLinear<axis={int("transB" not in product)}>(codes, scales)  y = {product} }}""",
+        **{"s": np.float32(0.25), "z": zero, "codes": codes, "scales": scales, "bias": scales * 100},
+    )
+    limits = np.iinfo(zero.dtype)
+    x = (random.choice([limits.min, limits.max], (5, 160)) - int(zero)) / 4
+    expected = x @ (codes.T if "transB" in product else codes) * scales + scales * 100 * ("bias" in product)
+    path, data = save_case(tmp_path, model, [{"x": x}])
+    for instructions in ("ALL", "AVX2"):
+        mpconvert("run", path, "--data", data, "-o", tmp_path / instructions, env={"ONEDNN_MAX_CPU_ISA": instructions})
+        assert sqnr_db(expected, np.load(tmp_path / instructions / "000.npz")["y"]) > 110

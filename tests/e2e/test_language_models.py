@@ -116,7 +116,7 @@ def test_later_layers_make_up_for_earlier_ones(tmp_path, contrib):
 
 def test_each_larger_size_is_met_and_is_more_accurate(tmp_path):
     model, qualities, widths = decoder(), [], set()
-    for size in map(size_for, (4.7, 5.2, 6, 7.5)):
+    for size in map(size_for, (2.9, 3.8, 4.62, 5.2, 6, 7.5)):
         result = convert(tmp_path, model, texts(), "--weights-dtype", "int4", "--max-size", size)
         assert 0.8 * size < (tmp_path / "out.onnx").stat().st_size <= size
         qualities.append(quality(model, result))
@@ -125,7 +125,7 @@ def test_each_larger_size_is_met_and_is_more_accurate(tmp_path):
         assert qualities[-1] == pytest.approx(result.report["outputs"][0]["sqnr_db"], abs=1)
         assert qualities[-1] == pytest.approx(quality(model, result, optimize=False), abs=3)
     assert np.all(np.diff(qualities) > 0.5)
-    assert widths == {4, 5, 6, 8}
+    assert widths == {2, 3, 4, 5, 6, 8}
 
 
 def test_bits_go_to_the_layer_that_matters(tmp_path):
@@ -133,11 +133,11 @@ def test_bits_go_to_the_layer_that_matters(tmp_path):
         tmp_path, decoder(gains=(0.02, 4, 0.02)), texts(), "--weights-dtype", "int4", "--max-size", size_for(6)
     )
     assert bits_of(result, "up1") > 4
-    assert bits_of(result, "up0") == bits_of(result, "down2") == 4
+    assert max(bits_of(result, "up0"), bits_of(result, "down2")) <= 4
 
 
-def test_a_size_below_four_bits_fails(tmp_path):
-    result = convert(tmp_path, decoder(), texts(), "--weights-dtype", "int4", "--max-size", size_for(4), expect=1)
+def test_a_size_below_two_bits_fails(tmp_path):
+    result = convert(tmp_path, decoder(), texts(), "--weights-dtype", "int4", "--max-size", size_for(2), expect=1)
     assert "nothing fits" in result.done.stdout
 
 
@@ -205,3 +205,44 @@ def test_the_size_is_met_when_there_is_no_time_to_measure(tmp_path):
     result = convert(tmp_path, decoder(), texts(), *options)
     assert "Measuring each matrix's effect gave way to --total-time." in result.report["notes"]
     assert size_for(5) < (tmp_path / "out.onnx").stat().st_size <= size_for(6)
+
+
+@pytest.mark.parametrize("tie", ["twice", "flipped head"])
+def test_a_large_vocabulary_is_read_in_strips(tmp_path, tie):
+    random = np.random.default_rng(0)
+    table = random.standard_normal((100_000, 512), np.float32)
+    text = f"g (int64[3] input_ids) => (float[3,100000] logits) {{ {TIES[tie][0]} last = Tanh(h0) {TIES[tie][1]} }}"
+    model = make_model(text, **{"table": table, "head": table.T} if tie == "twice" else {"table": table})
+    samples = [{"input_ids": np.array([0, 70_001, 99_999])}]
+    result = convert(
+        tmp_path, model, samples, "--weights-dtype", "int4", "--contrib-ops", "on", "--no-optimize-weights"
+    )
+    deployed = sqnr_db(
+        np.tanh(table[samples[0]["input_ids"]]) @ table.T, ort_outputs(result.model, samples)[0].reshape(3, -1)
+    )
+    assert result.report["outputs"][0]["sqnr_db"] == pytest.approx(deployed, abs=0.1)
+    assert (tmp_path / "out.onnx").stat().st_size < 0.6 * table.size
+
+
+@pytest.mark.parametrize("runtime", ["none", "auto"])
+@pytest.mark.parametrize("fragile", [False, True])
+def test_decoding_with_the_cache_is_judged(tmp_path, runtime, fragile):
+    """Only the cache goes through `recall`. A fragile one has a large part that cancels."""
+    random = np.random.default_rng(0)
+    large = 300 * fragile * random.normal(size=(WIDTH, WIDTH))
+    text = f"""g (int64[1,T] input_ids, float[1,1,P,{WIDTH}] past_key_values)
+        => (float[1,T,{VOCABULARY}] logits, float[1,1,A,{WIDTH}] present) {{
+        new = Gather(table, input_ids)  wide = Unsqueeze(new, ones)  present = Concat<axis=2>(past_key_values, wide)
+        before = ReduceSum<keepdims=0>(past_key_values, twos)  twice = Concat<axis=2>(before, before)
+        recalled = MatMul(twice, recall)  sums = CumSum(new, one)  all = Add(sums, recalled)
+        hidden = Tanh(all)  logits = MatMul(hidden, head) }}"""
+    model = make_model(
+        text,
+        table=random.normal(size=(VOCABULARY, WIDTH)) / 8,
+        head=random.normal(size=(WIDTH, VOCABULARY)) / 4,
+        recall=np.concatenate([np.eye(WIDTH) + large, -large]),
+        **{"ones": np.array([1]), "twos": np.array([2]), "one": np.int64(1)},
+    )
+    result = convert(tmp_path, model, texts(4), "--weights-dtype", "int8", "--runtime", runtime, expect=int(fragile))
+    assert ("decoding 16 tokens with its own cache" in result.done.stdout) == fragile
+    assert any(note.startswith("Decoding 16 tokens") for note in result.report["notes"]) != fragile

@@ -164,3 +164,27 @@ def test_the_total_time_takes_fewer_samples_and_the_verdict_stays_true(tmp_path)
     assert result.report["samples"]["calibration"] == result.report["samples"]["validation"] == 2
     assert "--total-time leaves 2 of 36 samples" in str(result.report["warnings"])
     assert convert(tmp_path, chain(), draw(48), "--dtype", "int8", "--total-time", 1e6).report["warnings"] == []
+
+
+def test_the_branches_of_a_merged_decoder_are_raised_together(tmp_path):
+    rng = np.random.default_rng(0)
+    large = 300 * rng.normal(size=(32, 32))
+    branch = "{0} () => (float[8,32] {0}_y) {{ {0}_m = MatMul(twice, fragile) {0}_y = MatMul({0}_m, sturdy) }}"
+    text = f"""g (float[8,32] x, bool c) => (float[8,32] y) {{ twice = Concat<axis=1>(x, x)
+        y = If(c) <then_branch = {branch.format("a")}, else_branch = {branch.format("b")}> }}"""
+    model = make_model(text, fragile=np.concatenate([np.eye(32) + large, -large]), sturdy=rng.normal(size=(32, 32)))
+    samples = [sample | {"c": np.array(index % 3 == 0)} for index, sample in enumerate(draw(24))]
+    result = convert(tmp_path, model, samples, "--dtype", "int8", "--min-sqnr", 25)
+    assert sorted(products_in(result, "int8")) == ["a_y", "b_y"]
+    assert sum(sorted(tensor.dims) == [32, 64] for tensor in result.model.graph.initializer) == 1
+
+
+def test_a_costly_model_is_probed_stage_by_stage(tmp_path):
+    rng, weights, lines = np.random.default_rng(0), {}, []
+    for n in range(16):
+        large = 300 * (n in (5, 14)) * rng.normal(size=(256, 256))
+        weights[f"w{n}"] = np.concatenate([rng.normal(size=(256, 256)) / 64 + large, -large])
+        lines.append(f"t{n} = Concat<axis=1>(h{n}, h{n}) m{n} = MatMul(t{n}, w{n}) h{n + 1} = Add(h{n}, m{n})")
+    text = f"g (float[2048,256] x) => (float[2048,256] h16) {{ h0 = Neg(x) {' '.join(lines)} }}"
+    result = convert(tmp_path, make_model(text, **weights), draw(2, (2048, 256)), "--dtype", "int8")
+    assert products_in(result, "fp32") == ["m5", "m14"]

@@ -53,7 +53,8 @@ constexpr std::string_view kChain = R"(g (float[1,4,8,8] x, float[8,4,3,3] A, fl
   a = Conv(x, A) r = Relu(a) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r) y = Conv(p, B) })";
 
 TEST(Ladders, LeadFromEachFormatToFp32) {
-  EXPECT_THAT(Planned(kLayer, {.dtype = int8}).climb("y"), ElementsAre("uint8/int8/fp32", "-/int8*/fp32", "-/-/fp32"));
+  EXPECT_THAT(Planned(kLayer, {.dtype = int8}).climb("y"),
+              ElementsAre("uint8/int8/fp32", "-/int8*/fp32", "-/fp16/fp32", "-/-/fp32"));
   EXPECT_THAT(Planned(kLayer, {.dtype = fp16, .weights_dtype = int4}).climb("y"),
               ElementsAre("-/int4/fp16", "-/int8/fp16", "-/int8*/fp16", "-/-/fp16", "-/fp16/fp32", "-/-/fp32"));
   EXPECT_THAT(Planned(kLayer, {.dtype = fp4e2m1, .float_dtype = fp16, .target = Target::tensorrt}).climb("y"),
