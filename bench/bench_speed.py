@@ -38,6 +38,16 @@ def worst_sqnr(expected: list[list[np.ndarray]], actual: list[list[np.ndarray]])
     return float(10 * np.log10(np.min(signal / np.maximum(noise, 1e-30))))
 
 
+def centered(outputs: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+    return [[array - array.mean(axis=-1, keepdims=True) for array in row] for row in outputs]
+
+
+def budget_sqnr(expected: list[list[np.ndarray]], actual: list[list[np.ndarray]], names: list[str]) -> float:
+    """As --min-sqnr: logits must also meet it without their common offset, which no softmax sees."""
+    plain = worst_sqnr(expected, actual)
+    return min(plain, worst_sqnr(centered(expected), centered(actual))) if names == ["logits"] else plain
+
+
 def seconds(session: onnxruntime.InferenceSession, feed: dict[str, np.ndarray]) -> float:
     start = time.perf_counter()
     session.run(None, feed)
@@ -53,7 +63,9 @@ def compare(model: Path, scratch: Path, arguments: argparse.Namespace) -> None:
     }
     feeds = [folders.load_feed(original, file) for file in sorted(unseen.glob("*.npz"))]
     expected = [original.run(None, feed) for feed in feeds]
-    errors = {tool: worst_sqnr(expected, [run.run(None, feed) for feed in feeds]) for tool, run in sessions.items()}
+    names = [output.name for output in original.get_outputs()]
+    results = {tool: [run.run(None, feed) for feed in feeds] for tool, run in sessions.items()}
+    errors = {tool: budget_sqnr(expected, actual, names) for tool, actual in results.items()}
     ratios: dict[str, list[float]] = {tool: [] for tool in sessions}
     for _ in range(ROUNDS):
         base = seconds(original, feeds[0])

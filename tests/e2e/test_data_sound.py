@@ -86,3 +86,9 @@ def test_refusals(tmp_path, signature, options, cause):
     save_wave(place(tmp_path, "a.wav"), tone(16000))
     message = refusal(tmp_path, signature, *options)
     assert "a.wav" in message and cause in message
+
+
+@pytest.mark.parametrize(("rate", "cause"), [(1, "longer than the limit"), (2_000_000, "is impossible")])
+def test_sound_past_a_limit_is_refused(tmp_path, rate, cause):
+    save_wave(place(tmp_path, "a.wav"), np.zeros(20_000), rate)
+    assert cause in refusal(tmp_path, WAVEFORM, "--sample-rate", 16000)

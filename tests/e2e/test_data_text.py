@@ -104,3 +104,9 @@ def test_code_in_the_models_folder_is_never_run(tmp_path):
     run_on(tmp_path, BERT)
     mpconvert("run", "model.onnx", "--data", "data", "-o", "out", cwd=tmp_path, expect=None)
     assert not (tmp_path / "ran").exists()
+
+
+def test_text_past_the_limit_is_refused(tmp_path):
+    save_tokenizer(tmp_path)
+    place(tmp_path, "a.txt").write_text("w1 w2 w3 w4\n" * 5_400_000)
+    assert "the limit for all text is 64" in refusal(tmp_path, BERT)

@@ -7,8 +7,8 @@ import jsonschema
 import numpy as np
 import onnx
 import pytest
-from exported import WORDS, save_language_model, save_translator, sentences
-from harness import ROOT, mpconvert, ort_session
+from exported import WORDS, save_language_model, save_tokenizer, save_translator, sentences, write_json
+from harness import ROOT, make_model, mpconvert, ort_session
 from small_models import save_perceptron
 
 
@@ -143,3 +143,28 @@ def test_a_translator_is_held_to_its_texts(tmp_path):
     assert listing(tmp_path / "out") == listing(tmp_path / "in")
     for forms in (merged, apart):
         assert translations(tmp_path / "out", prompts, *forms) == expected
+
+
+def test_a_folder_nested_past_the_limit_is_refused(folder):
+    folder.joinpath(*"abcdefghij").mkdir(parents=True)
+    assert "nested deeper than the limit of 8" in mpconvert(folder, "--dtype", "fp16", expect=2).stderr
+
+
+def test_a_loop_counts_for_three_turns(tmp_path):
+    """The original says w0 w1 for ever. The other says w9 once: early, or after the loop has shown."""
+
+    def save(name, slip):
+        tokens = np.array([4, 5] * 64)
+        tokens[6 + slip] = 13 if slip >= 0 else tokens[6 + slip]
+        text = f"""g (int64[1,T] input_ids) => (float[1,T,{len(WORDS)}] logits) {{
+            ones = Div(input_ids, input_ids)  places = CumSum(ones, one)  logits = Gather(scores, places) }}"""
+        (tmp_path / name).mkdir()
+        onnx.save(make_model(text, one=np.int64(1), scores=np.eye(len(WORDS))[tokens]), tmp_path / name / "model.onnx")
+        write_json(tmp_path / name / "config.json", {"architectures": ["TinyForCausalLM"]})
+        save_tokenizer(tmp_path / name, adds_special=False)
+        return tmp_path / name / "model.onnx"
+
+    (tmp_path / "text.txt").write_text("w1 w2")
+    original, options = save("in", -1), ["--data", tmp_path / "text.txt", "--max-edit-rate", 0]
+    mpconvert("validate", original, save("early", 2), *options, expect=1)
+    mpconvert("validate", original, save("late", 20), *options)

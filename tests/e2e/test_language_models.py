@@ -116,7 +116,7 @@ def test_later_layers_make_up_for_earlier_ones(tmp_path, contrib):
 
 def test_each_larger_size_is_met_and_is_more_accurate(tmp_path):
     model, qualities, widths = decoder(), [], set()
-    for size in map(size_for, (2.9, 3.8, 4.62, 5.2, 6, 7.5)):
+    for size in map(size_for, (2.9, 3.8, 4.7, 5.2, 6, 7.5)):
         result = convert(tmp_path, model, texts(), "--weights-dtype", "int4", "--max-size", size)
         assert 0.8 * size < (tmp_path / "out.onnx").stat().st_size <= size
         qualities.append(quality(model, result))
@@ -125,7 +125,7 @@ def test_each_larger_size_is_met_and_is_more_accurate(tmp_path):
         assert qualities[-1] == pytest.approx(result.report["outputs"][0]["sqnr_db"], abs=1)
         assert qualities[-1] == pytest.approx(quality(model, result, optimize=False), abs=3)
     assert np.all(np.diff(qualities) > 0.5)
-    assert widths == {2, 3, 4, 5, 6, 8}
+    assert widths == {2, 3, 4, 6, 8}
 
 
 def test_bits_go_to_the_layer_that_matters(tmp_path):
@@ -147,6 +147,9 @@ def test_a_kl_budget_is_met_without_going_to_eight_bits_everywhere(tmp_path):
     result = convert(tmp_path, decoder(), texts(), *options, "--max-kl", kl / 2)
     assert result.report["outputs"][0]["kl"] <= kl / 2
     assert (tmp_path / "out.onnx").stat().st_size < size_for(6.5)
+    result = convert(tmp_path, decoder(), texts(), *options, "--max-kl", 0.75 * kl)
+    assert bits_of(result, "logits") == 5
+    assert quality(decoder(), result) == pytest.approx(result.report["outputs"][0]["sqnr_db"], abs=1)
 
 
 def test_a_recipe_gives_the_same_bytes(tmp_path):

@@ -32,6 +32,7 @@ def cell():
     return make_model(text, **weights), draws(3, 2, 32)
 
 
+PACKED = "--dtype fp16 --weights-dtype int4 --contrib-ops on"
 INT4, BESIDE_FP16 = "--dtype fp16 --weights-dtype int4", "--float-dtype fp16"
 # The options, and the least SQNR in a runtime that computes.
 FORMATS = {
@@ -41,11 +42,18 @@ FORMATS = {
         **dict.fromkeys(f"--dtype {name} {BESIDE_FP16}" for name in ("int8", "fp8", "nvfp4")),
     },
     "cuda": dict.fromkeys(
-        ["--dtype fp16", "--dtype bf16", INT4, "--dtype bf16 --weights-dtype int8", f"--dtype int8 {BESIDE_FP16}"]
+        [
+            "--dtype fp16",
+            "--dtype bf16",
+            INT4,
+            PACKED,
+            "--dtype bf16 --weights-dtype int8",
+            f"--dtype int8 {BESIDE_FP16}",
+        ]
     ),
     "openvino": {"--dtype fp16": 45, "--dtype int8": 25, "--dtype fp8": 18, INT4: 15, "--weights-dtype nvfp4": 13},
     "qnn": {"--dtype int8": 20, "--dtype int8 --out-type uint16 --force y": 30},
-    "webgpu": {"--dtype fp16": 40, INT4: 15, "--weights-dtype int8": 33},
+    "webgpu": {"--dtype fp16": 40, INT4: 15, PACKED: 15, "--weights-dtype int8": 33},
 }
 
 
