@@ -3,7 +3,6 @@
 import argparse
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 import model_folders as folders
@@ -114,17 +113,12 @@ def many_nodes(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {"peer": beside_the_peer, "large": large_model, "nodes": many_nodes}
     parser = argparse.ArgumentParser(description=__doc__)
     folders.add_arguments(parser)
     parser.set_defaults(models=[folders.EXPORTED / "vit-base"])
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--gigabytes", type=float, default=4, help="of the large model (default: %(default)s)")
     parser.add_argument("--repeats", type=int, default=5, help="default: %(default)s")
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[part](arguments, Path(scratch))
+    folders.run_parts(parser, {"peer": beside_the_peer, "large": large_model, "nodes": many_nodes})
 
 
 if __name__ == "__main__":

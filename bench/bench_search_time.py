@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -83,15 +82,10 @@ def growth(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {"runtime": beside_the_runtime, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
     folders.add_arguments(parser)
     parser.set_defaults(models=[folders.EXPORTED / name for name in ("vit-base", "resnet50", "distilbert-sst2")])
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[part](arguments, Path(scratch))
+    folders.run_parts(parser, {"runtime": beside_the_runtime, "growth": growth})
 
 
 if __name__ == "__main__":

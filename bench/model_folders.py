@@ -3,6 +3,8 @@
 import argparse
 import os
 import subprocess
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="model folders, or folders of them (default: those of export_models.py, and the small ones)",
     )
     parser.add_argument("--tool", type=Path, default=ROOT / "build" / "mpconvert", help="the binary to measure")
+
+
+def run_parts(parser: argparse.ArgumentParser, parts: dict[str, Callable[[argparse.Namespace, Path], None]]) -> None:
+    """Parses the command line, and gives each part that it names a scratch folder."""
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[part](arguments, Path(scratch))
 
 
 def find_models(folder: Path) -> list[Path]:

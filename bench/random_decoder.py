@@ -3,7 +3,7 @@
 import json
 import shutil
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -43,7 +43,7 @@ class Builder:
     def normal(self, rows: int, columns: int, deviation: float) -> np.ndarray:
         return self.random.standard_normal((rows, columns), np.float32) * np.float32(deviation)
 
-    def node(self, operator: str, inputs: list[str], output: str, **attributes: float | list[int]) -> str:
+    def node(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
         self.nodes.append(helper.make_node(operator, inputs, [output], output, **attributes))
         return output
 
@@ -59,7 +59,7 @@ def write_decoder(folder: Path, tokenizer: Path, shape: Llama) -> int:
     """`tokenizer` is a folder with one whose ids lie within the vocabulary. Returns the number of weights."""
     folder.mkdir()
     head_size = shape.width // shape.heads
-    cache = ["batch", shape.key_heads, "past", head_size]
+    cache: list[str | int] = ["batch", shape.key_heads, "past", head_size]
     inputs = [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "new"])]
     inputs.append(helper.make_tensor_value_info("attention_mask", TensorProto.INT64, ["batch", "all"]))
     outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", "new", shape.vocabulary])]

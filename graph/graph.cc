@@ -189,12 +189,6 @@ void Graph::unlink(Node* node) {
   (node->next_ ? node->next_->previous_ : last_) = node->previous_;
 }
 
-void Graph::move_before(Node* node, Node* position) {
-  if (node == position) return;
-  unlink(node);
-  link(node, position);
-}
-
 void Graph::erase(Node* node) {
   if (node->erased_) return;
   for (Graph* subgraph : node->subgraphs()) {

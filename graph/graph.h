@@ -190,7 +190,6 @@ class Graph {
   // A standard node with one output, both named after `stem`, before `position`. Returns the output.
   Value* emit(Node* position, std::string op_type, std::string_view stem, const std::vector<Value*>& inputs,
               ValueType type, Attributes attributes = {});
-  void move_before(Node* node, Node* position);
   // Detaches the node from its inputs and outputs. What still reads those outputs must get another producer.
   void erase(Node* node);
 

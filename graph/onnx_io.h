@@ -31,7 +31,6 @@ class StagedModel {
 
   uint64_t byte_size() const;         // external data included
   const std::string& sha256() const;  // as hash_model_files() will give it
-  std::vector<std::string> data_paths() const;
 
  private:
   struct Files;

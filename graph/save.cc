@@ -155,13 +155,6 @@ uint64_t StagedModel::byte_size() const {
 
 const std::string& StagedModel::sha256() const { return files_->sha256; }
 
-std::vector<std::string> StagedModel::data_paths() const {
-  std::vector<std::string> paths;
-  for (const AtomicFile& file : files_->staged) paths.push_back(file.path());
-  paths.pop_back();
-  return paths;
-}
-
 uint64_t saved_size(const Model& model, ExternalData external) {
   constexpr uint64_t kLocationBytes = 384;  // a file name of at most 255, an offset and a length
   WeightTable weights;

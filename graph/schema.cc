@@ -1,6 +1,5 @@
 #include "graph/schema.h"
 
-#include <onnx/common/version.h>
 #include <onnx/defs/schema.h>
 
 #include <map>
@@ -43,7 +42,5 @@ const Signature* find_signature(const std::string& domain, const std::string& op
 }
 
 int64_t newest_opset() { return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second; }
-
-std::string onnx_library_version() { return onnx::LAST_RELEASE_VERSION; }
 
 }  // namespace mpconvert

@@ -37,6 +37,5 @@ const Signature* find_signature(const std::string& domain, const std::string& op
 inline constexpr int64_t kOldestOpset = 6, kOldestRunOpset = 7, kNewestOpset = 28;
 // The newest that the ONNX library defines, and so the highest to raise a model to.
 int64_t newest_opset();
-std::string onnx_library_version();
 
 }  // namespace mpconvert

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/deadline.h"
 #include "core/log.h"
 #include "graph/edit.h"
 #include "graph/saved_size.h"

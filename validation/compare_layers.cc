@@ -162,6 +162,7 @@ std::vector<LayerResult> compare_layers(const Model& original, const Model& conv
 
   std::vector<std::vector<ErrorSums>> sums(samples.size());
   std::vector<std::vector<GainFit>> fits(samples.size());
+  const size_t last_end = layers.empty() ? 0 : layers.back().original_end;
   Progress progress("comparing layers", static_cast<int64_t>(samples.size()));
   first.for_each_sample(samples.size(), [&](size_t sample) {
     const Feed feed = samples.load(sample);
@@ -170,6 +171,11 @@ std::vector<LayerResult> compare_layers(const Model& original, const Model& conv
           actual = second.start(feed_for(converted, feed), nullptr, sample);
     expected.keeps_representation = actual.keeps_representation = true;
     for (const Layer& layer : layers) {
+      // A halt costs time for each live value, so a model with hundreds of outputs goes in longer strides.
+      constexpr size_t kLivePerStep = 16;
+      const size_t stride = expected.live.size() / kLivePerStep;
+      if (stride > 0 && layer.original_end < expected.position + stride && layer.original_end + stride < last_end)
+        continue;
       meeting.from_original = true;
       if (layer.original_end > expected.position) first.advance(expected, layer.original_end, &meeting);
       meeting.from_original = false;

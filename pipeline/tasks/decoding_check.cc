@@ -1,7 +1,7 @@
 #include "pipeline/tasks/decoding_check.h"
 
 #include "core/cast.h"
-#include "core/text.h"
+#include "core/error.h"
 #include "kernels/movement/copy.h"
 #include "passes/low_bit/rows.h"
 
