@@ -36,8 +36,9 @@ constexpr double kProbeWork = 2e12, kLeastProbeTokens = 32, kMostProbeTokens = 2
 constexpr double kKlMargin = 0.7;
 constexpr double kUsualKl = 0.1;  // of a small model in 4 bits, for when there is no time to measure it
 // A product keeps float inputs if rounding them would cause more than this part of the model's KL, and more than this
-// many times its part of the weights: that kernel is several times slower.
-constexpr double kHarmfulPart = 0.05, kHarmfulRatio = 4;
+// many times its part of the weights: that kernel is several times slower. However large, it does if they would
+// cause half of the KL, as GPT-2's outliers do in its output layer.
+constexpr double kHarmfulPart = 0.05, kHarmfulRatio = 4, kDecisivePart = 0.5;
 
 struct Width {
   int bits;
@@ -275,8 +276,8 @@ class Packer {
     for (size_t index = 0; index < matrices_.size(); ++index) {
       QuantizedWeight& codes = matrices_[index].codes();
       const double part = input_kl(sensitivities[index], codes.rules.form.block) / loss;
-      codes.keeps_float_inputs =
-          part > kHarmfulPart && part > kHarmfulRatio * static_cast<double>(codes.codes.size()) / weights;
+      codes.keeps_float_inputs = part > std::clamp(kHarmfulRatio * static_cast<double>(codes.codes.size()) / weights,
+                                                   kHarmfulPart, kDecisivePart);
       if (!codes.keeps_float_inputs) continue;
       for (const auto& reader : matrices_[index].readers)
         plan_.nodes.at(reader.first->name).reason += ", with float inputs";
