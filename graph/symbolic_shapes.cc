@@ -81,6 +81,15 @@ std::optional<Shape> SymbolicShapes::infer_shape(const Node& node) {
   if (!first || !node.domain.empty()) return std::nullopt;
   if (has_trait(node, kElementwise | kNormalization)) return *first;
   Shape shape = *first;
+  if (const Shape perm = node.is("Transpose") ? node.integers("perm") : Shape{};
+      !perm.empty() && perm.size() == shape.size()) {
+    for (size_t axis = 0; axis < perm.size(); ++axis) {
+      const int64_t* size = element_at(*first, perm[axis]);
+      if (!size) return std::nullopt;
+      shape[axis] = *size;
+    }
+    return shape;
+  }
   if (const Shape* second = shape_of(node.input(1));
       node.is("MatMul") && second && second->size() == 2 && !shape.empty()) {
     shape.back() = second->back();

@@ -121,6 +121,8 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
       allows_contrib_ops(options, source.original) && fuse_fast_gelus(prepared) > 0) {
     notes.emplace_back("Written-out GELUs became ONNX Runtime's FastGelu.");
   }
+  if (const size_t count = may_rewrite && options.objective == Objective::speed ? make_reshapes_constant(prepared) : 0)
+    notes.push_back(cat("Removed ", counted(count, "node"), " that computed shapes."));
   if (may_rewrite && requested_scheme(settings).is_quantized() && context.statistics) {
     context.statistics = &rescaled_statistics.emplace(*context.statistics);
     scale_rows(prepared, *rescaled_statistics, context);

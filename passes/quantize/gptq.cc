@@ -103,7 +103,7 @@ class Tile {
   // A minifloat's error is relative, so clipping gains it nothing.
   void choose_channel_grid() {
     Grid best = channel_grid(1);
-    grids_ = {best};
+    grids_.assign(1, best);
     if (!hessian_ || !job_.rules.per_channel || !is_integer(format_.element)) return;
     const bool is_cheap = job_.matrix.channels * columns_ * std::ssize(hessian_->segments()[0].order) <= kCheapSweep;
     const int trials = columns_ <= 64 ? 32 : is_cheap ? 12 : 5;

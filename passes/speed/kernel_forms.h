@@ -30,5 +30,7 @@ void fuse_bias(Model& model, Node& product);
 
 // Replaces each written-out tanh approximation of GELU by ONNX Runtime's FastGelu, and returns how many.
 size_t fuse_fast_gelus(Model& model);
+// Where the computed sizes are provably the input's own. Returns the number of nodes that this frees.
+size_t make_reshapes_constant(Model& model);
 
 }  // namespace mpconvert

@@ -5,7 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
-from harness import convert, make_model, mpconvert, ort_outputs, save_case, sqnr_db
+from harness import convert, make_model, mpconvert, ort_outputs, ort_session, save_case, sqnr_db
 from small_models import perceptron, perceptron_samples, save_perceptron
 
 CHECKED = ("--runtime", "auto")
@@ -162,3 +162,16 @@ def test_a_comparison_on_bad_data_is_refused(tmp_path):
     model, data = save_case(tmp_path, perceptron(), [{"x": np.zeros((8, 3))}])
     assert "000.npz" in mpconvert("compare", model, "--data", data, expect=2).stderr
     assert "is not an option of compare" in mpconvert("compare", model, "--dtype", "int8", expect=2).stderr
+
+
+@pytest.mark.parametrize(("axis", "folds"), [(0, True), (1, False)])
+def test_a_reshape_to_its_inputs_own_size_needs_no_arithmetic(tmp_path, axis, folds):
+    text = """g (float[N,T,32] x) => (float[?,?] y) { m = MatMul(x, w)  t = Transpose<perm=[0,2,1]>(m)  all = Shape(m)
+        size = Gather(all, axis)  shape = Concat<axis=0>(size, rest)  y = Reshape(t, shape) }"""
+    rng = np.random.default_rng(0)
+    model = make_model(text, w=rng.normal(size=(32, 32)), axis=np.array([axis]), rest=np.array([-1]))
+    samples = [{"x": rng.normal(size=(2, 4, 32))} for _ in range(4)]
+    result = convert(tmp_path, model, samples, "--dtype", "int8", "--objective", "speed", "--runtime", "auto")
+    assert ("Shape" not in result.ops()) == folds
+    other = {"x": rng.normal(size=(3, 5, 32)).astype(np.float32)}
+    assert ort_session(result.model).run(None, other)[0].shape == ort_session(model).run(None, other)[0].shape
