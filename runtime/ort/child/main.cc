@@ -65,14 +65,7 @@ class Server {
     const LoadedModel& model = sessions_.at(channel_.receive<uint64_t>());
     const LoadedModel::Inputs inputs = model.bind(channel_.receive<Feed>());
     std::vector<Datum> outputs;
-    // A language model's logits would otherwise keep hundreds of megabytes in each session's arena.
-    constexpr size_t kLargeResult = 32'000'000;
-    const bool shrinks = largest_result_ > kLargeResult && library_->provider() == "CPU";
-    largest_result_ = 0;
-    for (Owned<OrtValue>& output : model.run(inputs, shrinks)) {
-      const Tensor& tensor = outputs.emplace_back(model.to_datum(std::move(output))).tensor;
-      largest_result_ = std::max(largest_result_, tensor.defined() ? tensor.byte_size() : 0);
-    }
+    for (Owned<OrtValue>& output : model.run(inputs)) outputs.push_back(model.to_datum(std::move(output)));
     answer(outputs);
   }
 
@@ -97,7 +90,6 @@ class Server {
   Channel channel_{kChildSocket};
   std::optional<OrtLibrary> library_;
   std::map<uint64_t, LoadedModel> sessions_;
-  size_t largest_result_ = 0;  // bytes, in the last run
 };
 
 // Even in the middle of a run that never ends.

@@ -95,13 +95,9 @@ LoadedModel::Inputs LoadedModel::bind(Feed feed) const {
   return inputs;
 }
 
-std::vector<Owned<OrtValue>> LoadedModel::run(const Inputs& inputs, bool shrinks) const {
-  OrtRunOptions* options = nullptr;
-  if (shrinks) library_.check(api_.CreateRunOptions(&options));
-  const Owned<OrtRunOptions> owned_options(options, api_.ReleaseRunOptions);
-  if (shrinks) library_.check(api_.AddRunConfigEntry(options, "memory.enable_memory_arena_shrinkage", "cpu:0"));
+std::vector<Owned<OrtValue>> LoadedModel::run(const Inputs& inputs) const {
   std::vector<OrtValue*> results(outputs_.size());
-  library_.check(api_.Run(session_.get(), options, inputs.names.data(), inputs.values.data(), inputs.values.size(),
+  library_.check(api_.Run(session_.get(), nullptr, inputs.names.data(), inputs.values.data(), inputs.values.size(),
                           c_strings(outputs_).data(), results.size(), results.data()));
   std::vector<Owned<OrtValue>> owned;
   for (OrtValue* result : results) owned.emplace_back(result, api_.ReleaseValue);

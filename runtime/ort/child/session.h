@@ -21,8 +21,7 @@ class LoadedModel {
     std::vector<Owned<OrtValue>> owned;
   };
   Inputs bind(Feed feed) const;
-  // With `shrinks`, the session gives its arena back afterwards, which slows its next run.
-  std::vector<Owned<OrtValue>> run(const Inputs& inputs, bool shrinks = false) const;
+  std::vector<Owned<OrtValue>> run(const Inputs& inputs) const;
   // Empty for a map, a sequence of maps, or an optional with no value.
   Datum to_datum(Owned<OrtValue> value) const;
   // Returns the path of the trace.
