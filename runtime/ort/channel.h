@@ -12,7 +12,7 @@ inline constexpr int kChildSocket = 3;  // the descriptor that the child finds i
 
 // Each request is answered by an error message, which is empty on success, and then by its result.
 enum class OrtRequest : uint8_t {
-  start,    // library, provider, plug-in, provider options, threads -> version, provider
+  start,    // library, provider, plug-in, provider options, threads, exact sums -> version, provider
   load,     // session, path, optimize, profile prefix
   run,      // session, feed -> outputs
   time,     // count, that many sessions and feeds, RoundLimits -> seconds, round by round

@@ -102,7 +102,7 @@ void OrtProcess::start() {
         true, 1,
         [&](Channel& to) {
           to.send(OrtRequest::start, library_, settings_.provider.substr(0, sign), plug_in, settings_.provider_options,
-                  threads_);
+                  threads_, settings_.exact_sums);
         },
         [&](Channel& from) { version_ = from.receive<std::string>(), provider_ = from.receive<std::string>(); });
   } catch (const InputError& refusal) {
@@ -150,7 +150,9 @@ std::shared_ptr<OrtProcess> shared_ort_process() {
   const std::lock_guard lock(shared.mutex);
   if (shared.library == "none") throw UnsupportedError("--runtime none was given");
   std::shared_ptr<OrtProcess> process = shared.process.lock();
-  if (!process) shared.process = process = std::make_shared<OrtProcess>(OrtSettings{shared.library}, thread_count());
+  if (!process)
+    shared.process = process =
+        std::make_shared<OrtProcess>(OrtSettings{.library = shared.library, .exact_sums = true}, thread_count());
   return process;
 }
 

@@ -12,6 +12,7 @@ struct OrtSettings {
   std::string provider;                       // NAME or NAME=LIBRARY; empty: the CPU
   std::vector<std::string> provider_options;  // KEY=VALUE
   std::optional<double> timeout;              // seconds for one load or run; absent: by the original's time
+  bool exact_sums = false;                    // no option: int8 products don't saturate, even without VNNI
 };
 
 }  // namespace mpconvert

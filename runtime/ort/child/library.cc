@@ -28,8 +28,8 @@ std::string usual_spelling(const std::string& provider) {
 
 }  // namespace
 
-OrtLibrary::OrtLibrary(const std::string& path, ProviderChoice provider, int threads)
-    : provider_(std::move(provider)), threads_(threads) {
+OrtLibrary::OrtLibrary(const std::string& path, ProviderChoice provider, int threads, bool exact_sums)
+    : provider_(std::move(provider)), threads_(threads), exact_sums_(exact_sums) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) throw InputError(dlerror());
   const auto entry = reinterpret_cast<const OrtApiBase* (*)()>(dlsym(library, "OrtGetApiBase"));
@@ -113,6 +113,8 @@ Owned<OrtSessionOptions> OrtLibrary::session_options() const {
   check(api_->SetIntraOpNumThreads(options, threads_));
   // Otherwise an idle session's threads spin, and take the cores of the one that is being timed.
   check(api_->AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
+  // Where its kernels would saturate, the runtime then makes the weights unsigned. Elsewhere this changes nothing.
+  if (exact_sums_) check(api_->AddSessionConfigEntry(options, "session.x64quantprecision", "1"));
   append_provider(options);
   return owned;
 }

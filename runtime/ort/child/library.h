@@ -20,14 +20,14 @@ struct ProviderChoice {
 // All failures are InputErrors with the library's own message.
 class OrtLibrary {
  public:
-  OrtLibrary(const std::string& path, ProviderChoice provider, int threads);
+  OrtLibrary(const std::string& path, ProviderChoice provider, int threads, bool exact_sums);
 
   const OrtApi& api() const { return *api_; }
   OrtEnv* environment() const { return environment_; }
   const std::string& version() const { return version_; }
   const std::string& provider() const { return provider_.name; }
   void check(OrtStatus* status) const;
-  // The defaults that users have, but for the threads and the provider.
+  // The defaults that users have, but for the threads, the provider and exact sums.
   Owned<OrtSessionOptions> session_options() const;
 
  private:
@@ -41,6 +41,7 @@ class OrtLibrary {
   ProviderChoice provider_;
   std::vector<const OrtEpDevice*> devices_;  // of a plug-in
   int threads_;
+  bool exact_sums_;
 };
 
 }  // namespace mpconvert

@@ -49,7 +49,8 @@ class Server {
   void start() {
     const std::string path = text();
     const ProviderChoice provider{text(), text(), channel_.receive<std::vector<std::string>>()};
-    library_.emplace(path, provider, channel_.receive<int>());
+    const auto threads = channel_.receive<int>();
+    library_.emplace(path, provider, threads, channel_.receive<bool>());
     answer(library_->version(), library_->provider());
   }
 
