@@ -6,15 +6,13 @@
 #include "data/file_dataset.h"
 #include "data/hugging_face/model_folder.h"
 #include "data/hugging_face/processed_media.h"
-#include "data/hugging_face/processor.h"
+#include "data/hugging_face/processor_config.h"
 #include "data/label_table.h"
 #include "data/stream.h"
 #include "data/text/text_dataset.h"
 
 namespace mpconvert {
 namespace {
-
-constexpr const char* kProcessorFile = "preprocessor_config.json";
 
 class NoInputs : public Dataset {
  public:
@@ -36,24 +34,23 @@ class Opener {
   DatasetPtr open() {
     if (inputs_.empty()) return std::make_shared<NoInputs>();
     groups_ = find_sample_files(path_, inputs_, class_count(model_));
-    const FileFormat format = groups_[0].files[0].format;
-    DatasetPtr samples = format == FileFormat::text      ? open_text()
-                         : format == FileFormat::picture ? open_pictures()
-                         : has_sound()                   ? open_sounds()
-                                                         : file_dataset(groups_, model_, inputs_, media_);
+    DatasetPtr samples = has(FileFormat::text)      ? open_text()
+                         : has(FileFormat::picture) ? open_pictures()
+                         : has(FileFormat::sound)   ? open_sounds()
+                                                    : file_dataset(groups_, model_, inputs_, media_);
     return settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_);
   }
 
  private:
-  bool has_sound() const { return std::ranges::count(groups_[0].files, FileFormat::sound, &SampleFile::format) > 0; }
+  bool has(FileFormat format) const { return std::ranges::count(groups_[0].files, format, &SampleFile::format) > 0; }
   bool names_a_file() const {
     return !media_.images.preprocess.empty() && lower_case(media_.images.preprocess) != "imagenet";
   }
 
   // The one in the data's folder, else the model's. Empty if there is none.
-  std::string nearby_processor() const {
-    const std::string own = ModelFolder(path_).find(kProcessorFile);
-    return own.empty() ? folder_.find(kProcessorFile) : own;
+  std::string nearby_processor(Medium medium) const {
+    const std::string own = find_processor_config(ModelFolder(path_), medium);
+    return own.empty() ? find_processor_config(folder_, medium) : own;
   }
 
   DatasetPtr open_text() const {
@@ -80,34 +77,24 @@ class Opener {
     label_by_class_names();
     ImageSettings& images = media_.images;
     const bool has_levels = !images.mean.empty() || !images.std.empty() || images.scale != 0;
-    if (images.preprocess.empty() && !has_levels) {
-      images.preprocess = nearby_processor();
-      if (names_a_file())
+    const bool has_sizes = !images.resize.empty() || !images.crop.empty();
+    if (images.preprocess.empty() && !(has_levels && has_sizes)) {
+      images.preprocess = nearby_processor(Medium::picture);
+      if (names_a_file()) {
         log_warning(cat("preparing pictures as ", quote(images.preprocess), " says; --preprocess overrides it"));
-    }
-    const std::string processor = names_a_file() ? processor_to_hand_over(images.preprocess) : "";
-    if (processor.empty()) return file_dataset(groups_, model_, inputs_, media_);
-    std::string obstacle = "other options change its steps";
-    if (!has_levels && images.resize.empty() && images.crop.empty() && images.interpolation.empty() &&
-        images.colour_order.empty() && images.layout.empty() && groups_[0].files.size() == 1) {
-      try {
-        return processed_pictures(groups_, inputs_, preprocessor_config_file(images.preprocess));
-      } catch (const ProcessorMissing& error) {
-        obstacle = error.what();
+        // Stated levels are whole: a file that merely lies nearby adds its other steps only.
+        if (has_levels && images.mean.empty()) images.mean = {0};
+        if (has_levels && images.std.empty()) images.std = {1};
       }
     }
-    log_warning(cat("the pictures may differ from what ", quote(processor),
-                    " makes of them, as only its file is read: ", obstacle));
-    return file_dataset(groups_, model_, inputs_, media_);
+    const DatasetPtr processed = names_a_file() ? processed_pictures(groups_, inputs_, images) : nullptr;
+    return processed ? processed : file_dataset(groups_, model_, inputs_, media_);
   }
 
   DatasetPtr open_sounds() {
     label_by_class_names();
-    const std::string processor =
-        names_a_file() ? preprocessor_config_file(media_.images.preprocess) : nearby_processor();
-    if (!processor.empty() && groups_[0].files.size() == 1) {
-      return processed_sounds(groups_, inputs_, processor, settings_.sample_rate);
-    }
+    const std::string processor = names_a_file() ? media_.images.preprocess : nearby_processor(Medium::sound);
+    if (!processor.empty()) return processed_sounds(groups_, inputs_, processor, settings_.sample_rate);
     for (const auto& [key, value] : model_.metadata) {
       if (media_.sample_rate == 0 && key == "sample_rate" && is_number(value) && value.size() < 7)
         media_.sample_rate = std::stoi(value);

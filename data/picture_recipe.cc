@@ -56,10 +56,7 @@ void apply_settings(const ImageSettings& settings, PictureRecipe& recipe) {
   }
   if (!settings.mean.empty()) recipe.mean = settings.mean;
   if (!settings.std.empty()) recipe.std = settings.std;
-  // A mean such as 123.675 or a deviation of 128 can only be in pixel units.
-  const auto in_pixel_units = [](const std::vector<double>& values) { return !values.empty() && values[0] > 2; };
-  if (in_pixel_units(settings.mean) || in_pixel_units(settings.std)) recipe.scale = 1;
-  if (settings.scale != 0) recipe.scale = settings.scale;
+  if (const double scale = stated_pixel_scale(settings); scale != 0) recipe.scale = scale;
   if (!settings.colour_order.empty()) recipe.is_bgr = settings.colour_order == "bgr";
 }
 
@@ -121,6 +118,12 @@ Tensor to_tensor(const Picture& picture, const PictureRecipe& recipe, int64_t he
 }
 
 }  // namespace
+
+double stated_pixel_scale(const ImageSettings& settings) {
+  // A mean such as 123.675 or a deviation of 128 can only be in pixel units.
+  const auto in_pixel_units = [](const std::vector<double>& values) { return !values.empty() && values[0] > 2; };
+  return settings.scale == 0 && (in_pixel_units(settings.mean) || in_pixel_units(settings.std)) ? 1 : settings.scale;
+}
 
 PictureRecipe make_recipe(const ImageSettings& settings, const ModelInput& input) {
   PictureRecipe recipe;

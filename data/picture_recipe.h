@@ -23,10 +23,10 @@ struct PictureRecipe {
 // The user's settings, over the preset or configuration file, over what the input's type says.
 PictureRecipe make_recipe(const ImageSettings& settings, const ModelInput& input);
 
-// These take a Hugging Face preprocessor_config.json, or a folder that holds one.
-std::string preprocessor_config_file(const std::string& path);
-// The class that the file names, unless a recipe is known to give the same tensors. Else empty.
-std::string processor_to_hand_over(const std::string& path);
+// What --pixel-scale says, or the units of --mean and --std imply. Else 0.
+double stated_pixel_scale(const ImageSettings& settings);
+
+// Takes a file or folder with a Hugging Face processor. An InputError if the file has a step that a recipe lacks.
 void read_preprocessor_config(const std::string& path, PictureRecipe& recipe);
 
 // Without a batch axis. The pixels are decoded when the array is read.

@@ -1,11 +1,8 @@
-// Hugging Face's preprocessor_config.json, in its old form (sizes are numbers) and its new one (sizes are objects).
-#include <sys/stat.h>
+#include "data/preprocessor_config.h"
 
+#include <algorithm>
 #include <array>
 
-#include "core/log.h"
-#include "core/text_file.h"
-#include "data/json_text.h"
 #include "data/picture_recipe.h"
 
 namespace mpconvert {
@@ -24,28 +21,59 @@ constexpr std::string_view kKnownProcessors = R"({
           "image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
 })";
 
+// The settings that a recipe follows, or that change no pixel.
+constexpr std::string_view kFollowedKeys[] = {"do_resize",
+                                              "size",
+                                              "max_size",
+                                              "resample",
+                                              "do_center_crop",
+                                              "crop_size",
+                                              "crop_pct",
+                                              "do_rescale",
+                                              "rescale_factor",
+                                              "do_normalize",
+                                              "image_mean",
+                                              "image_std",
+                                              "do_flip_channel_order",
+                                              "do_flip_channels",
+                                              "do_convert_rgb",
+                                              "do_reduce_labels",
+                                              "pad_size"};
+
 class Config {
  public:
-  explicit Config(Json json) : json_(std::move(json)) {
-    if (!json_.is_object() ||
-        (!has("size") && !has("image_mean") && !has("do_resize") && !has("crop_size") && processor().empty())) {
+  explicit Config(const ProcessorConfig& processor) : json_(processor.settings) {
+    const std::string name = lower_case(processor.class_name());
+    family_ = name.empty() ? processor.model_type
+                           : name.substr(0, std::min(name.find("imageprocessor"), name.find("featureextractor")));
+    if (!has("size") && !has("image_mean") && !has("do_resize") && !has("crop_size") && name.empty()) {
       throw InputError("expected the settings of an image processor, such as 'size' and 'image_mean'");
     }
-    const Json defaults = parse_json_text(kKnownProcessors).value(family(), Json::object());
+    const Json defaults = parse_json_text(kKnownProcessors).value(family_, Json::object());
     is_known_ = !defaults.empty();
     for (const auto& item : defaults.items()) json_.emplace(item.key(), item.value());
   }
 
-  // The class that the file names, if it does.
-  std::string processor() const {
-    const Json name = json_.value("image_processor_type", json_.value("feature_extractor_type", Json()));
-    return name.is_string() ? name.get<std::string>() : "";
-  }
-  std::string family() const {
-    const std::string name = lower_case(processor());
-    return name.substr(0, std::min(name.find("imageprocessor"), name.find("featureextractor")));
-  }
   bool is_known() const { return is_known_; }
+
+  // The first setting that asks for what a recipe can't do. Empty if there is none.
+  std::string step_beyond_a_recipe() const {
+    for (const auto& item : json_.items()) {
+      const std::string& key = item.key();
+      const Json& value = item.value();
+      if (value.is_null() || value == false) continue;
+      if ((key == "size" && value.contains("max_height")) || (key == "resample" && (value == 4 || value == 5)))
+        return key;
+      if (std::ranges::count(kFollowedKeys, key)) continue;
+      // The known classes have no other settings than switches. Of an unknown one, the name is all that we have.
+      if (key.starts_with("do_") ||
+          (!is_known_ && mentions(key, {"size", "crop", "pad", "scale", "multiple", "aspect", "pixels", "mean", "std",
+                                        "norm", "flip", "tile", "include_top"}))) {
+        return key;
+      }
+    }
+    return "";
+  }
 
   bool has(const char* key) const { return json_.contains(key) && !json_[key].is_null(); }
 
@@ -85,7 +113,7 @@ class Config {
   // In the old form, the kind of processor decides whether one number is the short side or both sides.
   bool size_is_square() const {
     if (!json_["size"].is_number() || has("crop_pct")) return false;
-    if (is_known_) return family() != "clip" && family() != "bit" && family() != "siglip";
+    if (is_known_) return family_ != "clip" && family_ != "bit" && family_ != "siglip";
     return !(flag("do_center_crop", false) || has("max_size"));
   }
 
@@ -101,6 +129,7 @@ class Config {
   }
 
   Json json_;
+  std::string family_;
   bool is_known_ = false;
 };
 
@@ -141,40 +170,26 @@ void read_levels(const Config& config, PictureRecipe& recipe) {
   recipe.is_bgr = config.flag("do_flip_channel_order", config.flag("do_flip_channels", false));
 }
 
-std::vector<std::string> steps_not_applied(const Config& config) {
-  std::vector<std::string> steps;
-  for (const char* step : {"do_pad", "do_thumbnail", "do_image_splitting", "rescale_offset", "keep_aspect_ratio"}) {
-    if (config.flag(step, false)) steps.emplace_back(step);
-  }
-  return steps;
-}
-
 }  // namespace
 
-std::string preprocessor_config_file(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) {
-    throw InputError("--preprocess takes imagenet or a preprocessor_config.json, and there is no file ", quote(path));
-  }
-  return S_ISDIR(status.st_mode) ? path + "/preprocessor_config.json" : path;
-}
-
-std::string processor_to_hand_over(const std::string& path) {
-  const std::string file = preprocessor_config_file(path);
-  return in_file(quote(file), [&] {
-    const Config config(parse_json_text(TextFile(file).text()));
-    return config.is_known() && steps_not_applied(config).empty() ? "" : config.processor();
+bool needs_its_class(const ProcessorConfig& processor) {
+  if (processor.class_name().empty() && processor.model_type.empty()) return false;
+  return in_file(quote(processor.file), [&] {
+    const Config config(processor);
+    return !config.is_known() || !config.step_beyond_a_recipe().empty();
   });
 }
 
 void read_preprocessor_config(const std::string& path, PictureRecipe& recipe) {
-  const std::string file = preprocessor_config_file(path);
-  in_file(quote(file), [&] {
-    const Config config(parse_json_text(TextFile(file).text()));
+  const ProcessorConfig processor(path, Medium::picture);
+  in_file(quote(processor.file), [&] {
+    const Config config(processor);
+    if (const std::string step = config.step_beyond_a_recipe(); !step.empty()) {
+      throw InputError("only the processor's own class can follow ", quote(step),
+                       "; name it as 'image_processor_type', or save the samples as arrays");
+    }
     read_geometry(config, recipe);
     read_levels(config, recipe);
-    for (const std::string& step : steps_not_applied(config))
-      log_warning(cat(quote(file), ": ", quote(step), " is not applied"));
   });
 }
 

@@ -73,6 +73,12 @@ std::string ModelFolder::find(const std::string& name) const {
   return real && std::string_view(real.get()).ends_with("/onnx") && has_kind(above, S_IFREG) ? above : "";
 }
 
+std::string ModelFolder::model_type() const {
+  const Json config = read_json(find("config.json"));
+  const Json& type = member(config, {"model_type"});
+  return type.is_string() ? type.get<std::string>() : "";
+}
+
 std::vector<std::string> ModelFolder::class_names() const {
   const Json config = read_json(find("config.json"));
   std::vector<std::string> names;
@@ -93,7 +99,7 @@ int64_t ModelFolder::head_size() const {
 int64_t ModelFolder::max_positions() const {
   const Json config = read_json(find("config.json"));
   // RoBERTa and its kin count positions from after the padding token.
-  const bool is_offset = mentions(member(config, {"model_type"}).dump(), {"roberta", "camembert", "mpnet"});
+  const bool is_offset = mentions(model_type(), {"roberta", "camembert", "mpnet"});
   return std::max<int64_t>(
              integer(member(config, {"max_position_embeddings"}), integer(member(config, {"n_positions"}))), 0) -
          2 * is_offset;

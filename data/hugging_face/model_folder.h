@@ -26,6 +26,7 @@ class ModelFolder {
   std::string find(const std::string& name) const;
   const std::string& path() const { return path_; }
 
+  std::string model_type() const;
   std::vector<std::string> class_names() const;
   int64_t head_size() const;
   int64_t max_positions() const;

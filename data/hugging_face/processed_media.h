@@ -1,4 +1,4 @@
-// Pictures and sound that are decoded here, and prepared by the processor that a preprocessor_config.json names.
+// Pictures and sound that are decoded here, and prepared by a Hugging Face processor.
 #pragma once
 
 #include "data/dataset.h"
@@ -6,11 +6,13 @@
 
 namespace mpconvert {
 
+// By the processor that `images.preprocess` leads to; the other settings replace single steps of it.
+// Null if it needs no Python, so that a recipe can follow it.
 DatasetPtr processed_pictures(const std::vector<FileGroup>& groups, const std::vector<ModelInput>& inputs,
-                              const std::string& config);
+                              const ImageSettings& images);
 
-// `stated_rate` is 0, or must be the processor's.
+// `path` is a file or folder. `stated_rate` is 0, or must be the processor's.
 DatasetPtr processed_sounds(const std::vector<FileGroup>& groups, const std::vector<ModelInput>& inputs,
-                            const std::string& config, int64_t stated_rate);
+                            const std::string& path, int64_t stated_rate);
 
 }  // namespace mpconvert

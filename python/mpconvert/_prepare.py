@@ -12,8 +12,10 @@ import math
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any, BinaryIO
 
 Message = dict[str, Any]
@@ -25,6 +27,7 @@ LOADERS = {
     "picture": ("image_processing_auto", "AutoImageProcessor"),
     "sound": ("feature_extraction_auto", "AutoFeatureExtractor"),
 }
+PROCESSOR_KEYS = ("kind", "path", "settings", "model_type", "steps")
 
 
 class Refusal(Exception):
@@ -46,23 +49,132 @@ def import_pillow_processor(name: str) -> Any:
     raise ImportError(f"{name} needs PyTorch and torchvision")
 
 
-@cache
-def load(kind: str, path: str) -> Any:
+def load(kind: str, folder: str, shown: str) -> Any:
+    """`shown` is what messages call the folder."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     module, name = LOADERS[kind]
     loader = getattr(importlib.import_module(f"transformers.models.auto.{module}"), name)
     try:
-        return loader.from_pretrained(os.path.abspath(path), local_files_only=True, trust_remote_code=False)
+        return loader.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     except ImportError:
         raise
     except Exception as error:
         if withheld := re.search(r"pil: (\w+)", str(error)):
-            return import_pillow_processor(withheld[1]).from_pretrained(os.path.abspath(path), local_files_only=True)
+            return import_pillow_processor(withheld[1]).from_pretrained(folder, local_files_only=True)
         if "trust_remote_code" in str(error):
-            raise Refusal(f"'{path}' needs code from the model's folder, which is never run; give arrays") from error
-        raise Refusal(f"{name} can't load '{path}': {first_line(error)}") from error
+            raise Refusal(f"'{shown}' needs code from the model's folder, which is never run; give arrays") from error
+        raise Refusal(f"{name} can't load '{shown}': {first_line(error).replace(folder, shown)}") from error
+
+
+@cache
+def load_tokenizer(folder: str) -> Any:
+    return load("text", os.path.abspath(folder), folder)
+
+
+def load_processor(request: Message, changes: Message) -> Any:
+    """The Auto classes read only files, and take nested settings only from a folder. So they get one of our own."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "preprocessor_config.json").write_text(json.dumps(request["settings"] | changes))
+        Path(folder, "config.json").write_text(json.dumps({"model_type": request["model_type"]}))
+        return load(request["kind"], folder, request["path"])
+
+
+def has_picture_class(request: Message) -> bool:
+    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+
+    return not request["model_type"] or request["model_type"] in IMAGE_PROCESSOR_MAPPING_NAMES
+
+
+def larger(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: larger(item) for key, item in value.items()}
+    return [larger(item) for item in value] if isinstance(value, list) else 2 * value + 1
+
+
+class PictureSteps:
+    """An image processor with the user's options. Each replaces its step, or is added if the class has no such step."""
+
+    def __init__(self, request: Message) -> None:
+        from PIL import Image
+
+        self.request, self.stated = request, request["steps"]
+        self.changes: Message = {}
+        self.added: set[str] = set()
+        plain, stated = load_processor(request, {}), self.stated
+        if "interpolation" in stated:
+            self.changes["resample"] = int(Image.Resampling[stated["interpolation"].upper()])
+        if "colour_order" in stated:
+            self.changes["do_flip_channel_order"] = False
+        if sides := stated.get("resize"):
+            names = ["shortest_edge"] if len(sides) == 1 else ["height", "width"]
+            self.replace("do_resize", size=dict(zip(names, sides, strict=True)))
+        if sides := stated.get("crop"):
+            self.replace("do_center_crop", crop_size={"height": sides[0], "width": sides[1]})
+        if "scale" in stated:
+            self.replace("do_rescale", rescale_factor=stated["scale"])
+        if "mean" in stated or "std" in stated:
+            own = (plain.image_mean, plain.image_std) if getattr(plain, "do_normalize", False) else (0, 1)
+            self.mean, self.std = stated.get("mean", own[0]), stated.get("std", own[1])
+            if 0 in stated.get("std", []):
+                raise Refusal("the standard deviation can't be 0")
+            mean, std = (row[0] if isinstance(row, list) and len(row) == 1 else row for row in (self.mean, self.std))
+            self.replace("do_normalize", image_mean=mean, image_std=std)
+        self.processor = load_processor(request, self.changes)
+        name = type(plain).__name__.removesuffix("Pil")
+        if "do_rescale" in self.added:
+            raise Refusal(f"{name} has no step that --pixel-scale could replace; save the samples as arrays")
+        if "do_center_crop" in self.added and getattr(plain, "do_pad", False):
+            raise Refusal(f"{name} pads, and has no step that --crop could replace; save the samples as arrays")
+
+    def replace(self, switch: str, **values: Any) -> None:
+        """A class passes over settings that it has no step for, so see whether other values give other pixels."""
+        import numpy as np
+        from PIL import Image
+
+        probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8))
+        try:
+            first, second = (
+                load_processor(self.request, self.changes | {switch: True} | tried)(images=probe)["pixel_values"]
+                for tried in (values, larger(values))
+            )
+            has_step = not np.array_equal(first, second)
+        except (KeyError, TypeError, ValueError):  # as for a short side, where it takes only a height and a width
+            has_step = False
+        self.changes |= {switch: True} | values if has_step else {switch: False}
+        if not has_step:
+            self.added.add(switch)
+
+    def __call__(self, pixels: Any) -> Arrays:
+        import numpy as np
+        from PIL import Image
+        from transformers import image_transforms
+
+        picture = Image.fromarray(pixels[..., ::-1] if self.stated.get("colour_order") == "bgr" else pixels)
+        if "do_resize" in self.added:
+            sides = self.stated["resize"]
+            height, width = sides if len(sides) == 2 else (sides[0] * n // min(picture.size) for n in pixels.shape[:2])
+            resample = getattr(self.processor, "resample", None)
+            picture = picture.resize((width, height), Image.Resampling.BILINEAR if resample is None else resample)
+        arrays = dict(self.processor(images=picture, return_tensors="np"))
+        if "do_center_crop" in self.added:
+            planes = arrays["pixel_values"][0]
+            arrays["pixel_values"] = image_transforms.center_crop(planes, self.stated["crop"], None, "channels_first")[
+                None
+            ]
+        if "do_normalize" in self.added:
+            mean, std = (np.reshape(row, (-1, 1, 1)) for row in (self.mean, self.std))
+            arrays["pixel_values"] = (arrays["pixel_values"] - mean) / std
+        if self.stated.get("layout") == "nhwc":
+            arrays["pixel_values"] = np.moveaxis(arrays["pixel_values"], -3, -1)
+        return arrays
+
+
+@cache
+def media_processor(description: str) -> Any:
+    request = json.loads(description)
+    return PictureSteps(request) if request["kind"] == "picture" else load_processor(request, {})
 
 
 def running_windows(tokenizer: Any, text: str, longest: int) -> list[Arrays]:
@@ -110,7 +222,7 @@ def padded(tokenizer: Any, window: Arrays, length: int) -> Arrays:
 
 
 def tokenize(request: Message) -> tuple[Message, list[Arrays]]:
-    tokenizer = load("text", request["path"])
+    tokenizer = load_tokenizer(request["path"])
     counts, samples = [], []
     for index, record in enumerate(request["texts"]):
         try:
@@ -131,16 +243,16 @@ def answer(request: Message, array: Any) -> tuple[Message, list[Arrays]]:
     if job == "text":
         return tokenize(request)
     if job == "decode":
-        return {"text": load("text", path).decode(request["tokens"], skip_special_tokens=True)}, []
+        return {"text": load_tokenizer(path).decode(request["tokens"], skip_special_tokens=True)}, []
+    if request["kind"] == "picture" and not has_picture_class(request):
+        return {"has_class": False}, []
+    processor = media_processor(json.dumps({key: request.get(key) for key in PROCESSOR_KEYS}))
     if job == "picture":
-        from PIL import Image
-
-        return {}, [load(job, path)(images=Image.fromarray(array), return_tensors="np")]
+        return {}, [processor(array)]
     if job == "sound":
-        return {}, [load(job, path)(array, sampling_rate=request["rate"], return_tensors="np")]
-    processor = load(request["kind"], path)
+        return {}, [processor(array, sampling_rate=request["rate"], return_tensors="np")]
     rate, seconds = (int(getattr(processor, name, 0) or 0) for name in ("sampling_rate", "chunk_length"))
-    return {"rate": rate, "seconds": seconds}, []
+    return {"has_class": True, "rate": rate, "seconds": seconds}, []
 
 
 def serve(request: Message, payload: bytes) -> tuple[Message, list[bytes]]:

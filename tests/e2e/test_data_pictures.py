@@ -165,8 +165,7 @@ def prepared_both_ways(folder, config, env):
     for index, picture in enumerate(pictures):
         picture.save(place(folder, f"{index}.png"), compress_level=0)
     processor = getattr(module, f"{name}Pil").from_pretrained(folder)
-    done = run_on(folder, "float[n,3,h,w] x", "--data", folder / "data", env=env)
-    assert "may differ" not in done.stderr
+    run_on(folder, "float[n,3,h,w] x", "--data", folder / "data", env=env)
     for index, picture in enumerate(pictures):
         expected = processor(picture, return_tensors="np")["pixel_values"]
         np.testing.assert_allclose(np.load(folder / "out" / f"00{index}.npz")["out_x"], expected, atol=1e-5)
@@ -184,10 +183,3 @@ def test_the_processors_that_need_no_python(tmp_path, family, settings):
 @pytest.mark.parametrize("family", ["MobileViT", "EfficientNet", "Levit", "Perceiver", "PoolFormer", "Mask2Former"])
 def test_other_processors_are_handed_over(tmp_path, family):
     prepared_both_ways(tmp_path, {"image_processor_type": f"{family}ImageProcessor"}, {})
-
-
-def test_without_python_such_a_file_is_read_with_a_warning(tmp_path):
-    (tmp_path / "preprocessor_config.json").write_text('{"image_processor_type": "LevitImageProcessor", "size": 8}')
-    noise(8, 8).save(place(tmp_path, "a.png"))
-    done = run_on(tmp_path, "float[n,3,h,w] x", "--data", tmp_path / "data", env={"MPCONVERT_PYTHON": "false"})
-    assert "may differ" in done.stderr and "pip install" in done.stderr
