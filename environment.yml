@@ -15,6 +15,7 @@ dependencies:
   - libjemalloc
   - cli11
   - nlohmann_json
+  - rapidjson
   - fmt
   - simdutf
   - openssl
@@ -24,6 +25,7 @@ dependencies:
   - libjpeg-turbo
   - libwebp-base
   - libsndfile
+  - mpg123
   - soxr
   - gtest
   - rapidcheck
