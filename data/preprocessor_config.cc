@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "data/picture_recipe.h"
 
@@ -86,7 +87,7 @@ class Config {
     if (!has(key)) return {fallback};
     std::vector<double> values;
     for (const Json& item : json_[key]) {
-      if (!item.is_number()) throw bad(key, "numbers");
+      if (!item.is_number() || !std::isfinite(item.get<double>())) throw bad(key, "numbers");
       values.push_back(item.get<double>());
     }
     if (values.empty()) throw bad(key, "numbers");
@@ -123,7 +124,7 @@ class Config {
 
  private:
   int64_t as_side(const char* key, const Json& value) const {
-    if (!value.is_number() || value.get<double>() < 1 || value.get<double>() > 1 << 16)
+    if (!value.is_number() || !(value.get<double>() >= 1 && value.get<double>() <= 1 << 16))
       throw bad(key, "sizes in pixels");
     return value.get<int64_t>();
   }
