@@ -1,4 +1,4 @@
-// Sound files: read by libsndfile, mixed down to one channel, and resampled by soxr.
+// Sound files: decoded, mixed down to one channel, and resampled by soxr.
 #pragma once
 
 #include "data/model_inputs.h"
@@ -9,7 +9,7 @@ namespace mpconvert {
 // Longer sound is cut into windows, as attention's cost grows with the square of the length.
 inline constexpr int64_t kWindowSeconds = 30;
 
-// The number of samples at `rate`, from the header. These throw InputErrors that leave naming the file to the caller.
+// The number of samples at `rate`. These throw InputErrors that leave naming the file to the caller.
 int64_t sound_length(const std::string& path, int64_t rate);
 // That many samples, within ±1.
 Tensor read_sound(const std::string& path, int64_t rate);

@@ -1,6 +1,8 @@
 """Sound files become waveforms at the model's rate, or what its feature extractor makes of them."""
 
 import ctypes
+import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -76,6 +78,52 @@ def test_a_wave_file_from_a_pipe_has_no_sizes(tmp_path):
     whole = path.read_bytes()
     path.write_bytes(whole[:4] + b"\xff" * 4 + whole[8:40] + b"\xff" * 4 + whole[44:])
     assert read_samples(tmp_path, WAVEFORM, "--sample-rate", 16000)[0]["x"].shape == (1, 1, 8000)
+
+
+def through_a_pipe(command, sound):
+    """These encoders come with libsndfile's package. Without seeking, they can't state the length."""
+    program, *options = command.split()
+    pcm = np.round(sound * 32768).astype("<i2").tobytes()
+    return subprocess.run(
+        [Path(sys.prefix, "bin", program), *options], input=pcm, capture_output=True, check=True
+    ).stdout
+
+
+def test_flac_of_unstated_length(tmp_path):
+    sound = np.random.default_rng(0).integers(-9999, 9999, 20_000) / 32768
+    raw = "--force-raw-format --endian=little --sign=signed --channels=1 --bps=16 --sample-rate=16000"
+    whole = through_a_pipe(f"flac {raw} --stdout -", sound)
+    place(tmp_path, "a.flac").write_bytes(whole)
+    np.testing.assert_array_equal(read_samples(tmp_path, WAVEFORM, "--sample-rate", 16000)[0]["x"][0, 0], sound)
+    place(tmp_path, "a.flac").write_bytes(whole[:-3000])
+    assert "cut off" in refusal(tmp_path, WAVEFORM, "--sample-rate", 16000)
+
+
+@pytest.mark.parametrize("is_loud_first", [True, False])
+def test_mp3_of_unstated_length(tmp_path, is_loud_first):
+    parts = [tone(16000, 1) + np.random.default_rng(0).uniform(-0.1, 0.1, 16000), np.zeros(48000)]
+    sound = np.concatenate(parts if is_loud_first else parts[::-1])
+    place(tmp_path, "a.mp3").write_bytes(through_a_pipe("lame -r -s 16 -m m -V2 - -", sound))
+    read = read_samples(tmp_path, WAVEFORM, "--sample-rate", 16000)[0]["x"][0, 0]
+    delay = 1105  # of the encoder and decoder; only the missing header would state it
+    assert len(read) < len(sound) + 3000
+    assert sqnr_db(sound, read[delay : delay + len(sound)]) > 12
+
+
+def save_floats(path, sound):
+    data = sound.astype("<f4").tobytes()
+    body = struct.pack("<8sIHHIIHH4sI", b"WAVEfmt ", 16, 3, 1, 16000, 64000, 4, 32, b"data", len(data)) + data
+    path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+
+
+def test_floats_may_pass_full_scale_but_not_reach_that_of_integers(tmp_path):
+    save_floats(place(tmp_path, "a.wav"), 3 * tone(16000))
+    read = read_samples(tmp_path, WAVEFORM, "--sample-rate", 16000)[0]["x"][0, 0]
+    np.testing.assert_allclose(read, 3 * tone(16000), atol=1e-6)
+    for scale, cause in ((32768, "floats that reach 13107"), (128, "full scale is 1"), (np.nan, "holds nan")):
+        save_floats(place(tmp_path, "a.wav"), scale * tone(16000))
+        message = refusal(tmp_path, WAVEFORM, "--sample-rate", 16000)
+        assert "a.wav" in message and cause in message
 
 
 @pytest.mark.parametrize(
