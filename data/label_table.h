@@ -10,9 +10,15 @@
 namespace mpconvert {
 
 struct LabelRow {
-  std::string file;  // empty in a plain list of classes
+  std::vector<std::string> keys;  // its fields that may name a file, the likeliest first
   int64_t label = 0;
   size_t line = 0;
+};
+
+struct LabelTable {
+  std::vector<LabelRow> rows;  // never empty
+  bool is_numbered = false;    // a key counts the rows from 0
+  size_t name_count = 0;       // of the keys; the others are indices
 };
 
 // Reads a class as its index, or as its name in any letter case.
@@ -26,7 +32,7 @@ class ClassNames {
 };
 
 // A file and a class on each line, separated by a tab, comma, semicolon or space; or the classes alone. The header
-// is optional. Never empty. InputErrors name the line.
-std::vector<LabelRow> parse_label_table(std::string_view text, const ClassNames& names = ClassNames());
+// is optional. InputErrors name the line.
+LabelTable parse_label_table(std::string_view text, const ClassNames& names = ClassNames());
 
 }  // namespace mpconvert

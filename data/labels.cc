@@ -1,6 +1,7 @@
 // Joins a file of labels to a dataset's rows: by file name, or by position.
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "core/cast.h"
 #include "core/mapped_file.h"
@@ -83,9 +84,9 @@ Tensor read_label_array(const std::string& path) {
 // Finds a file's rows in the table by the longest ending of its path, with or without the extension.
 class LabelsByFile {
  public:
-  explicit LabelsByFile(const std::vector<LabelRow>& rows) {
+  LabelsByFile(const std::vector<LabelRow>& rows, size_t key) {
     for (const LabelRow& row : rows) {
-      std::string file = row.file;
+      std::string file = row.keys[key];
       std::replace(file.begin(), file.end(), '\\', '/');
       file = std::filesystem::path(file).lexically_normal().relative_path().string();
       by_path_[file].push_back(&row);
@@ -148,20 +149,37 @@ SampleLabels by_file(const Dataset& dataset, const LabelsByFile& table) {
   return result;
 }
 
+// The samples show which column names their files: the one that has the most of them. An index must have them all.
+SampleLabels join_table(const Dataset& dataset, const LabelTable& table) {
+  std::set<std::string> files;
+  for (size_t i = 0; i < dataset.size(); ++i) {
+    for (const RowOrigin& origin : dataset.origins(i)) files.insert(origin.file);
+  }
+  const size_t key_count = table.rows[0].keys.size();
+  // Names that match no file describe the rows of a stack, or are a mistake.
+  const bool may_be_list =
+      key_count == 0 || (table.is_numbered && (table.name_count == 0 || files.size() < dataset.size()));
+  size_t best_key = 0, most = 0;
+  for (size_t key = 0; key < key_count; ++key) {
+    if (key == table.name_count && key > 0 && (most > 0 || !may_be_list)) break;
+    const LabelsByFile labels(table.rows, key);
+    const auto found =
+        static_cast<size_t>(std::ranges::count_if(files, [&](const std::string& file) { return labels.find(file); }));
+    if (found > most && (key < table.name_count || found == files.size())) best_key = key, most = found;
+  }
+  if (most > 0 || !may_be_list) return by_file(dataset, LabelsByFile(table.rows, best_key));
+  std::vector<int64_t> list;
+  for (const LabelRow& row : table.rows) list.push_back(row.label);
+  return by_position(dataset, Tensor::vector(list));
+}
+
 SampleLabels read_labels(const Dataset& dataset, const std::string& path, const ClassNames& names) {
   if (dataset.origins(0).empty()) throw InputError("labels need samples from files; give --data");
   const auto file = MappedFile::open(path);
   if (file->bytes().starts_with("\x93NUMPY") || lower_case(path).ends_with(".npz")) {
     return by_position(dataset, read_label_array(path));
   }
-  const std::vector<LabelRow> rows = parse_label_table(TextFile(path).text(), names);
-  const LabelsByFile table(rows);
-  std::vector<int64_t> list;
-  for (const LabelRow& row : rows) {
-    if (row.file.empty() || row.file == cat(list.size())) list.push_back(row.label);
-  }
-  const bool is_list = list.size() == rows.size() && (rows[0].file.empty() || !table.find(dataset.origins(0)[0].file));
-  return is_list ? by_position(dataset, Tensor::vector(list)) : by_file(dataset, table);
+  return join_table(dataset, parse_label_table(TextFile(path).text(), names));
 }
 
 }  // namespace

@@ -3,60 +3,14 @@
 #include <algorithm>
 
 #include "core/file_kind.h"
-#include "data/csv.h"
 #include "data/fill_inputs.h"
 #include "data/json_text.h"
 #include "data/sample_files.h"
 #include "data/stored_array.h"
+#include "data/text/text_columns.h"
 
 namespace mpconvert {
 namespace {
-
-// The titles that public data sets use.
-constexpr std::pair<std::string_view, std::string_view> kPairTitles[] = {
-    {"sentence1", "sentence2"}, {"text1", "text2"},      {"text", "text_pair"},    {"premise", "hypothesis"},
-    {"question1", "question2"}, {"question", "context"}, {"question", "sentence"}, {"query", "passage"}};
-constexpr std::string_view kSingleTitles[] = {"messages", "conversation", "text", "sentence", "prompt", "content"};
-
-bool is_wordy(const std::string& field) { return field.find_first_not_of("0123456789+-.,eE% ") != std::string::npos; }
-
-std::string list_titles(const Record& header) {
-  constexpr size_t kListed = 12, kLongest = 30;
-  std::vector<std::string> titles;
-  for (size_t i = 0; i < std::min(header.fields.size(), kListed); ++i)
-    titles.push_back(quote(header.fields[i].substr(0, kLongest)));
-  return join(titles) + (header.fields.size() > kListed ? ", ..." : "");
-}
-
-std::optional<size_t> find_label_column(const Record& header) {
-  return find_column(header, {"label", "labels", "class", "target"});
-}
-
-// `is_text` says for each column whether the first row has words in it.
-std::vector<size_t> choose_columns(const Record& header, std::vector<bool> is_text,
-                                   const std::vector<std::string>& named) {
-  std::vector<size_t> columns;
-  for (const std::string& name : named) {
-    const std::optional<size_t> column = find_column(header, {lower_case(name)});
-    if (!column)
-      throw InputError("it has no column ", quote(name), ": line ", header.line, " has ", list_titles(header));
-    columns.push_back(*column);
-  }
-  if (!columns.empty()) return columns;
-  for (const auto& [first, second] : kPairTitles) {
-    const auto left = find_column(header, {first}), right = find_column(header, {second});
-    if (left && right) return {*left, *right};
-  }
-  for (const std::string_view title : kSingleTitles) {
-    if (const auto column = find_column(header, {title})) return {*column};
-  }
-  is_text.resize(header.fields.size());
-  if (const auto label = find_label_column(header)) is_text[*label] = false;
-  if (std::ranges::count(is_text, true) == 1)
-    return {static_cast<size_t>(std::ranges::find(is_text, true) - is_text.begin())};
-  throw InputError("can't tell which column holds the text: line ", header.line, " has ", list_titles(header),
-                   "; the first line must hold the titles, and --text-column NAME chooses one");
-}
 
 void check_filled(const TextRecord& record, const Record& header, const std::vector<size_t>& columns) {
   for (size_t i = 0; i < record.texts.size(); ++i) {
@@ -69,25 +23,30 @@ void check_filled(const TextRecord& record, const Record& header, const std::vec
 bool holds_titles(const Record& record) {
   constexpr int kMostSpaces = 2;
   return std::ranges::none_of(record.fields, [](const std::string& field) {
-    return std::ranges::count(field, ' ') > kMostSpaces || (!field.empty() && !is_wordy(field));
+    return std::ranges::count(field, ' ') > kMostSpaces || is_numeral(field);
   });
 }
 
-std::vector<TextRecord> parse_table(std::string_view text, const std::vector<std::string>& named) {
-  std::vector<Record> rows = split_table(text);
-  if (rows.empty()) return {};
-  const bool has_titles = !named.empty() || holds_titles(rows[0]);
-  const Record header = rows[0];
-  if (has_titles) rows.erase(rows.begin());
-  if (rows.empty()) return {};
-  std::vector<bool> is_text;
-  for (const std::string& field : rows[0].fields) is_text.push_back(is_wordy(field));
-  const std::vector<size_t> columns = choose_columns(header, is_text, named);
+std::vector<TextRecord> parse_table(std::string_view text, char usual_separator,
+                                    const std::vector<std::string>& named) {
+  const auto are_known = [&](const Record& record) {
+    if (!named.empty()) return find_column(record, {lower_case(named[0])}).has_value();
+    return holds_titles(record) && !titled_text_columns(record, {}).empty();
+  };
+  const Table table = find_table(split_table(text, {.usual_separator = usual_separator}), {are_known, holds_titles});
+  if (table.rows.empty()) return {};
+  const Record& header = table.header ? *table.header : table.rows[0];
+  std::vector<size_t> columns =
+      table.header || !named.empty() ? titled_text_columns(header, named) : std::vector<size_t>{};
+  if (columns.empty()) columns = {only_text_column(table)};
   const std::optional<size_t> label = find_label_column(header);
+  // Some writers leave out the empty fields at the end of a row. One that lacks all separators is of another table.
+  const size_t fewest =
+      std::max(std::ranges::max(columns) + 1, table.header ? 1 : std::min<size_t>(header.fields.size(), 2));
   std::vector<TextRecord> records;
-  for (const auto& [fields, line] : rows) {
+  for (const auto& [fields, line] : table.rows) {
     const auto extra = std::span(fields).subspan(std::min(fields.size(), header.fields.size()));
-    if (fields.size() <= std::ranges::max(columns) || !std::ranges::all_of(extra, &std::string::empty)) {
+    if (fields.size() < fewest || !std::ranges::all_of(extra, &std::string::empty)) {
       throw InputError("line ", line, " has ", counted(fields.size(), "column"), " where line ", header.line, " has ",
                        header.fields.size(), "; a text with the separator in it needs quotation marks");
     }
@@ -105,41 +64,110 @@ bool is_chat(const Json& value) {
          });
 }
 
-TextRecord parse_json_record(const Record& line, const std::vector<std::string>& named) {
-  Json json = parse_json_text(line.fields[0]);
-  if (!json.is_object()) json = {{named.empty() ? "text" : named[0], json}};
-  Record header{{}, line.line};
-  std::vector<bool> is_text;
-  for (const auto& item : json.items()) {
-    header.fields.push_back(item.key());
-    is_text.push_back(item.value().is_string() || is_chat(item.value()));
-  }
-  const std::vector<size_t> columns = choose_columns(header, is_text, named);
-  TextRecord record{.line = line.line};
-  for (const size_t column : columns) {
-    const Json& value = json[header.fields[column]];
-    if (is_chat(value) && columns.size() == 1) {
-      record.chat = value.dump();
-    } else if (value.is_string()) {
-      record.texts.push_back(value.get<std::string>());
-    } else {
-      throw InputError("expected a text, or messages with a role and a content, in ", quote(header.fields[column]),
-                       ", found ", excerpt(value));
-    }
-  }
-  check_filled(record, header, columns);
-  if (const auto label = find_label_column(header)) {
-    const Json& value = json[header.fields[*label]];
-    record.label = value.is_string() ? value.get<std::string>() : value.dump();
-  }
-  return record;
+bool is_word_list(const Json& value) {
+  return value.is_array() && !value.empty() && std::ranges::all_of(value, &Json::is_string);
 }
+
+// CoNLL and its kin hold each text as a list of words.
+std::optional<size_t> find_word_list(const Json& object, const Record& keys) {
+  const std::optional<size_t> column = find_column(keys, {"tokens", "words"});
+  return column && is_word_list(object[keys.fields[*column]]) ? column : std::nullopt;
+}
+
+Record keys_of(const Json& object, size_t line) {
+  Record keys{{}, line};
+  for (const auto& item : object.items()) keys.fields.push_back(item.key());
+  return keys;
+}
+
+bool holds_nested_strings(const Json& value) {
+  return value.is_structured() &&
+         std::ranges::any_of(value, [](const Json& item) { return item.is_string() || holds_nested_strings(item); });
+}
+
+class JsonLinesReader {
+ public:
+  JsonLinesReader(std::string_view text, const std::vector<std::string>& named)
+      : lines_(split_lines(text)), named_(named) {}
+
+  std::vector<TextRecord> read() {
+    std::vector<TextRecord> records;
+    for (const Record& line : lines_) {
+      const Json object = object_in(line);
+      const Record keys = keys_of(object, line.line);
+      std::vector<size_t> columns = titled_text_columns(keys, named_);
+      if (const auto words = find_word_list(object, keys); words && columns.empty()) columns = {*words};
+      if (columns.empty()) {
+        // A line that lacks the others' key must not give its id or its source instead.
+        if (records.empty()) untitled_key_ = find_untitled_key(object, keys);
+        columns = untitled_key_ ? titled_text_columns(keys, {*untitled_key_}) : throw no_text_column(keys);
+      }
+      records.push_back(in_file(cat("line ", line.line), [&] { return record_of(object, keys, columns); }));
+    }
+    return records;
+  }
+
+ private:
+  Json object_in(const Record& line) const {
+    Json json = in_file(cat("line ", line.line), [&] { return parse_json_text(line.fields[0]); });
+    return json.is_object() ? std::move(json) : Json{{named_.empty() ? "text" : named_[0], std::move(json)}};
+  }
+
+  std::string find_untitled_key(const Json& first, const Record& keys) const {
+    constexpr size_t kSampled = 100;
+    Table strings{keys};
+    bool has_prose = false;
+    for (const Record& line : std::span(lines_).first(std::min(lines_.size(), kSampled))) {
+      const Json object = object_in(line);
+      Record& row = strings.rows.emplace_back();
+      for (const std::string& key : keys.fields) {
+        const Json value = object.value(key, Json());
+        row.fields.push_back(value.is_string() ? value.get<std::string>() : is_chat(value) ? "a chat" : "");
+      }
+    }
+    const size_t column = only_text_column(strings);
+    for (const Record& row : strings.rows) has_prose |= is_prose(row.fields[column]);
+    // Beside a list or an object with strings in it, single words describe the text and are not the text.
+    if (!has_prose && std::ranges::any_of(first, holds_nested_strings)) throw no_text_column(keys);
+    return keys.fields[column];
+  }
+
+  static TextRecord record_of(const Json& object, const Record& keys, const std::vector<size_t>& columns) {
+    TextRecord record{.line = keys.line};
+    for (const size_t column : columns) {
+      const Json& value = object[keys.fields[column]];
+      if (is_chat(value) && columns.size() == 1) {
+        record.chat = value.dump();
+      } else if (value.is_string()) {
+        record.texts.push_back(value.get<std::string>());
+      } else if (is_word_list(value)) {
+        record.texts.push_back(join(value.get<std::vector<std::string>>(), " "));
+      } else {
+        throw InputError("expected a text, or messages with a role and a content, in ", quote(keys.fields[column]),
+                         ", found ", excerpt(value));
+      }
+    }
+    check_filled(record, keys, columns);
+    if (const auto label = find_label_column(keys)) {
+      const Json& value = object[keys.fields[*label]];
+      record.label = value.is_string() ? value.get<std::string>() : value.dump();
+    }
+    return record;
+  }
+
+  std::vector<Record> lines_;
+  const std::vector<std::string>& named_;
+  std::optional<std::string> untitled_key_;
+};
 
 }  // namespace
 
 TextFormat text_format(const std::string& path) {
   const std::string name = lower_case(path);
-  return name.ends_with(".txt") ? TextFormat::lines : name.ends_with("sv") ? TextFormat::table : TextFormat::json_lines;
+  return name.ends_with(".txt")   ? TextFormat::lines
+         : name.ends_with(".csv") ? TextFormat::table
+         : name.ends_with(".tsv") ? TextFormat::tabbed_table
+                                  : TextFormat::json_lines;
 }
 
 void check_text(std::string_view text) {
@@ -158,16 +186,12 @@ std::vector<TextRecord> parse_texts(std::string_view text, TextFormat format, co
   check_text(text);
   if (columns.size() > 2) throw InputError("--text-column names one column, or two for pairs");
   std::vector<TextRecord> records;
-  if (format == TextFormat::table || (format == TextFormat::lines && !columns.empty())) {
-    records = parse_table(text, columns);
+  if (format == TextFormat::json_lines) {
+    records = JsonLinesReader(text, columns).read();
+  } else if (format == TextFormat::lines && columns.empty()) {
+    for (Record& line : split_lines(text)) records.push_back({.texts = std::move(line.fields), .line = line.line});
   } else {
-    for (Record& line : split_lines(text)) {
-      if (format == TextFormat::lines) {
-        records.push_back({.texts = std::move(line.fields), .line = line.line});
-      } else {
-        records.push_back(in_file(cat("line ", line.line), [&] { return parse_json_record(line, columns); }));
-      }
-    }
+    records = parse_table(text, format == TextFormat::tabbed_table ? '\t' : ',', columns);
   }
   if (records.empty()) throw InputError("it holds no text");
   return records;
@@ -201,7 +225,7 @@ bool holds_text(const std::string& path, const std::vector<ModelInput>& inputs) 
   for (const auto& item : first.items()) {
     if (names_input(item)) return false;
   }
-  return std::ranges::any_of(first, is_text) || first.contains("text");
+  return std::ranges::any_of(first, is_text) || first.contains("text") || find_word_list(first, keys_of(first, 1));
 }
 
 }  // namespace mpconvert

@@ -15,7 +15,7 @@ struct TextRecord {
   size_t line = 0;
 };
 
-enum class TextFormat : uint8_t { lines, table, json_lines };
+enum class TextFormat : uint8_t { lines, table, tabbed_table, json_lines };
 TextFormat text_format(const std::string& path);
 
 // `columns` names the one or two that hold text; if it is empty, their titles or contents must show it. Never empty.

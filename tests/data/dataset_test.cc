@@ -134,9 +134,28 @@ TEST_F(Files, LabelTablesAsPeopleWriteThem) {
            "2.000000000000000000e+00\n0\n",
            "sep=;\r\na.npz;2\r\nb, c.npz;0\r\n",
            "index,label\n0,2\n1,0\n",
+           ",name,label\n0,\"b, c.npz\",0\n1,a.npz,2\n",
+           "\tname\tcategory\n0\tb, c\t0\n1\ta\t2\n",
+           "id;Unnamed: 0;split;name;label\n0;7;val;b, c;0\n1;3;val;a;2\n",
+           ";0;1\n0;b, c.npz;0\n1;a.npz;2\n",
+           "0;b, c.npz;0\n1;a.npz;2\n2;unused.npz;1\n",
+           ";label\nb, c.npz;0\na.npz;2\n",
+           ",0\n0,2\n1,0\n",
+           "Our classes\n\nfile;label\nb, c.npz;0\nfile;label\na.npz;2\nTotal;2\n",
        }) {
     EXPECT_THAT(labelled_by(table), ElementsAre(2, 0)) << table;
   }
+}
+
+TEST_F(Files, AnIndexDoesNotStandForNumberedFiles) {
+  add("0.npz");
+  add("1.npz");
+  for (const char* table :
+       {",name,label\n0,1.npz,0\n1,0.npz,2\n", ",id,label\n0,1,0\n1,0,2\n", ",id,label\n1,0,2\n0,1,0\n"}) {
+    EXPECT_THAT(labelled_by(table), ElementsAre(2, 0)) << table;
+  }
+  EXPECT_THAT([&] { labelled_by(",name,label\n0,b.png,0\n1,a.png,2\n"); },
+              ThrowsMessage<InputError>(HasSubstr("no line for")));
 }
 
 TEST_F(Files, BadLabelTablesAreRefused) {
@@ -164,6 +183,7 @@ TEST_F(Files, LabelsFollowRowsIntoBatches) {
   add("all.npz", 3);
   EXPECT_THAT(labelled_by("2\n0\n1\n", "2"), ElementsAre(2, 0, 1, 2));
   EXPECT_THAT(labelled_by("all.npz,2\nall.npz,0\nall.npz,1\n"), ElementsAre(2, 0, 1));
+  EXPECT_THAT(labelled_by(",origin,label\n0,c.png,2\n1,a.png,0\n2,b.png,1\n"), ElementsAre(2, 0, 1));
   write_npz(path("hot.npz"), {{"y", Tensor::from<float>({3, 3}, {0, 0, 1, 1, 0, 0, 0, 1, 0})}});
   EXPECT_THAT(all_labels(with_labels(open(), path("hot.npz"))), ElementsAre(2, 0, 1));
 }

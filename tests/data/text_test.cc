@@ -66,6 +66,58 @@ TEST(TextColumns, AStraySeparatorIsRefused) {
               ThrowsMessage<InputError>(HasSubstr("line 3 has 3 columns")));
 }
 
+TEST(Tables, OnlyTheRowsOfDataAreTexts) {
+  for (const char* table : {
+           ",review\n0,a fine film\n1,dull\n",
+           ",0\n0,a fine film\n1,dull\n",
+           "\t0\nx7\ta fine film\nx8\tdull\n",
+           "Unnamed: 0,doc,review_id,review\n5,d-1,first,a fine film\n2,d-2,second,dull\n",
+           "Reviews of May,\n,\nreview,stars\na fine film,4\ndull,1\n",
+           "Reviews\n\nreview;stars\na fine film;4\ndull;1\n",
+           "Reviews\n\ntext\na fine film\ndull\n",
+           "# Exported: today\nreview,stars\na fine film,4\ndull,1\n",
+           "Words,Numbers\nreview,stars\na fine film,4\ndull,1\n",
+           "text\tlabel\na fine film\t1\ndull\t0\nTotal\t1\n",
+           "text,label\na fine film,1\n\xef\xbb\xbftext,label\ndull,0\n",
+       }) {
+    EXPECT_THAT(texts_in(table), ElementsAre("a fine film", "dull")) << table;
+  }
+  EXPECT_THAT(texts_in("id,text\n1,a\n2,total\n"), ElementsAre("a", "total"));
+  EXPECT_THAT(texts_in("text\nwell, yes\nno, then\n", TextFormat::tabbed_table), ElementsAre("well, yes", "no, then"));
+}
+
+TEST(Tables, AStrayQuotationMarkJoinsNoRows) {
+  for (const char* table : {"text\n\"a film\nfine\n6\" reels\n", "text,n\n\"a film,1\nfine,0\nreels of 6\",1\n",
+                            "mood,text\nglad,\"a film\nglad,reels of 6\"\n", "text,n\n\"he said \"go\" twice\",1\n"}) {
+    EXPECT_THAT([&] { texts_in(table); }, ThrowsMessage<InputError>(HasSubstr("line 2 opens a quotation mark")))
+        << table;
+  }
+  EXPECT_THAT(texts_in("text,n\n\"Go\" he said,1\n6\" reels,2\n\"well, yes\nand no\",3\n"),
+              ElementsAre("\"Go\" he said", "6\" reels", "well, yes\nand no"));
+}
+
+TEST(TextColumns, IdsAreNoTexts) {
+  EXPECT_THAT(texts_in(R"({"id": "0", "tokens": ["A", "film"], "tags": [0, 0]})", TextFormat::json_lines),
+              ElementsAre("A film"));
+  EXPECT_THAT(texts_in(R"({"ref": "a-17", "body": "A film"})", TextFormat::json_lines), ElementsAre("A film"));
+  const auto is_refused = ThrowsMessage<InputError>(HasSubstr("which column holds the text"));
+  for (const char* lines :
+       {R"({"id": "first", "codes": [1, 2]})", R"({"ref": "a-17", "n": 1})",
+        R"({"source": "web", "translation": {"en": "A film"}})", "{\"text\": \"a\"}\n{\"source\": \"web\"}"}) {
+    EXPECT_THAT([&] { texts_in(lines, TextFormat::json_lines); }, is_refused) << lines;
+  }
+  EXPECT_THAT([] { texts_in("ref,score\na17,1\nb3,2\n"); }, is_refused);
+}
+
+TEST(JsonLines, TakeNumbersAsPythonWritesThem) {
+  EXPECT_THAT(texts_in(R"({"a": NaN, "text": "NaN", "b": [Infinity, -Infinity]})", TextFormat::json_lines),
+              ElementsAre("NaN"));
+  EXPECT_THAT([] { texts_in(R"({"text": NaN})", TextFormat::json_lines); },
+              ThrowsMessage<InputError>(HasSubstr("found nan")));
+  EXPECT_THAT([] { texts_in("\"a\"\n{\"text\": nope}", TextFormat::json_lines); },
+              ThrowsMessage<InputError>(HasSubstr("line 2: not valid JSON at column 11")));
+}
+
 TEST(ClassNames, AnAmbiguousSynonymIsNoClass) {
   const ClassNames names({"crane, bird", "crane, machine", "Bird"});
   EXPECT_EQ(names.find("machine"), 1);
