@@ -26,6 +26,7 @@ struct InputSettings {
   std::vector<std::string> text_columns;  // one, or two for pairs
   int64_t max_tokens = 0;                 // 0: not given
   int64_t sample_rate = 0;                // 0: not given
+  int64_t samples_used = 0;               // set by the pipeline if it loads only so many, which spares tokenizing
 };
 
 struct SyntheticSettings {

@@ -56,10 +56,12 @@ class SampleSource {
     }
   }
 
-  // Prompts, where the model's samples are generated.
-  DatasetPtr open(const std::string& path, bool is_labelled) const {
+  // Prompts, where the model's samples are generated. `is_limited`: at_most() will choose from them.
+  DatasetPtr open(const std::string& path, bool is_labelled, bool is_limited = false) const {
     if (path.empty()) return synthetic_dataset(prompted_ ? *prompted_ : model_, options_.synthetic, options_.inputs);
-    const DatasetPtr samples = open_dataset(path, prompted_ ? *prompted_ : model_, options_.images, options_.inputs);
+    InputSettings inputs = options_.inputs;
+    inputs.samples_used = is_limited && options_.metric_command.empty() ? options_.max_examples : 0;
+    const DatasetPtr samples = open_dataset(path, prompted_ ? *prompted_ : model_, options_.images, inputs);
     if (!is_labelled || options_.labels.empty()) return samples;
     return with_labels(samples, options_.labels, ModelFolder(model_).class_names());
   }
@@ -132,7 +134,7 @@ std::string fingerprint(const Dataset& samples) {
 SampleSplit split_samples(const Options& options, const Model& model) {
   const SampleSource source(options, model);
   // The labels belong to the samples that are judged.
-  const DatasetPtr all = source.open(options.data, options.eval_data.empty());
+  const DatasetPtr all = source.open(options.data, options.eval_data.empty(), true);
   const DatasetPtr chosen = options.data.empty() ? all : at_most(all, options);
   SampleSplit split = options.eval_data.empty()
                           ? hold_out(chosen, options)
@@ -150,7 +152,7 @@ SampleSplit split_samples(const Options& options, const Model& model) {
 SampleSplit samples_to_judge(const Options& options, const Model& model) {
   const SampleSource source(options, model);
   const std::string& path = options.eval_data.empty() ? options.data : options.eval_data;
-  const DatasetPtr all = source.open(path, true), chosen = at_most(all, options);
+  const DatasetPtr all = source.open(path, true, true), chosen = at_most(all, options);
   return {.working = source.model_samples(chosen),
           .evidence = path.empty() ? Evidence::synthetic : Evidence::eval_data,
           .task = source.task(all, chosen)};
