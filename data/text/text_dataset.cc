@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "core/string_tensor.h"
-#include "data/hugging_face/processor.h"
 #include "data/label_table.h"
 #include "data/prepared_dataset.h"
 #include "data/stored_array.h"
 #include "data/text/text_records.h"
+#include "data/text/token_windows.h"
 
 namespace mpconvert {
 namespace {
@@ -51,17 +51,17 @@ class TextReader {
       std::string text(file.text());
       std::ranges::replace(text, '\r', '\n');
       if (file.text().find("\r\n") != std::string_view::npos) std::erase(text = file.text(), '\r');
-      return add({group.path}, {{"running", text}});
+      return add({group.path}, {Passage::Kind::running, std::move(text)});
     }
     for (const TextRecord& record : parse_texts(file.text(), format, settings_.text_columns)) {
       PreparedRow row{group.path, cat(", line ", record.line), group.label};
       if (!record.label.empty()) row.label = label_of(record);
       if (!record.chat.empty()) {
-        add(row, {{"chat", parse_json_text(record.chat)}});
+        add(row, {Passage::Kind::chat, record.chat});
       } else if (record.texts.size() == 2 && keeps_pairs_) {
-        add(row, {{"text", record.texts[0]}, {"pair", record.texts[1]}});
+        add(row, {Passage::Kind::pair, record.texts[0], record.texts[1]});
       } else {
-        for (const std::string& text : record.texts) add(row, {{"text", text}});
+        for (const std::string& text : record.texts) add(row, {Passage::Kind::text, text});
       }
     }
   }
@@ -73,10 +73,10 @@ class TextReader {
   }
 
   std::vector<PreparedRow> rows;
-  Json texts = Json::array();
+  std::vector<Passage> texts;
 
  private:
-  void add(PreparedRow row, Json text) {
+  void add(PreparedRow row, Passage text) {
     row.record = rows.size();
     rows.push_back(std::move(row));
     texts.push_back(std::move(text));
@@ -97,9 +97,9 @@ class TextReader {
 DatasetPtr string_dataset(TextReader& reader, const ModelInput& input, const std::vector<ModelInput>& inputs) {
   const auto prepare = [texts = std::move(reader.texts), name = input.name,
                         shape = Shape(input.rank(), 1)](size_t row) {
-    if (!texts[row].contains("text")) throw InputError("input ", quote(name), " expects a string, found a chat");
-    const std::string text = texts[row]["text"];
-    return Feed{{name, string_tensor(shape, {&text, 1})}};
+    if (texts[row].kind == Passage::Kind::chat)
+      throw InputError("input ", quote(name), " expects a string, found a chat");
+    return Feed{{name, string_tensor(shape, {&texts[row].text, 1})}};
   };
   return prepared_dataset(std::move(reader.rows), prepare, inputs);
 }
@@ -125,26 +125,27 @@ DatasetPtr text_dataset(const std::vector<FileGroup>& groups, const Model& model
   const int64_t positions = ModelFolder(model).max_positions();
   int64_t longest = settings.max_tokens > 0 ? settings.max_tokens : fixed > 0 ? fixed : kDefaultMaxTokens;
   for (const int64_t limit : {fixed, positions}) longest = limit > 0 ? std::min(longest, limit) : longest;
-  const Json request = {{"job", "text"},
-                        {"path", find_tokenizer(tokenizer_folder, groups[0].path)},
-                        {"longest", longest},
-                        {"pad_to", std::max<int64_t>(fixed, 0)},
-                        {"texts", std::move(reader.texts)}};
-  Processor::Reply reply = Processor::shared()->ask(request);
-  if (reply.facts.contains("refused")) {
-    const PreparedRow& row = reader.rows.at(reply.facts["refused"].get<size_t>());
-    throw InputError(quote(row.file), row.place, ": ", printable(reply.facts["why"].get<std::string>()));
-  }
-  std::vector<PreparedRow> windows;
-  for (size_t record = 0; record < reader.rows.size(); ++record) {
-    const int64_t count = reply.facts["windows"][record];
-    for (int64_t window = 0; window < count; ++window) {
-      windows.push_back(reader.rows[record]);
-      if (count > 1) windows.back().place += cat(", window ", window);
+  const auto most_used = static_cast<size_t>(std::min<int64_t>(settings.samples_used, kMaxTextBytes) *
+                                             std::max<int64_t>(fixed_batch_size(inputs), 1));
+  const auto records = std::make_shared<const std::vector<PreparedRow>>(std::move(reader.rows));
+  const auto windows = std::make_shared<TokenWindows>(
+      std::move(reader.texts),
+      WindowSettings{find_tokenizer(tokenizer_folder, groups[0].path), longest, std::max<int64_t>(fixed, 0), most_used},
+      [records](size_t record) { return quote((*records)[record].file) + (*records)[record].place; });
+  std::vector<PreparedRow> rows;
+  std::vector<std::pair<size_t, size_t>> sources;
+  for (const PreparedRow& record : *records) {
+    const size_t count = windows->count(record.record);
+    for (size_t window = 0; window < count; ++window) {
+      rows.push_back(record);
+      if (count > 1) rows.back().place += cat(", window ", window);
+      sources.emplace_back(record.record, window);
     }
   }
-  return prepared_dataset(
-      std::move(windows), [samples = std::move(reply.samples)](size_t row) { return samples[row]; }, inputs);
+  const auto prepare = [windows, sources = std::move(sources)](size_t row) {
+    return windows->load(sources[row].first, sources[row].second);
+  };
+  return prepared_dataset(std::move(rows), prepare, inputs);
 }
 
 }  // namespace mpconvert

@@ -1,13 +1,15 @@
 """Text becomes the tokens that the model's own tokenizer gives."""
 
 import json
+import sys
 
 import numpy as np
+import onnx
 import pytest
 from exported import WORDS, save_tokenizer, write_json
 from harness import make_model, mpconvert
 
-from samples import place, read_samples, refusal, run_on
+from samples import echo_model, place, read_samples, refusal, run_on
 
 BERT = "int64[B,T] input_ids, int64[B,T] attention_mask, int64[B,T] token_type_ids"
 SCORER = make_model(
@@ -110,3 +112,45 @@ def test_text_past_the_limit_is_refused(tmp_path):
     save_tokenizer(tmp_path)
     place(tmp_path, "a.txt").write_text("w1 w2 w3 w4\n" * 5_400_000)
     assert "the limit for all text is 64" in refusal(tmp_path, BERT)
+
+
+def tokenized_for(folder, model, lines, count):
+    """The texts that go to the tokenizer when `validate` uses `count` samples of 64 tokens."""
+    save_tokenizer(folder)
+    place(folder, "a.txt").write_text("\n".join(lines))
+    onnx.save(model, folder / "model.onnx")
+    spy = folder / "spy"
+    spy.write_text(f'#!/bin/sh\ntee "{folder}/requests" | "{sys.executable}" "$@"\n')
+    spy.chmod(0o755)
+    options = ["--data", folder / "data", "--max-tokens", 64, "--max-examples", count]
+    mpconvert("validate", folder / "model.onnx", folder / "model.onnx", *options, env={"MPCONVERT_PYTHON": str(spy)})
+    requests = map(json.loads, (folder / "requests").read_text().splitlines())
+    return [text for request in requests for record in request["texts"] for text in record.values()]
+
+
+def random_lines(count, length):
+    numbers = np.random.default_rng(length).integers(0, 60, (count, length))
+    return [" ".join(f"w{number}" for number in row) for row in numbers]
+
+
+@pytest.mark.parametrize(("length", "is_running"), [(8, False), (300, False), (400_000, False), (8, True)])
+def test_only_the_text_that_is_used_is_tokenized(tmp_path, length, is_running):
+    only_full_windows = make_model(
+        """g (int64[1,T] input_ids, float[1,2,P,4] past_key) => (int64[64] y) {
+        shape = Constant<value_ints = [64]>()  y = Reshape(input_ids, shape) }"""
+    )
+    lines = random_lines(400_000 // length, length)
+    texts = tokenized_for(tmp_path, only_full_windows if is_running else echo_model("int64[1,T] input_ids"), lines, 16)
+    assert len(set(texts)) > 16
+    assert sum(map(len, texts)) < sum(map(len, lines)) / 25
+    assert set(" ".join(texts).split()) <= set(WORDS)
+
+
+def test_the_windows_of_a_few_long_lines_are_counted_exactly(tmp_path):
+    """So a seed picks the same samples as where each window is a line of its own."""
+    short, long = random_lines(5000, 9), random_lines(12, 62)
+    picks = [
+        set(tokenized_for(tmp_path, echo_model("int64[1,T] input_ids"), first + short, 8)) & set(short)
+        for first in (long, [" ".join(long)])
+    ]
+    assert picks[0] == picks[1] and len(picks[0]) == 8
