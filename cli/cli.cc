@@ -9,10 +9,12 @@
 #include "cli/commands.h"
 #include "cli/help.h"
 #include "core/error.h"
+#include "core/file_guard.h"
 #include "core/interrupts.h"
 #include "core/log.h"
 #include "options/check_options.h"
 #include "options/config_file.h"
+#include "options/run_files.h"
 #include "options/text_io.h"
 #include "pipeline/process_settings.h"
 
@@ -171,9 +173,11 @@ int run(int argc, char** argv) {
     return 0;
   }
   apply_process_settings(call.options);
+  const FileGuard guard;
+  const std::string profile = find_option("profile")->commands & line.command->bit ? call.options.profile : "";
+  claim_file("the profile", profile);
   const int exit_code = line.command->run(call);
-  if (!call.options.profile.empty() && find_option("profile")->commands & line.command->bit)
-    write_profile(call.options.profile);
+  if (!profile.empty()) write_profile(profile);
   return exit_code;
 }
 

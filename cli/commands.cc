@@ -11,9 +11,10 @@
 #include "cli/help.h"
 #include "core/atomic_file.h"
 #include "core/error.h"
+#include "core/file_guard.h"
 #include "core/log.h"
 #include "options/check_options.h"
-#include "options/paths.h"
+#include "options/run_files.h"
 #include "options/text_io.h"
 #include "pipeline/compare_ways.h"
 #include "pipeline/convert.h"
@@ -90,9 +91,9 @@ int run_command(const Invocation& call) {
 int merge_command(const Invocation& call) {
   const std::string& output = call.options.output;
   if (output.empty()) throw InputError("merge needs a file to write: -o ALL.stats.json");
-  std::vector<NamedPath> inputs;
-  for (const std::string& path : call.words) inputs.push_back({"one of the shards", path});
-  check_paths(inputs, {{"the output", output}});
+  for (const std::string& path : call.words) protect_input(path, "one of the shards");
+  for (const std::string& path : call.options.configs_read) protect_input(path, "the configuration");
+  claim_file("the output", output);
   const StatisticsFile merged = merge_statistics_files(call.words);
   write_file(output, serialize_statistics(merged));
   say(call.options, cat("merged ", counted(call.words.size(), "file"), " with ",

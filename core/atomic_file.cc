@@ -9,7 +9,9 @@
 #include <cstring>
 #include <utility>
 
+#include <sys/stat.h>
 #include "core/error.h"
+#include "core/file_guard.h"
 
 namespace mpconvert {
 namespace {
@@ -34,13 +36,15 @@ int open_unnamed(const std::string& folder) {
 
 }  // namespace
 
-AtomicFile::AtomicFile(std::string path)
-    : path_(std::move(path)), temporary_(folder_of(path_)), descriptor_(open_unnamed(folder_of(path_))) {
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), temporary_(folder_of(path_)) {
+  check_output(path_);
+  descriptor_ = open_unnamed(folder_of(path_));
   is_unnamed_ = descriptor_ >= 0;
   unnamed_files += is_unnamed_;
   const auto uninterrupted = defer_interrupts();
   if (!is_unnamed_) descriptor_ = open(temporary_.path().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail();
+  copy_permissions(path_, is_unnamed_ ? path_of_descriptor(descriptor_) : temporary_.path());
 }
 
 AtomicFile::~AtomicFile() {
@@ -79,6 +83,7 @@ void AtomicFile::write_through(std::string_view bytes) {
 
 void AtomicFile::commit() {
   flush();
+  check_output(path_);
   const auto uninterrupted = defer_interrupts();
   const char* temporary = temporary_.path().c_str();
   if (is_unnamed_) {
@@ -90,6 +95,15 @@ void AtomicFile::commit() {
 }
 
 void AtomicFile::fail() const { throw SystemError("can't write ", quote(path_), ": ", std::strerror(errno)); }
+
+void copy_permissions(const std::string& from, const std::string& to) {
+  struct stat status{};
+  if (stat(from.c_str(), &status) != 0) return;
+  // Anyone may pass a file to a group of their own, but only root to another owner.
+  [[maybe_unused]] const bool is_passed =
+      chown(to.c_str(), status.st_uid, status.st_gid) == 0 || chown(to.c_str(), getuid(), status.st_gid) == 0;
+  chmod(to.c_str(), status.st_mode & ACCESSPERMS);
+}
 
 void sync_folder(const std::string& path) {
   const int folder = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -9,6 +9,7 @@
 namespace mpconvert {
 
 // Writes a file that appears whole, on commit(), or not at all. Failures are SystemErrors that name the path.
+// It keeps the permissions of the file that it replaces. An InputError if the file guard refuses the path.
 class AtomicFile {
  public:
   explicit AtomicFile(std::string path);
@@ -36,6 +37,9 @@ class AtomicFile {
   bool is_unnamed_ = false;
   uint64_t size_ = 0;
 };
+
+// Gives `to` the mode of the file `from`, if there is one, and its owner and group as far as the system allows.
+void copy_permissions(const std::string& from, const std::string& to);
 
 // Makes the renames in a folder last, where the system allows it.
 void sync_folder(const std::string& path);

@@ -9,10 +9,16 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/file_guard.h"
 
 namespace mpconvert {
 
 std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
+  protect_input(path);
+  return peek(path);
+}
+
+std::shared_ptr<const MappedFile> MappedFile::peek(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) throw InputError("can't read ", quote(path), ": ", std::strerror(errno));

@@ -10,8 +10,10 @@ namespace mpconvert {
 // A whole file, mapped read-only.
 class MappedFile {
  public:
-  // An InputError that names the path and the cause if it can't be read.
+  // An InputError that names the path and the cause if it can't be read. The run can then no longer overwrite it.
   static std::shared_ptr<const MappedFile> open(const std::string& path);
+  // The same for a file that is no input, such as an earlier output.
+  static std::shared_ptr<const MappedFile> peek(const std::string& path);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();

@@ -21,7 +21,7 @@ std::shared_ptr<const MappedFile> spill(const Tensor& tensor) {
   if (descriptor < 0) fail();
   const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
   const bool sized = ftruncate(descriptor, static_cast<off_t>(tensor.byte_size())) == 0;
-  auto file = sized ? MappedFile::open(path) : nullptr;
+  auto file = sized ? MappedFile::peek(path) : nullptr;
   unlink(path.c_str());
   if (!file) fail();
   for (size_t done = 0; done < tensor.byte_size();) {

@@ -8,6 +8,7 @@
 
 #include "core/atomic_file.h"
 #include "core/cast.h"
+#include "core/mapped_file.h"
 #include "core/string_tensor.h"
 #include "data/stored_array.h"
 
@@ -47,6 +48,8 @@ std::string npy_header(std::string_view code, const Shape& shape) {
   return cat("\x93NUMPY\1", '\0', static_cast<char>(text.size() & 0xff), static_cast<char>(text.size() >> 8), text);
 }
 
+constexpr std::string_view kComment = "written by mpconvert run";
+
 }  // namespace
 
 void write_npz(const std::string& path, const Feed& arrays) {
@@ -77,6 +80,7 @@ void write_npz(const std::string& path, const Feed& arrays) {
     require(index >= 0 && zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0 &&
             zip_file_set_dostime(archive.get(), index, 0, kFirstDosDate, 0) == 0);
   }
+  require(zip_set_archive_comment(archive.get(), kComment.data(), kComment.size()) == 0);
   require(zip_close(archive.get()) == 0);
   static_cast<void>(archive.release());
 
@@ -89,5 +93,7 @@ void write_npz(const std::string& path, const Feed& arrays) {
   }
   file.commit();
 }
+
+bool is_our_npz(const std::string& path) { return MappedFile::peek(path)->bytes().ends_with(kComment); }
 
 }  // namespace mpconvert

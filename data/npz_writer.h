@@ -10,4 +10,7 @@ namespace mpconvert {
 // float32, sub-byte integers to 8 bits.
 void write_npz(const std::string& path, const Feed& arrays);
 
+// Whether write_npz() wrote this file, which it says in the archive's comment.
+bool is_our_npz(const std::string& path);
+
 }  // namespace mpconvert

@@ -7,6 +7,7 @@
 #include "core/file_kind.h"
 #include "core/hash.h"
 #include "core/mapped_file.h"
+#include "graph/model_files.h"
 #include "graph/onnx_io.h"
 #include "graph/proto.h"
 #include "graph/schema.h"
@@ -79,14 +80,12 @@ class DataFiles {
     FilePtr& file = by_location_[location];
     if (file) return file;
     std::error_code ignored;
-    fs::path model = fs::absolute(files_[0]->path());
-    // A link to the model alone leaves its data beside the real file.
-    if (!fs::exists(model.parent_path() / location, ignored)) model = fs::weakly_canonical(model, ignored);
-    const fs::path path = model.parent_path() / location;
+    const fs::path model = fs::absolute(files_[0]->path()), path = data_file_path(model, location);
     // Hugging Face's cache links a model and its data to files in one other folder, so that folder is allowed too.
     const fs::path real = fs::weakly_canonical(path, ignored);
-    const bool inside = is_inside(real, fs::canonical(model.parent_path(), ignored)) ||
-                        real.parent_path() == fs::canonical(model, ignored).parent_path();
+    const fs::path real_folder = fs::canonical(model, ignored).parent_path();
+    const fs::path folder = path == model.parent_path() / location ? model.parent_path() : real_folder;
+    const bool inside = is_inside(real, fs::canonical(folder, ignored)) || real.parent_path() == real_folder;
     if (location.empty() || location.find('\0') != std::string::npos || !inside) {
       throw InputError("its data file ", quote(location),
                        " is outside the model's folder; put the file itself beside the model");

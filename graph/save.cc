@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <filesystem>
 #include <list>
-#include <set>
 
 #include "core/atomic_file.h"
 #include "core/error.h"
+#include "core/file_guard.h"
 #include "core/hash.h"
-#include "core/mapped_file.h"
+#include "graph/model_files.h"
 #include "graph/onnx_io.h"
 #include "graph/proto.h"
 #include "graph/saved_size.h"
@@ -68,7 +68,7 @@ wire::Rope splice_weights(std::string_view skeleton, const WeightTable& weights,
 struct StagedModel::Files {
   std::string path, sha256;
   std::list<AtomicFile> staged;  // the model is last
-  std::vector<std::string> hashes, source_paths;
+  std::vector<std::string> hashes;
 
   void write(const wire::Rope& contents) {
     AtomicFile& file = staged.emplace_back(path);
@@ -98,26 +98,9 @@ struct StagedModel::Files {
       hashes.pop_back();
     }
   }
-
-  void remove_stale_data(const fs::path& folder) const {
-    std::set<fs::path> kept;
-    std::error_code ignored;
-    for (const AtomicFile& file : staged) kept.insert(fs::canonical(file.path(), ignored));
-    for (const std::string& source : source_paths) kept.insert(fs::canonical(source, ignored));
-    const std::string stem = fs::path(path).filename().string() + '.';
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-      const std::string name = entry.path().filename();
-      const size_t tag_end = stem.size() + kTagLength;
-      const bool is_ours = name.starts_with(stem) &&
-                           name.find_first_not_of("0123456789abcdef", stem.size()) == tag_end &&
-                           name.substr(tag_end) == ".data";
-      if (is_ours && !kept.contains(fs::canonical(entry.path(), ignored))) fs::remove(entry.path(), ignored);
-    }
-  }
 };
 
 StagedModel::StagedModel(const Model& model, const std::string& path, ExternalData external) : files_(new Files{path}) {
-  for (const auto& file : model.files) files_->source_paths.push_back(file->path());
   WeightTable weights;
   std::string skeleton;
   {
@@ -141,10 +124,18 @@ StagedModel::StagedModel(const Model& model, const std::string& path, ExternalDa
 StagedModel::~StagedModel() = default;
 
 void StagedModel::commit() {
-  const fs::path folder = fs::absolute(files_->path).parent_path();
   const CommitScope scope(files_->path);
-  for (AtomicFile& file : files_->staged) file.commit();
-  files_->remove_stale_data(folder);
+  check_output(files_->path);
+  const std::vector<std::string> earlier_data = own_data_files(files_->path);
+  for (AtomicFile& file : files_->staged) {
+    // An input that has a data file's name has its contents.
+    if (file.path() == files_->path || !is_protected_input(file.path())) file.commit();
+  }
+  // The new model may have a name that hides it from the search for models.
+  const std::vector<std::string> new_data = own_data_files(files_->path);
+  std::vector<std::string> stale;
+  std::ranges::set_difference(earlier_data, new_data, std::back_inserter(stale));
+  remove_unless_needed(stale);
 }
 
 uint64_t StagedModel::byte_size() const {

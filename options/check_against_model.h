@@ -5,7 +5,7 @@
 
 namespace mpconvert {
 
-// Refuses options that only the model shows to be wrong: an unknown output, or a file to write that holds its weights.
+// Refuses options that only the model shows to be wrong, such as an unknown output.
 void check_against_model(const Options& options, const Model& model);
 
 }  // namespace mpconvert

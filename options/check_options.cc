@@ -6,9 +6,11 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/file_guard.h"
 #include "core/log.h"
 #include "options/option_table.h"
 #include "options/paths.h"
+#include "options/run_files.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -155,34 +157,23 @@ void check_budget(const Options& options) {
   }
 }
 
-// A missing input is the better complaint when the default outputs would lie beside it.
-void check_exist(const std::vector<NamedPath>& inputs) {
-  for (const NamedPath& input : inputs) {
-    if (input.path.empty() || access(input.path.c_str(), F_OK) == 0) continue;
-    throw InputError("can't read ", input.role, ' ', quote(input.path), ": ", std::strerror(errno));
-  }
+void require_input(std::string_view role, const std::string& path) {
+  if (path.empty() || access(path.c_str(), F_OK) == 0) return;
+  throw InputError("can't read ", role, ' ', quote(path), ": ", std::strerror(errno));
 }
 
 void check_files(Options& options, const std::string& converted_path) {
   if (options.report == "/dev/stdout") options.report = "-";
-  std::vector<NamedPath> inputs = {{"the input model", options.model},
-                                   {"the converted model", converted_path},
-                                   {"the samples", options.data},
-                                   {"the evaluation samples", options.eval_data},
-                                   {"the labels", options.labels}};
-  std::vector<NamedPath> outputs = {{"the output", options.output},
-                                    {"the page", options.html},
-                                    {"the JUnit file", options.junit},
-                                    {"the profile", options.profile},
-                                    {"the recipe", options.save_config}};
-  (options.calibrate ? outputs : inputs).push_back({"the statistics", options.stats});
-  for (const NamedPath& output : outputs) {
-    if (output.path == "-") throw InputError(output.role, " can't go to standard output; only --report can");
-  }
-  if (options.report != "-") outputs.push_back({"the report", options.report});
-  check_exist(inputs);
-  inputs.push_back({"the preprocessor's settings", options.images.preprocess});
-  check_paths(inputs, outputs);
+  // A missing input is the better complaint when the default outputs would lie beside it.
+  require_input("the input model", options.model);
+  require_input("the converted model", converted_path);
+  require_input("the samples", options.data);
+  require_input("the evaluation samples", options.eval_data);
+  require_input("the labels", options.labels);
+  if (!options.calibrate) require_input("the statistics", options.stats);
+  protect_named_inputs(options);
+  protect_input(converted_path, "the converted model");
+  claim_named_outputs(options);
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/percent_encoding.h"
+#include "core/text_file.h"
 #include "options/foreign_keys.h"
 #include "options/json.h"
 #include "options/option_table.h"
@@ -18,6 +20,10 @@ namespace mpconvert {
 namespace {
 
 constexpr int kMaxNesting = 16;
+// Rises when a saved value changes its meaning; upgrade_settings() says how. A recipe that states none is of version 1.
+constexpr int64_t kRecipeVersion = 2;
+// JSON can't hold bytes that are not UTF-8, which a file's name can. Such text is an object with this one key.
+constexpr const char* kEncodedKey = "percent_encoded";
 
 // Runs `body`, and starts the message of its InputError with `place`.
 void at_place(const std::string& place, const std::function<void()>& body) {
@@ -69,11 +75,18 @@ Json parse_json(const std::string& text) {
   }
 }
 
+Json text_json(const std::string& text) {
+  return find_invalid_utf8(text) == std::string::npos ? Json(text) : Json{{kEncodedKey, percent_encode(text)}};
+}
+
 std::string scalar_text(const Json& json) {
-  if (!json.is_primitive() || json.is_null()) {
+  const bool is_encoded = json.size() == 1 && json.contains(kEncodedKey) && json[kEncodedKey].is_string();
+  if (!is_encoded && (!json.is_primitive() || json.is_null())) {
     throw InputError("expected a single value, but found a JSON ", json.type_name());
   }
-  std::string text = json.is_string() ? json.get<std::string>() : json.dump();
+  std::string text = is_encoded         ? percent_decode(json[kEncodedKey].get<std::string>())
+                     : json.is_string() ? json.get<std::string>()
+                                        : json.dump();
   if (text.find('\0') != std::string::npos) throw InputError("the value holds a NUL character");
   return text;
 }
@@ -104,7 +117,11 @@ Json number_or_word(const std::string& text) {
 }
 
 Json json_of(const Values& values, ValueKind kind) {
-  if (kind == ValueKind::list) return values;
+  if (kind == ValueKind::list) {
+    Json list = Json::array();
+    for (const std::string& value : values) list.push_back(text_json(value));
+    return list;
+  }
   if (kind == ValueKind::pairs) {
     Json object = Json::object();
     for (const std::string& pair : values) {
@@ -115,7 +132,7 @@ Json json_of(const Values& values, ValueKind kind) {
   if (values.empty()) return nullptr;
   if (kind == ValueKind::toggle) return parse_switch(values[0]);
   if (kind == ValueKind::numbers) return Json::parse(cat('[', values[0], ']'));
-  return kind == ValueKind::scalar ? number_or_word(values[0]) : Json(values[0]);
+  return kind == ValueKind::scalar ? number_or_word(values[0]) : text_json(values[0]);
 }
 
 Limits read_limits(const Json& json) {
@@ -199,7 +216,7 @@ void add_setting(Settings& settings, const std::string& written_key, const Json&
   if (negated && negated->binding.kind != ValueKind::toggle) negated = nullptr;
   const OptionSpec* option = negated ? negated : find_option(key);
   if (!option && std::find(foreign_keys().begin(), foreign_keys().end(), key) == foreign_keys().end()) {
-    std::vector<std::string> known = {"budgets", "plan"};
+    std::vector<std::string> known = {"budgets", "plan", "recipe_version"};
     for (const OptionSpec* candidate : all_options()) {
       known.push_back(candidate->key);
       if (candidate->binding.kind == ValueKind::toggle) known.push_back("no_" + candidate->key);
@@ -228,8 +245,17 @@ void find_inputs_beside(const std::string& config_path, Options& options) {
   }
 }
 
+void upgrade_settings(Settings& settings, int64_t version) {
+  if (version > kRecipeVersion) throw InputError("its recipe_version, ", version, ", needs a newer mpconvert");
+  // Version 1 saved `write` whether or not it was asked for, as it was the default.
+  const auto on_miss = settings.find("on_miss");
+  if (version < 2 && on_miss != settings.end() && on_miss->second.values == Values{"write"})
+    on_miss->second.values = {"auto"};
+}
+
 void apply_config(Options& options, const Json& json) {
   Settings settings;
+  int64_t version = 1;
   for (const auto& [key, value] : members(json)) {
     if (key == "budgets" || key == "plan") {
       if (value.is_null()) continue;
@@ -239,10 +265,13 @@ void apply_config(Options& options, const Json& json) {
           options.budget.outputs[output] = read_limits(limits);
         });
       });
+    } else if (key == "recipe_version") {
+      if (!value.is_null()) at_place(quote(key), [&] { version = parse_integer(scalar_text(value), {.low = 1}); });
     } else {
       add_setting(settings, key, value);
     }
   }
+  upgrade_settings(settings, version);
   settings = translate_foreign_keys(std::move(settings));
   for (const OptionSpec* option : all_options()) {
     const auto setting = settings.find(option->key);
@@ -307,6 +336,7 @@ Json options_json(const Options& options) {
   for (const auto& [output, limits] : options.budget.outputs) append_member(budgets, output, limits_json(limits));
   json["budgets"] = budgets;
   json["plan"] = options.plan ? plan_json(*options.plan) : Json();
+  json["recipe_version"] = kRecipeVersion;
   return json;
 }
 

@@ -210,8 +210,8 @@ OptionGroup budget_options() {
           {"total_time", "SECONDS", number(FIELD(total_time), kPositive),
            "A limit on the whole run: fewer samples, fewer optional passes, a shorter search", kConversions},
           {"validate", "", toggle(FIELD(validate)), "Don't run the model", kConversions},
-          {"on_miss", "", choice(FIELD(write_on_miss), {"keep", "write"}),
-           "With keep, a miss writes the report alone and leaves the last model in place", kConversions},
+          {"on_miss", "", choice(FIELD(on_miss), {"auto", "keep", "write"}),
+           "Write a model that missed: unless one that passed is there, never, or always", kConversions},
       }};
 }
 

@@ -37,6 +37,8 @@ struct PinnedPlan {
 // What the search maximizes within the budget.
 enum class Objective : uint8_t { share, speed, size };
 enum class Switch : uint8_t { automatic, on, off };
+// Whether a model that missed its budget is written: unless one that passed is there, never, or always.
+enum class OnMiss : uint8_t { automatic, keep, write };
 
 struct Options {
   // Paths. The outputs that are left empty take their default names.
@@ -59,7 +61,7 @@ struct Options {
   Budget budget;
   bool search = true, validate = true;
   std::optional<double> min_share, time_limit;
-  bool write_on_miss = true;
+  OnMiss on_miss = OnMiss::automatic;
   std::optional<PinnedPlan> plan;
 
   RunSettings run;

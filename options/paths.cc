@@ -3,12 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
 
 #include "core/error.h"
-#include "graph/onnx_io.h"
+#include "graph/model_files.h"
 
 namespace mpconvert {
 namespace {
@@ -49,16 +47,6 @@ bool has_result_name(const std::string& path) {
   return std::any_of(suffixes.begin(), suffixes.end(), [&](const char* suffix) { return stem.ends_with(suffix); });
 }
 
-bool has_our_metadata(const std::string& path) {
-  try {
-    const Model model = load_model(path);
-    return std::any_of(model.metadata.begin(), model.metadata.end(),
-                       [](const auto& entry) { return entry.first.starts_with("mpconvert"); });
-  } catch (const InputError&) {
-    return false;  // if it is chosen, loading it will say what is wrong
-  }
-}
-
 std::vector<std::string> unconverted_models(const std::string& folder) {
   std::vector<std::string> models;
   std::error_code ignored;
@@ -66,30 +54,10 @@ std::vector<std::string> unconverted_models(const std::string& folder) {
     const std::string name = entry.path().filename().string();
     if (!is_onnx_name(name) || name.starts_with('.') || has_result_name(name)) continue;
     const std::string path = folder == "." ? name : entry.path().string();
-    if (entry.is_regular_file(ignored) && !has_our_metadata(path)) models.push_back(path);
+    if (entry.is_regular_file(ignored) && !is_our_model(path)) models.push_back(path);
   }
   std::sort(models.begin(), models.end(), natural_less);
   return models;
-}
-
-bool same_file(const std::string& left, const std::string& right) {
-  std::error_code failed;
-  if (fs::equivalent(left, right, failed)) return true;
-  return fs::path(left).filename() == fs::path(right).filename() &&
-         fs::equivalent(folder_of(left), folder_of(right), failed);
-}
-
-void check_destination(const NamedPath& output) {
-  std::error_code ignored;
-  const fs::file_status status = fs::status(output.path, ignored);
-  const std::string subject = cat(output.role, ' ', quote(output.path)), folder = folder_of(output.path);
-  if (fs::is_directory(status) || output.path.ends_with('/')) throw InputError(subject, " is a folder; name a file");
-  // Results are renamed into place, which would replace a device or a pipe rather than write to it.
-  if (fs::is_other(status) || output.path.starts_with("/dev/std") || output.path.starts_with("/dev/fd/")) {
-    throw InputError(subject, " is not a plain file");
-  }
-  if (!fs::is_directory(folder, ignored)) throw InputError(subject, ": there is no folder ", quote(folder));
-  if (!is_writable(folder)) throw SystemError("can't write ", quote(output.path), ": ", std::strerror(errno));
 }
 
 }  // namespace
@@ -131,19 +99,6 @@ std::string find_model(const std::string& data_folder) {
   }
   throw InputError("there is no unconverted .onnx file in ", quote(data_folder),
                    " or in the current folder; name one: mpconvert calibrate MODEL --data DIR");
-}
-
-void check_paths(const std::vector<NamedPath>& inputs, const std::vector<NamedPath>& outputs) {
-  std::vector<NamedPath> taken = inputs;
-  for (const NamedPath& output : outputs) {
-    if (output.path.empty()) continue;
-    for (const NamedPath& other : taken) {
-      if (other.path.empty() || !same_file(output.path, other.path)) continue;
-      throw InputError(output.role, ' ', quote(output.path), " would overwrite ", other.role, "; choose another path");
-    }
-    check_destination(output);
-    taken.push_back(output);
-  }
 }
 
 }  // namespace mpconvert

@@ -1,4 +1,4 @@
-// Where results go by default, and whether they may go there.
+// Where results go by default.
 #pragma once
 
 #include "options/options.h"
@@ -15,14 +15,5 @@ Options without_default_paths(Options options);
 
 // The only unconverted .onnx file in the data folder, else in the current one. An InputError if there is none.
 std::string find_model(const std::string& data_folder);
-
-struct NamedPath {
-  std::string role;  // for messages: "the model", "--report"
-  std::string path;  // empty if not in use
-};
-
-// An InputError if an output is also an input or another output, is no plain file, or has no folder to go in.
-// A SystemError if its folder can't be written to.
-void check_paths(const std::vector<NamedPath>& inputs, const std::vector<NamedPath>& outputs);
 
 }  // namespace mpconvert

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <filesystem>
+#include <list>
 
 #include "core/atomic_file.h"
 #include "core/deadline.h"
@@ -54,6 +55,12 @@ std::string shell_word(const std::string& text) {
     return std::isalnum(character) || std::strchr("_-+=.,/:@%", character);
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  // What can't be shown is spelt in escapes, which the shell's $'...' turns back into it.
+  if (printable(text) != text) {
+    std::string escaped;
+    for (const char character : text) escaped += cat(character == '\'' || character == '\\' ? "\\" : "", character);
+    return cat("$'", printable(escaped), '\'');
+  }
   std::string word = "'";
   for (const char character : text) word += character == '\'' ? "'\\''" : std::string(1, character);
   return word + '\'';
@@ -90,6 +97,7 @@ ComparisonTable compare_ways(const Options& given) {
   Options base = given;
   base.output = base.report = base.html = base.junit = base.save_config = base.profile = "";
   base.plan.reset();
+  base.reports_read.clear();
   base.quiet = base.verbose = false;
   ComparisonTable table{given.model};
   SharedStatistics shared;
@@ -112,9 +120,13 @@ ComparisonTable compare_ways(const Options& given) {
   apply_process_settings(given);
   if (std::ranges::none_of(table.ways, [](const ComparedWay& way) { return way.refusal.empty(); }))
     throw InputError(table.ways.at(0).refusal);
+  std::list<AtomicFile> files;
+  if (checked.report != "-" && !checked.report.empty())
+    files.emplace_back(checked.report).write(comparison_json(table));
+  if (!checked.html.empty()) files.emplace_back(checked.html).write(comparison_html(table));
+  for (AtomicFile& file : files) file.flush();
   if (checked.report == "-") print_to_standard_output(comparison_json(table));
-  if (checked.report != "-" && !checked.report.empty()) write_file(checked.report, comparison_json(table));
-  if (!checked.html.empty()) write_file(checked.html, comparison_html(table));
+  for (AtomicFile& file : files) file.commit();
   return table;
 }
 

@@ -8,10 +8,12 @@
 #include "core/atomic_file.h"
 #include "core/deadline.h"
 #include "core/error.h"
+#include "core/file_guard.h"
 #include "core/log.h"
 #include "core/mapped_file.h"
 #include "core/stage.h"
 #include "core/version.h"
+#include "graph/model_files.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
 #include "options/check_against_model.h"
@@ -22,6 +24,8 @@
 #include "passes/simplify/simplify.h"
 #include "pipeline/fix_shapes.h"
 #include "pipeline/folder/convert_folder.h"
+#include "pipeline/folder/folder_context.h"
+#include "pipeline/folder/result_folder.h"
 #include "pipeline/objectives.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
@@ -196,11 +200,14 @@ class Conversion {
     model.set_metadata("mpconvert.verdict", verdict == Verdict::pass   ? "pass"
                                             : verdict == Verdict::fail ? "fail"
                                                                        : "not_validated");
+    std::erase_if(model.metadata, [](const auto& entry) { return entry.first == kManifestKey; });
+    if (options_.folder && !options_.folder->manifest.empty())
+      model.set_metadata(kManifestKey, options_.folder->manifest);
     std::optional<StagedModel> staged;
     stage("save", [&] { staged.emplace(model, options_.output, external_data_of(options_)); });
     report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset()};
     report_.plan->model_sha256 = report_.original.sha256 = original_hash_.get();
-    report_.model_written = options_.write_on_miss || report_.exit_code() == 0;
+    report_.model_written = should_write_model(report_, verdict_of_model(options_.output) == "pass");
 
     std::optional<AtomicFile> statistics_file;
     if (report_.model_written && !observed_.file_contents.empty()) {
@@ -233,6 +240,7 @@ class Conversion {
 }  // namespace
 
 Report convert_sharing(const Options& options, SharedStatistics* shared) {
+  const FileGuard guard;
   const TimeLimit limit(options.total_time);
   if (is_folder(options.model)) return convert_folder(options);
   Report report = Conversion(options, shared).run();

@@ -3,11 +3,12 @@
 #include <filesystem>
 
 #include "core/error.h"
-#include "core/interrupts.h"
 #include "core/log.h"
 #include "core/mapped_file.h"
+#include "core/staged_folder.h"
 #include "data/npz_writer.h"
-#include "options/paths.h"
+#include "graph/model_files.h"
+#include "options/run_files.h"
 #include "pipeline/open_model.h"
 #include "pipeline/samples.h"
 #include "validation/compare.h"
@@ -19,59 +20,18 @@ namespace fs = std::filesystem;
 
 std::string file_name(size_t index) { return cat(index < 10 ? "00" : index < 100 ? "0" : "", index, ".npz"); }
 
-// Numbered files that wait in a hidden folder until all are written.
-class StagedFolder {
- public:
-  explicit StagedFolder(const std::string& path) : folder_(path), hidden_(path + '/') {
-    is_new_ = !fs::exists(folder_, error_);
-    fs::create_directories(hidden_.path(), error_);
-    check();
-  }
-  StagedFolder(const StagedFolder&) = delete;
-  StagedFolder& operator=(const StagedFolder&) = delete;
-  ~StagedFolder() {
-    fs::remove_all(hidden_.path(), error_);
-    if (is_new_) fs::remove(folder_, error_);  // only if it is empty
-  }
+std::string object_to_other_arrays(const std::string& path) {
+  return is_our_npz(path) ? "" : "a file that `mpconvert run` did not write";
+}
 
-  const std::string& path() const { return hidden_.path(); }
-
-  void commit(size_t count) {
-    const CommitScope scope(hidden_.path());
-    for (size_t index = 0; index < count; ++index) {
-      fs::rename(fs::path(path()) / file_name(index), folder_ / file_name(index), error_);
-      check();
-    }
-    if (fs::exists(folder_ / file_name(count), error_)) {
-      log_warning(cat(quote(folder_.string()), " also holds ", file_name(count), ", which is from an earlier run"));
-    }
-  }
-
- private:
-  void check() const {
-    if (error_) throw SystemError("can't write to ", quote(folder_.string()), ": ", error_.message());
-  }
-
-  fs::path folder_;
-  TemporaryPath hidden_;
-  std::error_code error_;
-  bool is_new_ = false;
-};
-
-void check_run_paths(const Options& options) {
-  if (options.model.empty()) throw InputError("name the model to run: mpconvert run MODEL --data DIR -o DIR");
-  if (options.output.empty()) throw InputError("run needs a folder for its results: -o DIR");
+// What a longer run left behind would pass for the outputs of this one.
+void remove_surplus(const StagedFolder& folder, size_t count) {
+  std::vector<std::string> surplus;
   std::error_code ignored;
-  if (fs::exists(options.output, ignored) && !fs::is_directory(options.output, ignored)) {
-    throw InputError("-o ", quote(options.output), " is a file; run writes a folder");
+  for (std::string path; fs::is_regular_file(path = folder.target_of(file_name(count)), ignored); ++count) {
+    if (is_our_npz(path)) surplus.push_back(path);
   }
-  const fs::path data = fs::absolute(options.data, ignored);
-  const bool is_numbered_file =
-      data.extension() == ".npz" && data.stem().string().find_first_not_of("0123456789") == std::string::npos;
-  if (fs::equivalent(is_numbered_file ? data.parent_path() : data, options.output, ignored)) {
-    throw InputError("-o ", quote(options.output), " would overwrite the samples; choose another folder");
-  }
-  check_paths({{"the input model", options.model}, {"the samples", options.data}}, {{"the profile", options.profile}});
+  remove_unless_needed(surplus);
 }
 
 Feed by_name(const std::vector<Value*>& outputs, const std::vector<Datum>& results) {
@@ -104,14 +64,22 @@ void write_outputs(const Model& model, const Runner& runner, const Dataset& samp
 }
 
 size_t run_model(const Options& options) {
-  check_run_paths(options);
+  if (options.model.empty()) throw InputError("name the model to run: mpconvert run MODEL --data DIR -o DIR");
+  if (options.output.empty()) throw InputError("run needs a folder for its results: -o DIR");
+  const FileGuard guard;
+  protect_named_inputs(options);
   const Model model = open_model(options.model);
   const InterpreterRunner runner(model, options.run);
   const DatasetPtr samples = open_samples(options, model);
-  StagedFolder folder(options.output);
+  const StagedFolder folder(options.output);
+  std::vector<std::string> names;
+  for (size_t index = 0; index < samples->size(); ++index)
+    folder.claim(names.emplace_back(file_name(index)), object_to_other_arrays);
   write_outputs(model, runner, *samples, folder.path());
-  folder.commit(samples->size());
-  return samples->size();
+  const CommitScope scope(options.output);
+  folder.commit(names, object_to_other_arrays);
+  remove_surplus(folder, names.size());
+  return names.size();
 }
 
 }  // namespace mpconvert

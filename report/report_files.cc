@@ -18,6 +18,11 @@ std::string recipe_text(const Report& report) {
 
 }  // namespace
 
+bool should_write_model(const Report& report, bool would_replace_a_pass) {
+  const OnMiss on_miss = report.options.on_miss;
+  return report.exit_code() == 0 || on_miss == OnMiss::write || (on_miss == OnMiss::automatic && !would_replace_a_pass);
+}
+
 StagedReports::StagedReports(const Report& report) {
   const auto stage = [&](const std::string& path, std::string (*render)(const Report&)) {
     if (path == "-") {

@@ -107,7 +107,8 @@ std::string headline(const Report& report) {
   const Options& options = report.options;
   if (options.stats_only) return options.model;
   if (is_comparison(report)) return cat(report.converted.path, " against ", options.model);
-  return cat(options.model, " -> ", options.output, report.model_written ? "" : " (not written: --on-miss keep)");
+  const char* why_not = options.on_miss == OnMiss::keep ? "--on-miss keep" : "the model there passed, and stays";
+  return cat(options.model, " -> ", options.output, report.model_written ? "" : cat(" (not written: ", why_not, ')'));
 }
 
 std::string verdict_name(Verdict verdict) {

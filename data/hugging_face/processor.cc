@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "core/file_guard.h"
+#include "data/hugging_face/export_files.h"
 #include "data/stored_array.h"
 
 namespace mpconvert {
@@ -63,6 +65,10 @@ void Processor::fail() {
 Processor::Reply Processor::ask(Json request, const Tensor& array) {
   if (array.defined()) request["array"] = {{"type", numpy_code(array.dtype())}, {"shape", array.shape()}};
   const std::lock_guard lock(mutex_);
+  if (const std::string path = request.value("path", ""); !path.empty() && protected_paths_.insert(path).second) {
+    protect_input(path);
+    protect_export_files(path);
+  }
   if (!child_) start();
   std::string line;
   const std::string_view bytes(reinterpret_cast<const char*>(array.bytes()), array.defined() ? array.byte_size() : 0);

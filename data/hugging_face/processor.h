@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 
 #include "core/subprocess.h"
 #include "core/tensor.h"
@@ -34,6 +35,7 @@ class Processor {
   [[noreturn]] void fail();
 
   std::string python_;
+  std::set<std::string> protected_paths_;
   std::unique_ptr<Subprocess> child_;
   std::mutex mutex_;
 };

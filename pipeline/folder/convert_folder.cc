@@ -11,9 +11,11 @@
 #include "data/hugging_face/processor.h"
 #include "graph/onnx_io.h"
 #include "options/paths.h"
+#include "options/run_files.h"
 #include "pipeline/convert.h"
 #include "pipeline/folder/folder_context.h"
 #include "pipeline/folder/folder_files.h"
+#include "pipeline/folder/result_folder.h"
 #include "pipeline/validate_models.h"
 #include "report/folder_report.h"
 #include "report/report_files.h"
@@ -80,7 +82,8 @@ std::vector<Options> options_for_models(const Options& options, const FolderFile
     own.model = cat(options.model, '/', model);
     own.folder = context;
     own.html = own.junit = own.save_config = own.report = "";
-    own.write_on_miss = true;
+    own.on_miss = OnMiss::write;
+    own.reports_read.clear();
     if (files.models.size() == 1) break;
     own.data = data_for(options.data, model);
     own.eval_data = data_for(options.eval_data, model);
@@ -90,23 +93,27 @@ std::vector<Options> options_for_models(const Options& options, const FolderFile
   return all;
 }
 
-// Reports must not go into either folder, as one is only read and the other is replaced whole.
-void check_report_paths(const Options& options, const std::string& converted_folder) {
-  std::vector<NamedPath> outputs = {
-      {"the page", options.html}, {"the JUnit file", options.junit}, {"the recipe", options.save_config}};
-  if (options.report != "-") outputs.push_back({"the report", options.report});
-  for (const NamedPath& output : outputs) {
-    for (const std::string& folder : {options.model, converted_folder, options.data, options.eval_data}) {
-      if (output.path.empty() || folder.empty() || !lies_within(fs::absolute(output.path).parent_path(), folder))
-        continue;
-      if (folder != options.output && (!fs::exists(output.path) || output.path.ends_with(".report.json"))) continue;
-      throw InputError(output.role, ' ', quote(output.path), " lies within ", quote(folder),
-                       "; choose a path outside it");
-    }
+bool lies_within(const std::string& path, const std::string& folder) {
+  std::error_code ignored;
+  const fs::path inner = fs::weakly_canonical(fs::absolute(path), ignored),
+                 outer = fs::weakly_canonical(fs::absolute(folder), ignored);
+  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+}
+
+// A result within the model's folder would be converted along with it the next time.
+void check_result_place(const Options& options) {
+  if (lies_within(options.output, options.model) || lies_within(options.model, options.output)) {
+    throw InputError("-o ", quote(options.output), " and the model's folder ", quote(options.model), " must lie apart");
   }
-  std::vector<NamedPath> inputs = {{"the labels", options.labels}, {"the statistics", options.stats}};
-  for (const std::string& path : options.configs_read) inputs.push_back({"the configuration", path});
-  check_paths(inputs, outputs);
+  const std::string parent = fs::path(options.output).parent_path();
+  if (!parent.empty() && !is_folder(parent))
+    throw InputError("-o ", quote(options.output), ": there is no folder ", quote(parent));
+}
+
+void guard_folder_files(Options options) {
+  options.output.clear();
+  protect_named_inputs(options);
+  claim_named_outputs(options);
 }
 
 // The next model's part of what the earlier ones have left of --max-size, in proportion to the originals.
@@ -148,23 +155,27 @@ bool is_folder(const std::string& path) {
 
 Report convert_folder(const Options& given) {
   const Options options = resolve_folder_options(given);
-  const FolderFiles files = list_folder(options.model);
+  check_result_place(options);
+  const FolderFiles files = list_folder(options.model, options.report);
   std::vector<Options> each = options_for_models(options, files);
-  StagedCopy staged(options.model, options.output, files);
-  check_report_paths(options, options.output);
-  for (const std::string& file : files.others) staged.copy(file);
+  guard_folder_files(options);
+  const ResultFolder result(options.output, files);
 
   const auto kept_for_all = each.size() > 1 ? Processor::shared() : nullptr;
   std::vector<Report> reports;
   for (size_t i = 0; i < each.size(); ++i) {
     log_detail(cat("converting ", each[i].model));
     const Stage stage(files.models[i]);
-    const std::string output = each[i].output = staged.path_of(files.models[i]);
+    const std::string output = each[i].output = result.prepare(files.models[i]);
+    const std::string& manifest = each[i].folder->manifest = i == 0 ? result.manifest() : "";
     each[i].folder->converted_folder = fs::path(output).parent_path();
     const TimeLimit limit(seconds_left() / static_cast<double>(each.size() - i));
     const TemporaryPath own_report(each[i].folder->converted_folder + '/');
     each[i].report = own_report.path();
-    if (options.max_size) each[i].max_size = size_allowance(*options.max_size, files, reports);
+    if (options.max_size) {
+      const uint64_t allowance = size_allowance(*options.max_size, files, reports);
+      each[i].max_size = allowance > manifest.size() ? allowance - manifest.size() : allowance;
+    }
     Report& report = reports.emplace_back(convert(each[i]));
     report.options.output = report.converted.path = cat(options.output, '/', files.models[i]);
     report.options.report.clear();
@@ -173,12 +184,15 @@ Report convert_folder(const Options& given) {
   report.converted.path = options.output;
   if (!files.variants.empty())
     report.notes.push_back(cat("copied as they are, being conversions already: ", join(files.variants)));
-  report.model_written = options.write_on_miss || report.exit_code() == 0;
-  for (Report& own : report.models) own.model_written = report.model_written;
+  report.model_written = should_write_model(report, result.holds_a_pass());
+  for (Report& own : report.models) {
+    own.model_written = report.model_written;
+    own.options.on_miss = options.on_miss;
+  }
   StagedReports written(report);
   written.print();
   const CommitScope scope(options.output);
-  if (report.model_written) staged.commit();
+  if (report.model_written) result.commit();
   written.commit();
   return report;
 }
@@ -190,8 +204,8 @@ Report validate_folders(const Options& given, const std::string& converted_folde
   options.model = without_last_slash(options.model);
   options.output = options.stats = options.save_config = "";
   options.plan.reset();
-  const FolderFiles files = list_folder(options.model);
-  check_report_paths(options, converted_folder);
+  const FolderFiles files = list_folder(options.model, options.report);
+  protect_folder(converted_folder, options.report);
   std::vector<Report> reports;
   for (const Options& own : options_for_models(options, files)) {
     const fs::path converted = fs::path(converted_folder) / files.models[reports.size()];

@@ -7,6 +7,7 @@ namespace mpconvert {
 // What the models of one folder share while they are converted or validated in turn.
 struct FolderContext {
   std::string converted_folder;  // holds the converted siblings of the present model
+  std::string manifest;          // for the present model to carry, if it is the first
   GenerationCache generations;
 };
 

@@ -1,17 +1,13 @@
 #include "pipeline/folder/folder_files.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 #include <filesystem>
 #include <set>
 
-#include "core/atomic_file.h"
 #include "core/error.h"
+#include "core/file_guard.h"
 #include "core/mapped_file.h"
+#include "graph/model_files.h"
 #include "graph/onnx_io.h"
 
 namespace mpconvert {
@@ -26,8 +22,7 @@ constexpr int kMaxDepth = 8;
 constexpr std::string_view kVariantTags[] = {"quantized", "fp16", "bf16", "int8", "uint8", "int4",  "fp8",
                                              "nvfp4",     "q4",   "q8",   "bnb4", "q4f16", "qint8", "quint8"};
 
-void list_files(const fs::path& root, const std::string& prefix, int depth, bool with_hidden,
-                std::vector<std::string>& files) {
+void list_files(const fs::path& root, const std::string& prefix, int depth, std::vector<std::string>& files) {
   if (depth > kMaxDepth)
     throw InputError(quote(root.string()), " has folders nested deeper than the limit of ", kMaxDepth);
   std::error_code error, ignored;
@@ -35,8 +30,8 @@ void list_files(const fs::path& root, const std::string& prefix, int depth, bool
     const std::string name = entry->path().filename().string();
     if (!entry->is_directory(ignored)) {
       files.push_back(prefix + name);
-    } else if (with_hidden || !name.starts_with('.')) {
-      list_files(root, cat(prefix, name, '/'), depth + 1, with_hidden, files);
+    } else if (!name.starts_with('.')) {
+      list_files(root, cat(prefix, name, '/'), depth + 1, files);
     }
     if (files.size() > kMaxFiles)
       throw InputError(quote(root.string()), " holds more than the limit of ", kMaxFiles, " files");
@@ -61,35 +56,36 @@ fs::path real_path(const fs::path& path) {
   return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
 }
 
-void check_replaceable(const std::string& target, const FolderFiles& files) {
+// A copied model may share its data with one that is converted, or keep it where the listing does not go.
+void add_data_of_copies(std::map<std::string, std::string>& copies) {
   std::error_code ignored;
-  if (!fs::exists(target, ignored)) return;
-  if (!fs::is_directory(target, ignored))
-    throw InputError("-o ", quote(target), " is a file; a folder converts to a folder");
-  std::vector<std::string> present;
-  list_files(target, "", 0, true, present);
-  const std::set<std::string> copied(files.others.begin(), files.others.end());
-  for (const std::string& file : present) {
-    const auto is_part_of = [&](const std::string& model) {
-      return file == model || (file.starts_with(model + '.') && file.ends_with(".data"));
-    };
-    if (copied.contains(file) || std::ranges::any_of(files.models, is_part_of)) continue;
-    throw InputError("-o ", quote(target), " holds ", quote(file),
-                     ", which would be lost; name a new folder, or empty it");
+  for (const auto& [name, source] : std::map(copies)) {
+    if (lower_case(name).find(".onnx") == std::string::npos) continue;
+    for (const std::string& location : peek_data_locations(source)) {
+      const fs::path within = fs::path(location).lexically_normal();
+      const std::string data = data_file_path(source, location);
+      if (within.empty() || within.is_absolute() || *within.begin() == ".." || !fs::is_regular_file(data, ignored))
+        continue;
+      copies.emplace(fs::path(name).parent_path() / within, data);
+    }
   }
 }
 
 }  // namespace
 
-bool lies_within(const std::string& path, const std::string& folder) {
-  const fs::path inner = real_path(path), outer = real_path(folder);
-  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+std::vector<std::string> protect_folder(const std::string& folder, const std::string& report) {
+  std::vector<std::string> names;
+  list_files(folder, "", 0, names);
+  std::ranges::sort(names, natural_less);
+  std::erase_if(names, [&](const std::string& name) {
+    return name.ends_with(".report.json") && real_path(fs::path(folder) / name) == real_path(report);
+  });
+  for (const std::string& name : names) protect_input(cat(folder, '/', name));
+  return names;
 }
 
-FolderFiles list_folder(const std::string& folder) {
-  std::vector<std::string> names;
-  list_files(folder, "", 0, false, names);
-  std::ranges::sort(names, natural_less);
+FolderFiles list_folder(const std::string& folder, const std::string& report) {
+  const std::vector<std::string> names = protect_folder(folder, report);
   const std::set<std::string> all(names.begin(), names.end());
   FolderFiles files;
   std::set<fs::path> replaced;
@@ -107,64 +103,13 @@ FolderFiles list_folder(const std::string& folder) {
   if (files.models.empty()) throw InputError(quote(folder), " holds no .onnx file");
   for (const std::string& name : names) {
     const bool is_replaced = replaced.contains(real_path(fs::path(folder) / name));
-    if (is_model(name) ? is_variant(name, all) : !is_replaced) files.others.push_back(name);
+    if (is_model(name) ? is_variant(name, all) : !is_replaced) files.copies[name] = cat(folder, '/', name);
   }
+  add_data_of_copies(files.copies);
   std::ranges::stable_partition(files.models,
                                 [](const std::string& name) { return name.find("decoder") == std::string::npos; });
   for (const std::string& name : files.models) files.model_bytes.push_back(bytes[name]);
   return files;
-}
-
-StagedCopy::StagedCopy(std::string source, std::string target, const FolderFiles& files)
-    : source_(std::move(source)),
-      target_(real_path(target).string()),
-      staged_(real_path(target).parent_path().string() + '/') {
-  if (lies_within(target_, source_) || lies_within(source_, target_)) {
-    throw InputError("-o ", quote(target), " and the model's folder ", quote(source_), " must lie apart");
-  }
-  check_replaceable(target, files);
-  std::error_code error;
-  if (!fs::is_directory(fs::path(target_).parent_path(), error)) {
-    throw InputError("-o ", quote(target), ": there is no folder ", quote(fs::path(target).parent_path().string()));
-  }
-  if (!fs::create_directory(staged_.path(), error))
-    throw SystemError("can't write ", quote(target), ": ", error.message());
-}
-
-std::string StagedCopy::path_of(const std::string& file) const {
-  const fs::path path = fs::path(staged_.path()) / file;
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  if (error) throw SystemError("can't write ", quote(target_), ": ", error.message());
-  return path.string();
-}
-
-void StagedCopy::copy(const std::string& file) const {
-  constexpr size_t kChunk = size_t{1} << 24;
-  const auto source = MappedFile::open(cat(source_, '/', file));
-  AtomicFile copied(path_of(file));
-  for (size_t start = 0; start < source->bytes().size(); start += kChunk) {
-    const std::string_view chunk = source->bytes().substr(start, kChunk);
-    copied.write(chunk);
-    source->release(start, chunk.size());
-  }
-  copied.commit();
-}
-
-// The earlier folder ends up at the staged path, and is removed with it.
-void StagedCopy::commit() {
-  const char *staged = staged_.path().c_str(), *target = target_.c_str();
-  const CommitScope scope(target_);
-  if (std::rename(staged, target) != 0 && renameat2(AT_FDCWD, staged, AT_FDCWD, target, RENAME_EXCHANGE) != 0) {
-    // Some file systems, such as NFS, can't exchange.
-    const TemporaryPath earlier(fs::path(target_).parent_path().string() + '/');
-    if (std::rename(target, earlier.path().c_str()) != 0 || std::rename(staged, target) != 0) {
-      const int cause = errno;
-      std::rename(earlier.path().c_str(), target);
-      throw SystemError("can't write ", quote(target_), ": ", std::strerror(cause));
-    }
-  }
-  sync_folder(fs::path(target_).parent_path().string());
 }
 
 }  // namespace mpconvert

@@ -112,7 +112,7 @@ def test_calibrate_finds_the_only_unconverted_model(case):
         ("validate model.onnx model.onnx --max-kl 1", "--data"),
         ("run model.onnx --data data", "-o DIR"),
         ("run model.onnx --data data -o data", "would overwrite the samples"),
-        ("run model.onnx --data data/001.npz -o data", "would overwrite the samples"),
+        ("run model.onnx --data data/001.npz -o data", "did not write"),
         ("run model.onnx --data data -o out --dtype fp16", "not an option of run"),
         ("merge a.json", "-o"),
         ("inspect", "name the model"),

@@ -59,7 +59,7 @@ def test_every_option_round_trips(load, monkeypatch):
     monkeypatch.setenv("MPCONVERT_RUNTIME", "")
     config = printed("calibrate", *EVERY_FLAG.split())
     # These four exclude another option or have no flag, and come next.
-    assert set(config) - set(changes(config)) == {"range_scale", "quiet", "budgets", "plan"}
+    assert set(config) - set(changes(config)) == {"range_scale", "quiet", "budgets", "plan", "recipe_version"}
     assert load(config) == config
     config |= {"range_scale": 8, "range_scale_start": None, "verbose": False, "quiet": True}
     config |= {"budgets": {"logits": {"min_sqnr": 30, "max_kl": 0.01}, "boxes": {}}, "plan": PLAN}

@@ -79,11 +79,10 @@ def test_a_miss_can_keep_the_last_folder(folder, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["-o", "data"], "would be lost"),
         (["-o", "in/out"], "must lie apart"),
         (["-o", "."], "must lie apart"),
         (["-o", "blob"], "is a file"),
-        (["-o", "out", "--report", "in/config.json"], "lies within"),
+        (["-o", "out", "--report", "in/config.json"], "would overwrite"),
     ],
 )
 def test_nothing_of_the_users_is_overwritten(folder, tmp_path, options, cause):
