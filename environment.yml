@@ -18,6 +18,7 @@ dependencies:
   - rapidjson
   - fmt
   - simdutf
+  - libuv
   - openssl
   - zlib
   - libzip

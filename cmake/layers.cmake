@@ -30,7 +30,7 @@ function(add_layer name heat)
   target_precompile_headers(mpconvert_${name} REUSE_FROM precompiled_${heat})
 endfunction()
 
-add_layer(core HOT LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto fmt::fmt simdutf::simdutf)
+add_layer(core HOT LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto fmt::fmt simdutf::simdutf found::uv)
 add_layer(graph WARM USES core LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 add_layer(kernels HOT USES graph LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 add_layer(runtime WARM USES kernels LIBRARIES nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

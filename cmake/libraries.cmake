@@ -13,7 +13,8 @@ find_package(fmt CONFIG REQUIRED)
 find_package(simdutf CONFIG REQUIRED)
 
 # Not every build of these comes with a CMake package.
-foreach(name_and_header webp:webp/decode.h webpdemux:webp/demux.h sndfile:sndfile.h mpg123:mpg123.h soxr:soxr.h)
+foreach(name_and_header webp:webp/decode.h webpdemux:webp/demux.h sndfile:sndfile.h mpg123:mpg123.h soxr:soxr.h
+                        uv:uv.h)
   string(REGEX MATCH "(.*):(.*)" name ${name_and_header})
   set(name ${CMAKE_MATCH_1})
   find_path(MPCONVERT_${name}_HEADERS ${CMAKE_MATCH_2} REQUIRED)

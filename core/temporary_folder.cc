@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "core/error.h"
 
@@ -13,7 +14,8 @@ namespace {
 
 std::string parent_folder() {
   const char* chosen = std::getenv("TMPDIR");
-  return cat(chosen && *chosen ? chosen : "/tmp", '/');
+  // A child that is given the path may change its folder.
+  return std::filesystem::absolute(chosen && *chosen ? chosen : "/tmp").string() + '/';
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ class TemporaryFolder {
  public:
   // A SystemError if it can't be made.
   TemporaryFolder();
+  const std::string& path() const { return folder_.path(); }
   std::string path_of(const std::string& name) const { return folder_.path() + '/' + name; }
 
  private:

@@ -186,6 +186,8 @@ OptionGroup proof_options() {
           {"provider_option", "KEY=VALUE", text_list(FIELD(runtime.provider_options)), "An option of that provider"},
           {"runtime_timeout", "SECONDS", number(FIELD(runtime.timeout), kPositive),
            "A load or run that takes longer counts as a hang; default: by the original's time"},
+          {"command_timeout", "SECONDS", number(FIELD(command_timeout), kPositive),
+           "The same for --metric-command, and for each answer of the Python that prepares samples", kRunners},
           {"min_speedup", "F", number(FIELD(min_speedup), kPositive),
            "Fail unless it runs at least this many times as fast as the original there"},
           {"require_proof", "", toggle(FIELD(require_proof)), "Exit 1 on a pass whose evidence is weak"},

@@ -82,6 +82,7 @@ struct Options {
 
   InputSettings inputs;
   std::string metric_command;
+  std::optional<double> command_timeout;  // seconds, for the metric command and for Python
   std::shared_ptr<FolderContext> folder;  // no option: set for each model of a folder
 };
 

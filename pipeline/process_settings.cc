@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "core/parallel.h"
+#include "core/patience.h"
 #include "runtime/ort/ort_process.h"
 
 namespace mpconvert {
@@ -11,6 +12,7 @@ void apply_process_settings(const Options& options) {
   set_thread_count(options.threads);
   set_cache_limit(options.max_memory);
   set_shared_ort_library(options.runtime.library);
+  set_patience(options.command_timeout, options.total_time);
   set_tracing(options.trace);
   if (!options.profile.empty()) start_profile();
 }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/file_guard.h"
+#include "core/patience.h"
 #include "data/hugging_face/export_files.h"
 #include "data/stored_array.h"
 
@@ -51,15 +52,11 @@ void Processor::start() {
   try {
     // With -c, the current folder leads the search for modules. It may be the model's, whose code must never run.
     const std::string script = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1])";
-    child_ = std::make_unique<Subprocess>(std::vector<std::string>{python_, "-c", script, kPrepareScript});
+    child_ = std::make_unique<Subprocess>("Python", std::vector<std::string>{python_, "-c", script, kPrepareScript},
+                                          Subprocess::Replies::on_output);
   } catch (const InputError& error) {
     throw missing(error.what());
   }
-}
-
-void Processor::fail() {
-  const std::string cause = child_->last_error_line();
-  throw missing(cat(quote(python_), " stopped", cause.empty() ? "" : ": ", cause));
 }
 
 Processor::Reply Processor::ask(Json request, const Tensor& array) {
@@ -69,16 +66,29 @@ Processor::Reply Processor::ask(Json request, const Tensor& array) {
     protect_input(path);
     protect_export_files(path);
   }
+  if (failure_) std::rethrow_exception(failure_);
   if (!child_) start();
-  std::string line;
-  const std::string_view bytes(reinterpret_cast<const char*>(array.bytes()), array.defined() ? array.byte_size() : 0);
-  if (!child_->write(request.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n') || !child_->write(bytes))
-    fail();
+  try {
+    return exchange(request, array);
+  } catch (const ChildFailed& failure) {
+    failure_ = std::make_exception_ptr(missing(cat(quote(python_), " stopped with ", failure.what())));
+  } catch (const SystemError&) {
+    failure_ = std::current_exception();
+  }
+  child_.reset();
+  std::rethrow_exception(failure_);
+}
+
+Processor::Reply Processor::exchange(const Json& request, const Tensor& array) {
+  // The longest request, importing transformers from a cold disk and tokenizing a corpus, takes a small part of this.
+  constexpr double kUsualPatience = 600;
+  child_->set_timeout(command_patience(patience_without_pace(kUsualPatience)), "--command-timeout");
+  child_->write(request.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n');
+  if (array.defined()) child_->write({reinterpret_cast<const char*>(array.bytes()), array.byte_size()});
   // Whatever Python's start-up files print comes first.
   constexpr std::string_view kMark = "mpconvert:";
-  while (!line.starts_with(kMark)) {
-    if (!child_->read_line(line)) fail();
-  }
+  std::string line;
+  while (!line.starts_with(kMark)) line = child_->read_line();
   Reply reply{parse_json_text(std::string_view(line).substr(kMark.size()))};
   if (reply.facts.contains("missing"))
     throw missing(cat(quote(python_), " says: ", reply.facts["missing"].get<std::string>()));
@@ -88,7 +98,7 @@ Processor::Reply Processor::ask(Json request, const Tensor& array) {
     for (const Json& entry : sample) {
       Tensor& tensor = feed[entry["name"].get<std::string>()] =
           Tensor(type_of(entry["type"]), entry["shape"].get<Shape>());
-      if (!child_->read(tensor.mutable_bytes(), tensor.byte_size())) fail();
+      child_->read(tensor.mutable_bytes(), tensor.byte_size());
     }
   }
   return reply;

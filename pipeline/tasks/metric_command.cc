@@ -2,26 +2,32 @@
 
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 
-#include "core/interrupts.h"
+#include "core/log.h"
+#include "core/patience.h"
 #include "core/subprocess.h"
+#include "core/temporary_folder.h"
 #include "pipeline/run_model.h"
 #include "validation/compare.h"
 
 namespace mpconvert {
 namespace {
 
-// The last word that it prints is the score.
-double run_command(const std::string& command, const std::string& folder) {
-  constexpr size_t kKeptBytes = 4096;
-  Subprocess child({"/bin/sh", "-c", command + " \"$1\"", "sh", folder});
-  const std::string printed = child.read_to_end(kKeptBytes);
-  if (const int status = child.wait(); status != 0) {
-    const std::string cause = child.last_error_line();
-    throw TaskError("--metric-command ended with exit ", status, cause.empty() ? "" : ": ", printable(cause));
+std::string last_line_of_command(const std::string& command, const std::string& folder, double patience) {
+  // After a line end, as from a YAML block, the folder would be a command of its own.
+  const std::string script = command.substr(0, command.find_last_not_of(" \t\r\n") + 1) + " \"$1\"";
+  Subprocess child("--metric-command", {"/bin/sh", "-c", script, "sh", folder}, Subprocess::Replies::on_input);
+  child.set_timeout(command_patience(patience), "--command-timeout");
+  try {
+    return child.finish();
+  } catch (const ChildFailed& failure) {
+    throw TaskError("--metric-command ended with ", failure.what());
   }
-  const std::string_view line = last_line(printed), word = line.substr(line.find_last_of(" \t=:") + 1);
+}
+
+// The last word is the score.
+double parse_score(std::string_view line) {
+  const std::string_view word = line.substr(line.find_last_of(" \t=:") + 1);
   double score = 0;
   const auto [end, fault] = std::from_chars(word.data(), word.data() + word.size(), score);
   if (fault != std::errc() || end != word.data() + word.size()) {
@@ -49,13 +55,12 @@ class MetricCommand : public TaskJudge {
 
  private:
   double score_of(const Model& model, const Runner& runner) const {
-    const TemporaryPath folder(std::filesystem::temp_directory_path().string() + '/');
-    std::error_code error;
-    if (!std::filesystem::create_directory(folder.path(), error)) {
-      throw SystemError("can't write ", quote(folder.path()), ": ", error.message());
-    }
+    const TemporaryFolder folder;
     write_outputs(model, runner, *samples_, folder.path());
-    return run_command(command_, folder.path());
+    const double begin = now_seconds(), patience = pace_ ? patience_at_pace(*pace_) : patience_without_pace();
+    const double score = parse_score(last_line_of_command(command_, folder.path(), patience));
+    if (!pace_) pace_ = now_seconds() - begin;
+    return score;
   }
 
   std::string command_;
@@ -63,6 +68,7 @@ class MetricCommand : public TaskJudge {
   const Model& original_;
   DatasetPtr samples_;
   mutable std::optional<double> original_score_;
+  mutable std::optional<double> pace_;  // the seconds that scoring the original took
 };
 
 }  // namespace

@@ -1,48 +1,23 @@
 #include "runtime/ort/channel.h"
 
-#include <poll.h>
-#include <sys/socket.h>
-
-#include <algorithm>
-#include <cerrno>
-
-#include "core/log.h"
 #include "core/string_tensor.h"
 
 namespace mpconvert {
 
-void Channel::transfer(void* data, size_t size, bool sends) {
-  constexpr double kLongestPoll = 3600;  // seconds; poll() counts milliseconds in an int
-  for (auto* at = static_cast<char*>(data); size > 0;) {
-    const ssize_t moved =
-        sends ? ::send(socket_, at, size, MSG_NOSIGNAL | MSG_DONTWAIT) : recv(socket_, at, size, MSG_DONTWAIT);
-    if (moved > 0) {
-      at += moved;
-      size -= moved;
-      continue;
-    }
-    if (moved == 0 || (errno != EAGAIN && errno != EINTR)) throw ChannelBroken{.timed_out = false};
-    const double left = std::min(deadline - now_seconds(), kLongestPoll);
-    if (left <= 0) throw ChannelBroken{.timed_out = true};
-    pollfd waiting{socket_, static_cast<short>(sends ? POLLOUT : POLLIN)};
-    poll(&waiting, 1, static_cast<int>(std::ceil(1000 * left)));
-  }
-}
-
 void Channel::put(const std::string& text) {
   put(text.size());
-  transfer(const_cast<char*>(text.data()), text.size(), true);
+  transfer_(const_cast<char*>(text.data()), text.size(), true);
 }
 
 void Channel::get(std::string& text) {
   text.resize(receive<size_t>());
-  transfer(text.data(), text.size(), false);
+  transfer_(text.data(), text.size(), false);
 }
 
 void Channel::put(const Tensor& tensor) {
   send(tensor.dtype(), tensor.shape());
   if (tensor.dtype() == DType::string) return put(to_strings(tensor));
-  if (tensor.defined()) transfer(const_cast<std::byte*>(tensor.bytes()), tensor.byte_size(), true);
+  if (tensor.defined()) transfer_(const_cast<std::byte*>(tensor.bytes()), tensor.byte_size(), true);
 }
 
 void Channel::get(Tensor& tensor) {
@@ -52,7 +27,7 @@ void Channel::get(Tensor& tensor) {
     tensor = string_tensor(shape, receive<std::vector<std::string>>());
   } else if (dtype != DType::undefined) {
     tensor = Tensor(dtype, shape);
-    transfer(tensor.mutable_bytes(), tensor.byte_size(), false);
+    transfer_(tensor.mutable_bytes(), tensor.byte_size(), false);
   }
 }
 

@@ -1,14 +1,12 @@
 // The socket between mpconvert and the child process that holds ONNX Runtime. Both ends are of one build.
 #pragma once
 
-#include <cmath>
+#include <functional>
 
 #include "core/error.h"
 #include "kernels/datum.h"
 
 namespace mpconvert {
-
-inline constexpr int kChildSocket = 3;  // the descriptor that the child finds it under
 
 // Each request is answered by an error message, which is empty on success, and then by its result.
 enum class OrtRequest : uint8_t {
@@ -26,16 +24,12 @@ struct RoundLimits {
   double seconds;
 };
 
-// The other end has gone, or has not answered by the deadline.
-struct ChannelBroken {
-  bool timed_out;
-};
-
 class Channel {
  public:
-  explicit Channel(int socket) : socket_(socket) {}
+  // Sends or receives all of the bytes, or does not return.
+  using Transfer = std::function<void(void* data, size_t size, bool sends)>;
 
-  double deadline = INFINITY;  // by now_seconds()
+  explicit Channel(Transfer transfer) : transfer_(std::move(transfer)) {}
 
   template <class... Items>
   void send(const Items&... items) {
@@ -49,17 +43,15 @@ class Channel {
   }
 
  private:
-  void transfer(void* data, size_t size, bool sends);
-
   template <class T>
     requires std::is_trivially_copyable_v<T>
   void put(const T& item) {
-    transfer(const_cast<T*>(&item), sizeof(T), true);
+    transfer_(const_cast<T*>(&item), sizeof(T), true);
   }
   template <class T>
     requires std::is_trivially_copyable_v<T>
   void get(T& item) {
-    transfer(&item, sizeof(T), false);
+    transfer_(&item, sizeof(T), false);
   }
   template <class T>
   void put(const std::vector<T>& items) {
@@ -80,7 +72,7 @@ class Channel {
   void put(const Feed& feed);
   void get(Feed& feed);
 
-  int socket_;
+  Transfer transfer_;
 };
 
 }  // namespace mpconvert

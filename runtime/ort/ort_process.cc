@@ -1,31 +1,21 @@
 #include "runtime/ort/ort_process.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <csignal>
-#include <cstring>
 #include <filesystem>
 #include <utility>
 
 #include "core/log.h"
 #include "core/parallel.h"
+#include "core/patience.h"
 
 namespace mpconvert {
 namespace {
 
 namespace fs = std::filesystem;
 
-// A converted model counts as hung after this many seconds plus this many times the slowest request so far. The
-// runtime's slowest fallback kernels take about 30 times as long as its fp32 ones.
-constexpr double kLeastPatience = 30, kPatienceFactor = 100;
-// For the original, whose first load may build a TensorRT engine.
-constexpr double kTrustedPatience = 3600;
+// The original also bears the runtime's cold start, which a timeout that suits its runs does not allow for.
+constexpr double kLeastTrustedPatience = 5;
 
 // In a build folder, in an installation, or beside the libraries that a caller of the C++ API has loaded from one.
 fs::path find_child_folder() {
@@ -46,15 +36,6 @@ std::string absolute_if_present(const std::string& path) {
   return fs::exists(path, ignored) ? fs::absolute(path, ignored).string() : path;
 }
 
-std::string last_words(int file) {
-  constexpr off_t kLongest = 300;
-  std::string text(kLongest, '\0');
-  text.resize(std::max<ssize_t>(
-      pread(file, text.data(), kLongest, std::max<off_t>(lseek(file, 0, SEEK_END) - kLongest, 0)), 0));
-  text.erase(text.find_last_not_of(" \n") + 1);
-  return printable(text.substr(text.rfind('\n') + 1));
-}
-
 struct SharedProcess {
   std::mutex mutex;
   std::string library = "auto";
@@ -70,36 +51,15 @@ OrtProcess::OrtProcess(OrtSettings settings, int threads) : settings_(std::move(
   start();
 }
 
-OrtProcess::~OrtProcess() {
-  stop();
-  if (log_ >= 0) close(log_);
-}
-
 void OrtProcess::start() {
-  std::string program = find_child_folder() / "mpconvert-ort";
-  int ends[2];
-  if (log_ < 0) log_ = memfd_create("mpconvert-ort", MFD_CLOEXEC);
-  if (log_ < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-    throw SystemError("can't start ONNX Runtime: ", std::strerror(errno));
-  }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, log_, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, log_, STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], kChildSocket);
-  char* const arguments[] = {program.data(), nullptr};
-  const int error = posix_spawn(&child_, program.c_str(), &actions, nullptr, arguments, environ);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  socket_ = ends[0];
-  if (error != 0) child_ = -1;
+  const std::string program = find_child_folder() / "mpconvert-ort";
   try {
-    if (error != 0) throw InputError(quote(program), ": ", std::strerror(error));
+    child_ = std::make_unique<Subprocess>("ONNX Runtime", std::vector{program}, Subprocess::Replies::on_input);
     const size_t sign = settings_.provider.find('=');
     const std::string plug_in =
         sign == std::string::npos ? "" : absolute_if_present(settings_.provider.substr(sign + 1));
     ask(
-        true, 1,
+        true,
         [&](Channel& to) {
           to.send(OrtRequest::start, library_, settings_.provider.substr(0, sign), plug_in, settings_.provider_options,
                   threads_, settings_.exact_sums);
@@ -111,39 +71,47 @@ void OrtProcess::start() {
   }
 }
 
-// Returns the child's wait status.
-int OrtProcess::stop() {
-  int status = 0;
-  if (child_ > 0 && kill(child_, SIGKILL) == 0) {
-    while (waitpid(child_, &status, 0) < 0 && errno == EINTR) continue;
-  }
-  if (socket_ >= 0) close(socket_);
-  child_ = socket_ = -1;
+void OrtProcess::stop() {
+  child_.reset();
   loaded_.clear();
-  return status;
 }
 
-void OrtProcess::ask(bool is_trusted, double runs, Step send, Step receive) {
+double OrtProcess::patience(bool is_trusted) const {
+  if (!is_trusted) return settings_.timeout.value_or(patience_at_pace(slowest_));
+  return settings_.timeout ? std::max(*settings_.timeout, kLeastTrustedPatience) : patience_without_pace();
+}
+
+double OrtProcess::ask_within(double seconds, Step send, Step receive) {
   const std::lock_guard lock(mutex_);
-  if (child_ < 0) start();
+  if (!child_) start();
   const double begin = now_seconds();
-  const double patience =
-      is_trusted ? kTrustedPatience : runs * settings_.timeout.value_or(kLeastPatience + kPatienceFactor * slowest_);
-  Channel channel(socket_);
-  channel.deadline = begin + patience;
+  child_->set_timeout(seconds, "--runtime-timeout");
+  Channel channel([&](void* data, size_t size, bool sends) {
+    sends ? child_->write({static_cast<const char*>(data), size}) : child_->read(data, size);
+  });
+  std::string refusal;
   try {
     send(channel);
-    if (const auto refusal = channel.receive<std::string>(); !refusal.empty()) throw InputError(printable(refusal));
-    receive(channel);
-  } catch (const ChannelBroken& broken) {
-    const int status = stop();
-    if (broken.timed_out) throw OrtCrash("it hung: there was no answer in ", patience, " s (see --runtime-timeout)");
-    const std::string words = last_words(log_);
-    throw OrtCrash("it crashed (",
-                   WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : cat("exit ", WEXITSTATUS(status)),
-                   words.empty() ? ")" : "): ", words);
+    refusal = channel.receive<std::string>();
+    if (refusal.empty()) receive(channel);
+  } catch (const ChildHung&) {
+    stop();
+    throw OrtCrash("it hung: there was no answer in ", seconds, " s (see --runtime-timeout)");
+  } catch (const ChildFailed& failure) {
+    stop();
+    throw OrtCrash("it crashed (", failure.what(), ')');
+  } catch (...) {
+    stop();  // the two ends are out of step
+    throw;
   }
-  if (is_trusted) slowest_ = std::max(slowest_, (now_seconds() - begin) / runs);
+  if (!refusal.empty()) throw InputError(printable(refusal));
+  return now_seconds() - begin;
+}
+
+void OrtProcess::ask(bool is_trusted, Step send, Step receive) {
+  const std::lock_guard lock(mutex_);
+  const double seconds = ask_within(patience(is_trusted), send, receive);
+  if (is_trusted) slowest_ = std::max(slowest_, seconds);
 }
 
 std::shared_ptr<OrtProcess> shared_ort_process() {

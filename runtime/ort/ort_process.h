@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/function_ref.h"
+#include "core/subprocess.h"
 #include "runtime/ort/channel.h"
 #include "runtime/ort/ort_settings.h"
 
@@ -23,7 +24,6 @@ class OrtProcess {
   OrtProcess(OrtSettings settings, int threads);
   OrtProcess(const OrtProcess&) = delete;
   OrtProcess& operator=(const OrtProcess&) = delete;
-  ~OrtProcess();
 
   const std::string& library() const { return library_; }
   const std::string& version() const { return version_; }
@@ -35,16 +35,20 @@ class OrtProcess {
   using Step = FunctionRef<void(Channel&)>;
 
   void start();
-  int stop();
-  // Sends a request and reads its answer. An InputError if the runtime refuses, and an OrtCrash if it dies, or takes
-  // much longer for each of `runs` than any request before. A trusted model sets the pace.
-  void ask(bool is_trusted, double runs, Step send, Step receive);
+  void stop();
+  // The seconds that one load or run may take.
+  double patience(bool is_trusted) const;
+  // Sends a request and reads its answer. An InputError if the runtime refuses, an OrtCrash if it crashes or runs out
+  // of `seconds`, and a SystemError if it is killed from outside. Gives the seconds that it took.
+  double ask_within(double seconds, Step send, Step receive);
+  // The same for one load or run. A trusted model sets the pace for the others.
+  void ask(bool is_trusted, Step send, Step receive);
 
   OrtSettings settings_;
   int threads_;
   std::string library_, version_, provider_;
   std::recursive_mutex mutex_;
-  int child_ = -1, socket_ = -1, log_ = -1;
+  std::unique_ptr<Subprocess> child_;
   double slowest_ = 0;
   uint64_t session_count_ = 0;
   std::set<uint64_t> loaded_;  // the sessions that the present child holds

@@ -24,7 +24,7 @@ OrtRunner::~OrtRunner() {
   if (process_->loaded_.erase(session_) == 0) return;
   try {
     process_->ask(
-        false, 1, [&](Channel& to) { to.send(OrtRequest::close, session_); },
+        false, [&](Channel& to) { to.send(OrtRequest::close, session_); },
         [](Channel& from) { from.receive<size_t>(); });
   } catch (const Error&) {
     process_->stop();  // which frees it too
@@ -48,7 +48,7 @@ void OrtRunner::ensure_loaded() const {
   if (process_->loaded_.contains(session_)) return;
   try {
     process_->ask(
-        load_.is_trusted, 1,
+        load_.is_trusted,
         [&](Channel& to) { to.send(OrtRequest::load, session_, path_, load_.optimize, trace_prefix_); },
         [](Channel&) {});
   } catch (const OrtCrash&) {
@@ -66,7 +66,7 @@ std::vector<Datum> OrtRunner::run(const Feed& feed, uint64_t /*sample*/) const {
   ensure_loaded();
   std::vector<Datum> outputs;
   process_->ask(
-      load_.is_trusted, 1, [&](Channel& to) { to.send(OrtRequest::run, session_, feed); },
+      load_.is_trusted, [&](Channel& to) { to.send(OrtRequest::run, session_, feed); },
       [&](Channel& from) { outputs = from.receive<std::vector<Datum>>(); });
   return outputs;
 }
@@ -81,8 +81,9 @@ std::vector<std::vector<double>> OrtRunner::time(const std::vector<const OrtRunn
     sessions.push_back(runner->session_);
   }
   std::vector<std::vector<double>> seconds;
-  process.ask(
-      false, static_cast<double>(limits.most * runners.size()),
+  // It ends after the least number of rounds, or in the first round after its seconds.
+  process.ask_within(
+      limits.seconds + static_cast<double>((limits.least + 1) * runners.size()) * process.patience(false),
       [&](Channel& to) { to.send(OrtRequest::time, sessions, feeds, limits); },
       [&](Channel& from) { seconds = from.receive<std::vector<std::vector<double>>>(); });
   return seconds;
@@ -91,7 +92,7 @@ std::vector<std::vector<double>> OrtRunner::time(const std::vector<const OrtRunn
 std::vector<KernelTime> OrtRunner::end_profile() const {
   std::string path;
   process_->ask(
-      true, 1, [&](Channel& to) { to.send(OrtRequest::profile, session_); },
+      true, [&](Channel& to) { to.send(OrtRequest::profile, session_); },
       [&](Channel& from) { path = from.receive<std::string>(); });
   return read_kernel_times(MappedFile::open(path)->bytes());
 }

@@ -1,12 +1,12 @@
 // mpconvert-ort: holds ONNX Runtime for mpconvert, so that a crash or a hang there ends only this process.
-#include <poll.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <map>
 #include <optional>
-#include <thread>
 
 #include "core/log.h"
 #include "runtime/ort/channel.h"
@@ -14,6 +14,17 @@
 
 namespace mpconvert {
 namespace {
+
+// Standard input is the socket to mpconvert. Its end is ours.
+void transfer_or_exit(void* data, size_t size, bool sends) {
+  for (auto* at = static_cast<char*>(data); size > 0;) {
+    const ssize_t moved =
+        TEMP_FAILURE_RETRY(sends ? send(STDIN_FILENO, at, size, MSG_NOSIGNAL) : recv(STDIN_FILENO, at, size, 0));
+    if (moved <= 0) _exit(0);
+    at += moved;
+    size -= moved;
+  }
+}
 
 // Each handler reads its whole request before it can fail, so that the two ends stay in step.
 class Server {
@@ -88,17 +99,10 @@ class Server {
     answer(seconds);
   }
 
-  Channel channel_{kChildSocket};
+  Channel channel_{transfer_or_exit};
   std::optional<OrtLibrary> library_;
   std::map<uint64_t, LoadedModel> sessions_;
 };
-
-// Even in the middle of a run that never ends.
-void exit_with_parent() {
-  pollfd socket{kChildSocket, POLLRDHUP};
-  while (poll(&socket, 1, -1) < 0) continue;
-  _exit(0);
-}
 
 }  // namespace
 }  // namespace mpconvert
@@ -107,11 +111,6 @@ int main() {
   setenv("ORT_DISABLE_TELEMETRY", "1", 1);
   const rlimit no_core_file{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_file);
-  std::thread(mpconvert::exit_with_parent).detach();
   mpconvert::Server server;
-  try {
-    while (true) server.serve();
-  } catch (const mpconvert::ChannelBroken&) {
-    _exit(0);
-  }
+  while (true) server.serve();
 }
