@@ -107,6 +107,11 @@ class Conversion {
                                   return std::count(original_.metadata.begin(), original_.metadata.end(), entry) > 0;
                                 }) &&
                     scheme_.narrowest() != DType::fp32;
+    // Held against itself, it would pass.
+    if (is_converted_ && verdict_of_model(options_.model) == "fail") {
+      throw InputError(quote(options_.model),
+                       " is a conversion to these types that missed its budget; convert its original");
+    }
     if (is_converted_) warn("mpconvert has converted this model to these types before, so it is left as it is");
   }
 

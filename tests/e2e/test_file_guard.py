@@ -246,6 +246,11 @@ def test_a_miss_replaces_a_miss_but_not_a_pass(place, source):
     assert state(place)["c.json"] != passed["c.json"]
 
 
+def test_converting_a_miss_again_does_not_make_it_a_pass(place):
+    mpconvert("m.onnx", "--dtype", "fp16", "-o", "o.onnx", *MISS, expect=1)
+    assert "convert its original" in mpconvert("o.onnx", "--dtype", "fp16", "--data", "samples", expect=2).stderr
+
+
 def test_only_a_new_recipe_means_its_write(place):
     mpconvert("m.onnx", "--dtype", "fp16", "--on-miss", "write", "--save-config", "new.json")
     recipe = json.loads(Path("new.json").read_text())
