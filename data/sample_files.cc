@@ -254,9 +254,15 @@ std::vector<SampleFile> lines_of(const SampleFile& whole) {
     throw InputError(quote(whole.path), ": ",
                      wrong_format(whole.path, "JSON Lines with an object or array on each line"));
   }
+  const size_t second = text.find_first_not_of(" \t", first + 1);
+  if (text[first] == '[' && second < text.size() && (text[second] == '\r' || text[second] == '\n')) {
+    throw InputError(quote(whole.path), " is one JSON array over several lines; put each sample on a line of its own, ",
+                     "as `jq -c '.[]'` does");
+  }
+  const char line_end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
   std::vector<SampleFile> lines;
   for (size_t start = 0, number = 1; start < text.size(); ++number) {
-    const size_t end = std::min(text.find('\n', start), text.size());
+    const size_t end = std::min(text.find(line_end, start), text.size());
     // Files that were joined have a byte order mark at each seam, which the JSON parser skips.
     if (text.find_first_not_of(" \t\r\xef\xbb\xbf", start) < end) {
       lines.push_back({whole.path, whole.format, whole.input, number, file, text.substr(start, end - start)});

@@ -22,47 +22,49 @@ bool holds_pandas_titles(const Record& record) {
   return record.fields.size() > 1 && record.fields[0].empty();
 }
 
-// Whether the record has a word in each column that has only numbers below it, and there is such a column.
+// Whether the record has only single words, also in a column that has only numbers below it.
 bool titles_numbers(const Record& record, std::span<const Record> below) {
-  bool has_numbers = false;
-  for (size_t column = 0; column < record.fields.size() && below.size() > 1; ++column) {
-    const auto is_numeric = [&](const Record& row) {
+  const auto is_word = [](const std::string& field) {
+    return std::ranges::all_of(field, [](unsigned char byte) { return std::isalpha(byte) || byte == '_'; }) &&
+           !is_one_of(field, {"", "na", "nan", "inf", "none", "null", "unknown"});
+  };
+  if (below.size() < 2 || !std::ranges::all_of(record.fields, is_word)) return false;
+  for (size_t column = 0; column < record.fields.size(); ++column) {
+    const auto has_number = [&](const Record& row) {
       return column < row.fields.size() && is_numeral(row.fields[column]);
     };
-    if (!std::ranges::all_of(below, is_numeric)) continue;
-    const std::string& field = record.fields[column];
-    if (is_numeral(field) || is_one_of(field, {"", "-", "?", "na", "n/a", "nan", "inf", "none", "null", "unknown"}) ||
-        field[0] == '#')
-      return false;
-    has_numbers = true;
+    if (std::ranges::all_of(below, has_number)) return true;
   }
-  return has_numbers;
+  return false;
 }
 
-// The row of the titles. They need evidence to stand below the first one.
-std::optional<size_t> find_header(const std::vector<Record>& records, const TableTitles& titles) {
+bool is_comment(const Record& record) { return record.fields[0].starts_with("# "); }
+
+bool has_gap(const Record& above, const Record& below) { return above.line + 1 < below.line; }
+
+// Titles need evidence to stand below the first row, as the rows above them are dropped.
+bool are_lower_titles(std::span<const Record> records, size_t index, const TableTitles& titles) {
+  const Record &record = records[index], &above = records[index - 1];
+  const bool is_wide = filled_count(record) > 1;
+  if (titles.are_known(record)) return is_wide || has_gap(above, record) || is_comment(above);
+  const bool follows_caption = is_comment(above) || (has_gap(above, record) && filled_count(above) == 1);
+  return is_wide && (follows_caption || titles_numbers(record, records.subspan(index + 1)));
+}
+
+std::optional<size_t> find_header(std::span<const Record> records, const TableTitles& titles) {
   constexpr size_t kMostAbove = 12;
   std::optional<size_t> header;
   for (size_t i = 0; i < std::min(records.size(), kMostAbove); ++i) {
     const Record& record = records[i];
-    if (record.fields[0].starts_with("# ") && i + 1 < records.size() && !titles.are_known(record)) continue;
-    const bool is_possible = titles.are_possible(record) || holds_pandas_titles(record);
     if (i == 0 && titles.are_known(record)) return 0;
-    if (i == 0 && is_possible) header = 0;
-    if (i > 0 && is_possible) {
-      const Record& above = records[i - 1];
-      const bool follows_comment = above.fields[0].starts_with("# ") && !header;
-      const bool follows_gap = above.line + 1 < record.line, is_wide = filled_count(record) > 1;
-      if (titles.are_known(record) && (is_wide || follows_gap || follows_comment)) return i;
-      if (is_wide && (follows_comment || (follows_gap && filled_count(above) == 1) ||
-                      titles_numbers(record, std::span(records).subspan(i + 1)))) {
-        return i;
-      }
+    if (is_comment(record)) continue;
+    if (titles.are_possible(record) || holds_pandas_titles(record)) {
+      if (i == 0) header = 0;
+      if (i > 0 && are_lower_titles(records, i, titles)) return i;
+    } else if (filled_count(record) > 1) {
+      // Data, unless it is a caption with a separator in it.
+      if (i + 1 == records.size() || !has_gap(record, records[i + 1]) || !titles.are_known(records[i + 1])) break;
     }
-    const bool is_data = !is_possible && filled_count(record) > 1;
-    if (is_data &&
-        !(i + 1 < records.size() && record.line + 1 < records[i + 1].line && titles.are_known(records[i + 1])))
-      break;
   }
   return header;
 }

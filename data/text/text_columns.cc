@@ -29,15 +29,19 @@ bool titles_ids(const std::string& title) {
 
 // Ids, dates and paths have digits or punctuation where a text has spaces. A list of single words has neither.
 bool holds_words(const Table& table, size_t column) {
-  size_t prose = 0, words = 0, others = 0;
+  size_t prose = 0, words = 0, ids = 0, numbers = 0;
   for (const Record& row : table.rows) {
     if (column >= row.fields.size() || row.fields[column].empty()) continue;
     const std::string& field = row.fields[column];
-    ++(is_prose(field)                                                                   ? prose
-       : is_numeral(field) || field.find_first_of("0123456789_/:@") != std::string::npos ? others
-                                                                                         : words);
+    if (is_numeral(field)) {
+      ++numbers;
+    } else if (is_prose(field)) {
+      ++prose;
+    } else {
+      ++(field.find_first_of("0123456789_/:@") == std::string::npos ? words : ids);
+    }
   }
-  return prose > 0 || words > others;
+  return prose + words + ids >= numbers && (prose > 0 || words > ids);
 }
 
 }  // namespace

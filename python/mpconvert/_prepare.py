@@ -65,6 +65,8 @@ def load(kind: str, folder: str, shown: str) -> Any:
             return import_pillow_processor(withheld[1]).from_pretrained(folder, local_files_only=True)
         if "trust_remote_code" in str(error):
             raise Refusal(f"'{shown}' needs code from the model's folder, which is never run; give arrays") from error
+        if str(error).startswith("Unrecognized") and kind != "text":  # it goes on to list every model type
+            raise Refusal(f"'{shown}' names no processor that transformers {transformers.__version__} has") from error
         raise Refusal(f"{name} can't load '{shown}': {first_line(error).replace(folder, shown)}") from error
 
 
@@ -117,6 +119,8 @@ class PictureSteps:
         if "mean" in stated or "std" in stated:
             own = (plain.image_mean, plain.image_std) if getattr(plain, "do_normalize", False) else (0, 1)
             self.mean, self.std = stated.get("mean", own[0]), stated.get("std", own[1])
+            if any(len(stated.get(key, [0])) not in (1, 3) for key in ("mean", "std")):
+                raise Refusal("--mean and --std take one value, or one for each of the 3 channels")
             if 0 in stated.get("std", []):
                 raise Refusal("the standard deviation can't be 0")
             mean, std = (row[0] if isinstance(row, list) and len(row) == 1 else row for row in (self.mean, self.std))

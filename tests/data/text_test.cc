@@ -82,6 +82,7 @@ TEST(Tables, OnlyTheRowsOfDataAreTexts) {
        }) {
     EXPECT_THAT(texts_in(table), ElementsAre("a fine film", "dull")) << table;
   }
+  EXPECT_THAT(texts_in("review,stars\nso good,about 4\ndull,1\nfine,2\n"), ElementsAre("so good", "dull", "fine"));
   EXPECT_THAT(texts_in("id,text\n1,a\n2,total\n"), ElementsAre("a", "total"));
   EXPECT_THAT(texts_in("text\nwell, yes\nno, then\n", TextFormat::tabbed_table), ElementsAre("well, yes", "no, then"));
 }

@@ -291,3 +291,11 @@ def test_json_lines_as_powershell_writes_them(tmp_path):
 def test_integers_must_fit(tmp_path):
     np.save(place(tmp_path, "a.npy"), np.array([[1 << 40]]))
     assert "can't hold" in refusal(tmp_path, "int32[1,1] ids")
+
+
+def test_json_lines_as_python_and_old_editors_write_them(tmp_path):
+    place(tmp_path, "a.jsonl").write_bytes(b'{"x": [0.1, -Infinity], "score": NaN}\r{"x": [1e-3, 2]}\r')
+    expected = [{"x": np.array([row], "f")} for row in ([0.1, -np.inf], [1e-3, 2])]
+    assert_same_samples(read_samples(tmp_path, "float[1,2] x"), expected)
+    place(tmp_path, "a.jsonl").write_text('[\n{"x": [1, 2]}\n]')
+    assert "one JSON array" in refusal(tmp_path, "float[1,2] x")

@@ -47,6 +47,15 @@ def test_no_step_is_left_out(folder, settings, options, cause):
     assert cause in message and "preprocessor_config.json" in message
 
 
+@pytest.mark.parametrize(
+    ("settings", "options", "cause"),
+    [({"image_processor_type": "OurImageProcessor"}, [], "names no processor"), (PADDING, ["--crop", "8"], "--crop")],
+)
+def test_what_python_can_not_follow_is_refused(folder, settings, options, cause):
+    write_json(folder / "preprocessor_config.json", settings)
+    assert cause in refusal(folder, PICTURE, *options)
+
+
 def test_options_add_steps_that_the_class_lacks(folder):
     write_json(folder / "steps.json", PADDING)
     expected = np.pad((resized(10, 13)[..., ::-1] - 0.5) / 2, [(0, 6), (0, 3), (0, 0)], "symmetric")
