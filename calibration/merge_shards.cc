@@ -10,7 +10,7 @@ void require_same_run(const StatisticsFile& first, const std::string& first_path
     throw InputError(quote(path), " belongs to another model than ", quote(first_path));
   }
   if (other.data_fingerprint != first.data_fingerprint || other.synthetic != first.synthetic ||
-      other.simplified != first.simplified) {
+      other.simplified != first.simplified || other.sample_hashes != first.sample_hashes) {
     throw InputError(quote(path), " comes from other data or options than ", quote(first_path));
   }
   if (other.shard_count != first.shard_count) {

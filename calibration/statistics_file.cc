@@ -159,6 +159,10 @@ StatisticsFile read_file(const Json& json) {
   json.at("shard_count").get_to(file.shard_count);
   json.at("shards").get_to(file.shards);
   json.at("sample_count").get_to(file.statistics.sample_count);
+  if (json.contains("sample_hashes")) {
+    NumberUnpacker unpacker(json.at("sample_hashes").get_ref<const std::string&>());
+    for (ContentHashes& hashes = file.sample_hashes.emplace(); !unpacker.done();) hashes.insert(unpacker.take());
+  }
   const auto is_foreign = [&](int64_t shard) { return shard < 0 || shard >= file.shard_count; };
   if (file.shard_count < 1 || std::any_of(file.shards.begin(), file.shards.end(), is_foreign)) {
     throw InputError("its shard numbers are out of range");
@@ -187,6 +191,11 @@ std::string serialize_statistics(const StatisticsFile& file) {
   head["shard_count"] = file.shard_count;
   head["shards"] = file.shards;
   head["sample_count"] = file.statistics.sample_count;
+  if (file.sample_hashes) {
+    NumberPacker packer;
+    for (const uint64_t hash : *file.sample_hashes) packer.put(hash);
+    head["sample_hashes"] = packer.text();
+  }
   Json work = Json::object();
   for (const auto& [name, count] : file.statistics.multiply_adds) work[escape_name(name)] = count;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calibration/statistics.h"
+#include "data/sample_set.h"
 
 namespace mpconvert {
 
@@ -13,6 +14,7 @@ struct StatisticsFile {
   std::vector<int64_t> shards;  // those that it holds
   ModelStatistics statistics;
   bool simplified = true;  // whether they are of the graph at --opt-level O1, which has fewer values
+  std::optional<ContentHashes> sample_hashes;  // of the whole sample list; absent if the file does not say
 };
 
 std::string serialize_statistics(const StatisticsFile& file);

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Signature {
+struct FileSignature {
   size_t offset;
   std::string_view magic, meaning;
 };
@@ -22,31 +22,31 @@ constexpr std::string_view kCompressed = "a compressed archive; unpack it first"
 constexpr std::string_view kUtf16 = "UTF-16 text; save it as UTF-8";
 
 constexpr std::array kSignatures{
-    Signature{0, "version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the file itself"},
-    Signature{0, "/annex/objects/", "a git-annex pointer; run `git annex get` to fetch the file itself"},
-    Signature{0, "\x80\x02", kPickle},
-    Signature{0, "\x80\x03", kPickle},
-    Signature{0, "\x80\x04", kPickle},
-    Signature{0, "\x80\x05", kPickle},
-    Signature{0, "\x1f\x8b", kCompressed},
-    Signature{0, "\x28\xb5\x2f\xfd", kCompressed},
-    Signature{0, "\xfd\x37zXZ", kCompressed},
-    Signature{0, "BZh", kCompressed},
-    Signature{257, "ustar", "a tar archive; unpack it first"},
-    Signature{0, "\x89HDF", "an HDF5 or Keras file; export it from Python"},
-    Signature{0, "GGUF", "a GGUF model; export the original model to ONNX"},
-    Signature{4, "TFL3", "a TensorFlow Lite model; convert it with tf2onnx"},
-    Signature{4, "ORTM", "a model in ONNX Runtime's own format; use the .onnx file that it was made from"},
-    Signature{0, "\x93NUMPY", "a NumPy array"},
-    Signature{8, "{\"", "a safetensors file, which holds arrays but no graph"},
-    Signature{0, "\x89PNG", "a PNG picture"},
-    Signature{0, "\xff\xd8\xff", "a JPEG picture"},
-    Signature{0, "GIF8", "a GIF picture"},
-    Signature{8, "WEBP", "a WebP picture"},
-    Signature{0, "\xff\xfe", kUtf16},
-    Signature{0, "\xfe\xff", kUtf16},
-    Signature{0, "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv,
-              "blank at its start, as after an unfinished download; fetch it again"},
+    FileSignature{0, "version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the file itself"},
+    FileSignature{0, "/annex/objects/", "a git-annex pointer; run `git annex get` to fetch the file itself"},
+    FileSignature{0, "\x80\x02", kPickle},
+    FileSignature{0, "\x80\x03", kPickle},
+    FileSignature{0, "\x80\x04", kPickle},
+    FileSignature{0, "\x80\x05", kPickle},
+    FileSignature{0, "\x1f\x8b", kCompressed},
+    FileSignature{0, "\x28\xb5\x2f\xfd", kCompressed},
+    FileSignature{0, "\xfd\x37zXZ", kCompressed},
+    FileSignature{0, "BZh", kCompressed},
+    FileSignature{257, "ustar", "a tar archive; unpack it first"},
+    FileSignature{0, "\x89HDF", "an HDF5 or Keras file; export it from Python"},
+    FileSignature{0, "GGUF", "a GGUF model; export the original model to ONNX"},
+    FileSignature{4, "TFL3", "a TensorFlow Lite model; convert it with tf2onnx"},
+    FileSignature{4, "ORTM", "a model in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    FileSignature{0, "\x93NUMPY", "a NumPy array"},
+    FileSignature{8, "{\"", "a safetensors file, which holds arrays but no graph"},
+    FileSignature{0, "\x89PNG", "a PNG picture"},
+    FileSignature{0, "\xff\xd8\xff", "a JPEG picture"},
+    FileSignature{0, "GIF8", "a GIF picture"},
+    FileSignature{8, "WEBP", "a WebP picture"},
+    FileSignature{0, "\xff\xfe", kUtf16},
+    FileSignature{0, "\xfe\xff", kUtf16},
+    FileSignature{0, "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv,
+                  "blank at its start, as after an unfinished download; fetch it again"},
 };
 
 std::string_view recognize(std::string_view bytes) {
@@ -57,7 +57,7 @@ std::string_view recognize(std::string_view bytes) {
                ? "a PyTorch checkpoint; export the model with torch.onnx.export, and arrays with numpy.savez"
                : "a zip archive; unpack it first";
   }
-  for (const Signature& signature : kSignatures) {
+  for (const FileSignature& signature : kSignatures) {
     if (head.size() > signature.offset && head.substr(signature.offset).starts_with(signature.magic)) {
       return signature.meaning;
     }

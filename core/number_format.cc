@@ -11,13 +11,13 @@ using enum DType;
 
 constexpr float kWhole = 0x1p22F;  // as the lowest binade, with a rounder of 3: every step is 1
 
-// Default budgets lie 15 to 30 dB below one tensor's rounding noise, as that of a network's layers adds up: fp8 keeps
-// about 32 dB a tensor, and NVFP4 20. int4 loses 15 dB or more on any deep model, so it has none. fp32
-// stands for rewrites that change nothing but the order of sums.
+// Default budgets lie 8 to 30 dB below one tensor's rounding noise, as that of a network's layers adds up: fp8 keeps
+// about 32 dB a tensor, and NVFP4 20. int4 keeps about 20 too. fp32 stands
+// for rewrites that change nothing but the order of sums.
 // clang-format off
 constexpr NumberFormat kFormats[] = {
   // element  name      scales lowest       highest     binade    rounder   weights    wider      block block scale opset dB
-  {int4,      "int4",   true,  -8,          7,          kWhole,   3,        int4,      int8,      32,   undefined,  21,   {}},
+  {int4,      "int4",   true,  -8,          7,          kWhole,   3,        int4,      int8,      32,   undefined,  21,   12},
   {fp4e2m1,   "nvfp4",  true,  -6,          6,          1,        0x1.8p22, fp4e2m1,   fp8e4m3fn, 16,   fp8e4m3fn,  23,   10},
   {fp8e4m3fn, "fp8",    true,  -448,        448,        0x1p-6,   0x1.8p20, fp8e4m3fn, undefined, 0,    undefined,  19,   15},
   {int8,      "int8",   true,  -127,        127,        kWhole,   3,        int8,      undefined, 0,    undefined,  13,   20},

@@ -22,7 +22,7 @@ struct NumberFormat {
   int64_t block;      // the default number of weights that share a scale; 0: an output channel
   DType block_scale;  // if set, blocks are fixed, and their scales are codes of this format
   int64_t opset;      // the first that can express it
-  std::optional<double> default_sqnr_db;
+  double default_sqnr_db;
 
   bool is_affine() const { return lowest == 0; }
 

@@ -19,7 +19,7 @@ struct ImageSettings {
   std::string layout;        // nchw or nhwc
 };
 
-// How text and sound become inputs, and where the inputs that samples lack come from.
+// How text and sound become inputs, where the inputs that samples lack come from, and what outputs mean.
 struct InputSettings {
   std::vector<std::string> constants;     // NAME=VALUE
   std::vector<std::string> carries;       // OUTPUT=INPUT
@@ -27,6 +27,7 @@ struct InputSettings {
   int64_t max_tokens = 0;                 // 0: not given
   int64_t sample_rate = 0;                // 0: not given
   int64_t samples_used = 0;               // set by the pipeline if it loads only so many, which spares tokenizing
+  std::vector<std::string> roles;         // OUTPUT=ROLE
 };
 
 struct SyntheticSettings {

@@ -39,12 +39,11 @@ class Dataset {
   // One entry for each row of the sample's batch; empty if it was not read from files.
   virtual std::vector<RowOrigin> origins(size_t /*index*/) const { return {}; }
   virtual StreamStep step(size_t /*index*/) const { return {}; }
+  // Where pictures are prepared in several ways, which of them this sample has. Each must meet the budget by itself.
+  virtual size_t preparation(size_t /*index*/) const { return 0; }
 };
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
-// A folder or a single file, in natural order of names. Never empty: that is an InputError.
-DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images = {},
-                        const InputSettings& inputs = {});
 // Adds labels from a CSV, TSV or .npy file. They may be among `class_names`, which are in the order of the classes.
 DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path,
                        const std::vector<std::string>& class_names = {});

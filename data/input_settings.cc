@@ -39,13 +39,16 @@ Tensor read_constant(const std::string& text, const ModelInput& input) {
   return fit_type(array.load().reshaped(*shape), input);
 }
 
-void require_output(const Model& model, const std::string& name) {
+}  // namespace
+
+std::pair<std::string, std::string> split_output_setting(const std::string& text, std::string_view form,
+                                                         const Model& model) {
+  auto sides = split_pair(text, form);
   std::vector<std::string> names;
   for (const Value* output : model.graph->outputs()) names.push_back(quote(output->name));
-  if (std::ranges::count(names, quote(name)) == 0) throw InputError("the model's outputs are ", join(names));
+  if (std::ranges::count(names, quote(sides.first)) == 0) throw InputError("the model's outputs are ", join(names));
+  return sides;
 }
-
-}  // namespace
 
 void apply_input_settings(const InputSettings& settings, const Model& model, std::vector<ModelInput>& inputs) {
   for (const std::string& text : settings.constants) {
@@ -57,8 +60,7 @@ void apply_input_settings(const InputSettings& settings, const Model& model, std
   }
   for (const std::string& text : settings.carries) {
     in_file(cat("--carry ", quote(text)), [&] {
-      const auto [output, name] = split_pair(text, "OUTPUT=INPUT");
-      require_output(model, output);
+      const auto [output, name] = split_output_setting(text, "OUTPUT=INPUT", model);
       input_named(inputs, name).carried_from = output;
     });
   }

@@ -1,13 +1,18 @@
-// Chooses the reader for the files under --data.
+#include "data/open_dataset.h"
+
 #include <algorithm>
 
 #include "core/cast.h"
 #include "core/log.h"
 #include "data/file_dataset.h"
+#include "data/fill_inputs.h"
 #include "data/hugging_face/model_folder.h"
 #include "data/hugging_face/processed_media.h"
 #include "data/hugging_face/processor_config.h"
 #include "data/label_table.h"
+#include "data/picture_recipe.h"
+#include "data/picture_size.h"
+#include "data/signature.h"
 #include "data/stream.h"
 #include "data/text/text_dataset.h"
 
@@ -31,14 +36,14 @@ class Opener {
         media_{images, settings.sample_rate},
         inputs_(describe_inputs(model, settings)) {}
 
-  DatasetPtr open() {
-    if (inputs_.empty()) return std::make_shared<NoInputs>();
+  OpenedData open() {
+    if (inputs_.empty()) return {std::make_shared<NoInputs>()};
     groups_ = find_sample_files(path_, inputs_, class_count(model_));
     DatasetPtr samples = has(FileFormat::text)      ? open_text()
                          : has(FileFormat::picture) ? open_pictures()
                          : has(FileFormat::sound)   ? open_sounds()
                                                     : file_dataset(groups_, model_, inputs_, media_);
-    return settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_);
+    return {settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_), raw_, assumed_side_};
   }
 
  private:
@@ -88,7 +93,43 @@ class Opener {
       }
     }
     const DatasetPtr processed = names_a_file() ? processed_pictures(groups_, inputs_, images) : nullptr;
-    return processed ? processed : file_dataset(groups_, model_, inputs_, media_);
+    if (processed) return processed;
+    if (images.preprocess.empty()) leave_unprepared(has_levels, has_sizes);
+    return file_dataset(groups_, model_, inputs_, media_);
+  }
+
+  void leave_unprepared(bool has_levels, bool has_sizes) {
+    ImageSettings& images = media_.images;
+    RawPictures pictures{.is_order_stated = !images.colour_order.empty()};
+    bool is_size_open = !has_sizes;
+    for (const SampleFile& file : groups_[0].files) {
+      if (file.format != FileFormat::picture) continue;
+      const ModelInput& input =
+          file.input.empty() ? main_input(inputs_, InputRole::picture) : *find_input(inputs_, file.input);
+      const PictureRecipe recipe = in_file(quote(file.path), [&] { return make_recipe(images, input); });
+      pictures.inputs.push_back({input.name, recipe.channels, recipe.channels_last});
+      pictures.takes_bytes |= !is_float(input.dtype());
+      is_size_open &= recipe.resize.empty();
+    }
+    if (!has_levels) {
+      if (!settings_.carries.empty() && !pictures.takes_bytes) {
+        throw InputError("a stream of pictures needs its one preparation: give --preprocess, or --mean and --std");
+      }
+      images.scale = 1;
+      if (settings_.carries.empty()) raw_ = pictures;
+    }
+    if (!is_size_open) return;
+    const bool classifies = signature_of(model_)->outputs.at(0).holds_scores() && class_count(model_) > 0;
+    assumed_side_ = choose_picture_side(model_, inputs_, pictures, groups_, small_example(), classifies && !has_levels);
+    if (assumed_side_ > 0) images.resize = {assumed_side_, assumed_side_};
+  }
+
+  Feed small_example() const {
+    constexpr int64_t kSide = 8;
+    MediaSettings media = media_;
+    media.images.resize = {kSide, kSide};
+    const std::vector<FileGroup> batch(std::max<int64_t>(fixed_batch_size(inputs_), 1), groups_[0]);
+    return file_dataset(batch, model_, inputs_, media)->load(0);
   }
 
   DatasetPtr open_sounds() {
@@ -114,11 +155,13 @@ class Opener {
   MediaSettings media_;
   std::vector<ModelInput> inputs_;
   std::vector<FileGroup> groups_;
+  std::optional<RawPictures> raw_;
+  int64_t assumed_side_ = 0;
 };
 
 }  // namespace
 
-DatasetPtr open_dataset(const std::string& path, const Model& model, const ImageSettings& images,
+OpenedData open_dataset(const std::string& path, const Model& model, const ImageSettings& images,
                         const InputSettings& inputs) {
   return Opener(path, model, images, inputs).open();
 }

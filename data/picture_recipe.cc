@@ -4,8 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "core/log.h"
-
 namespace mpconvert {
 namespace {
 
@@ -134,9 +132,6 @@ PictureRecipe make_recipe(const ImageSettings& settings, const ModelInput& input
     apply_imagenet(size, recipe);
   } else if (!settings.preprocess.empty()) {
     read_preprocessor_config(settings.preprocess, recipe);
-  } else if (!takes_bytes && settings.scale == 0 && settings.mean.empty() && settings.std.empty()) {
-    log_warning(
-        "pixels are taken as RGB in 0..1; if the model expects otherwise, give --preprocess, or --mean and --std");
   }
   if (takes_bytes) recipe.scale = 1, recipe.mean = {0}, recipe.std = {1};  // such a model normalizes by itself
   apply_settings(settings, recipe);

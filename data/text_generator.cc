@@ -52,8 +52,10 @@ Tensor stack(const std::vector<Tensor>& rows) {
   return batch;
 }
 
-std::vector<float> last_logits(const Feed& outputs, int64_t row) {
-  const Tensor& all = outputs.at("logits");
+std::vector<float> last_logits(const RunnableModel& decoder, const Feed& outputs, int64_t row) {
+  const auto found = outputs.find(decoder.signature->decoder.logits);
+  if (found == outputs.end()) throw InputError("the decoder has no logits");
+  const Tensor& all = found->second;
   if (all.size() == 0 || all.rank() < 2 || all.dim(0) <= row || all.dim(-1) < 2)
     throw InputError("the decoder's logits are ", all);
   const Tensor logits = row_of(all, row);
@@ -105,10 +107,11 @@ class Generation {
   Generation(const TextGenerator& models, std::optional<size_t> steps_kept)
       : models_(models),
         steps_kept_(steps_kept),
-        has_cache_(std::ranges::count(models.later_steps.inputs, InputRole::cache, &ModelInput::role) > 0) {
+        has_cache_(std::ranges::count(models.later_steps.signature->inputs, InputRole::cache, &ModelInput::role) > 0) {
     for (const RunnableModel* decoder : {&models.first_step, &models.later_steps}) {
-      takes_padding_ &= find_input(decoder->inputs, kMask) != nullptr;
-      for (const ModelInput& input : decoder->inputs) takes_batches_ &= input.rank() < 2 || input.dim(0).size < 0;
+      takes_padding_ &= find_input(decoder->signature->inputs, kMask) != nullptr;
+      for (const ModelInput& input : decoder->signature->inputs)
+        takes_batches_ &= input.rank() < 2 || input.dim(0).size < 0;
     }
   }
 
@@ -140,8 +143,10 @@ class Generation {
     const RunnableModel& decoder = models_.first_step;
     for (const int64_t token : row.prompt->tokens) {
       start.push_back(
-          token >= 0 ? token
-                     : choose(last_logits(decoder.run(decoder_feed({start, row.context}, decoder.inputs)), 0)).best);
+          token >= 0
+              ? token
+              : choose(last_logits(decoder, decoder.run(decoder_feed({start, row.context}, *decoder.signature)), 0))
+                    .best);
     }
     if (row.original && row.original->start != start) row.original = nullptr;
   }
@@ -195,12 +200,12 @@ class Generation {
         rows[i].text->steps.push_back(std::move(own));
       }
       const RunnableModel& decoder = is_first ? models_.first_step : models_.later_steps;
-      const Feed outputs = decoder.run(decoder_feed(step, decoder.inputs));
-      if (has_cache_) keep_cache(outputs, is_first, context);
+      const Feed outputs = decoder.run(decoder_feed(step, *decoder.signature));
+      if (has_cache_) keep_cache(*decoder.signature, outputs, is_first, context);
       std::vector<int64_t> going_on;
       std::vector<Row> rest;
       for (int64_t i = 0; i < step.rows; ++i) {
-        if (!extend(rows[i], last_logits(outputs, i))) continue;
+        if (!extend(rows[i], last_logits(decoder, outputs, i))) continue;
         going_on.push_back(i);
         rest.push_back(std::move(rows[i]));
       }

@@ -18,6 +18,7 @@ namespace mpconvert {
 
 class Graph;
 class Node;
+struct Signature;
 
 struct Dim {
   int64_t size = -1;   // -1 if not known
@@ -223,6 +224,7 @@ struct Model {
   std::vector<std::shared_ptr<const MappedFile>> files;
   int64_t file_opset = 0;           // the standard opset that the file states, whatever it was raised to since
   bool has_sparse_weights = false;  // if so, saving stores each weight sparse where that is smaller
+  std::shared_ptr<const Signature> signature;  // see signature_of() in data/signature.h
 
   // 0 if the domain is not imported.
   int64_t opset(const std::string& domain = "") const;

@@ -108,7 +108,7 @@ void Model::set_metadata(const std::string& key, std::string value) {
 
 Model Model::clone() const {
   Model copy{std::make_unique<Graph>(), ir_version, opsets, metadata, functions, extras, files, file_opset,
-             has_sparse_weights};
+             has_sparse_weights,        signature};
   Cloner().copy(*graph, *copy.graph);
   return copy;
 }

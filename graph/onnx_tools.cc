@@ -80,7 +80,7 @@ void share_element_types(const Node& node, const Model& model) {
   if (std::none_of(node.inputs().begin(), node.inputs().end(), is_untyped) &&
       std::none_of(node.outputs().begin(), node.outputs().end(), is_untyped))
     return;
-  const Signature* signature = find_signature(node.domain, node.op_type, model.opset(node.domain));
+  const OperatorSignature* signature = find_signature(node.domain, node.op_type, model.opset(node.domain));
   // The inputs of control flow share a type parameter without sharing a type.
   if (!signature || signature->inputs.empty() || !node.subgraphs().empty()) return;
   std::vector<std::pair<Value*, const Formal*>> slots;

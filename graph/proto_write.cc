@@ -106,7 +106,8 @@ class Writer {
     const Node* producer = value.producer();
     if (!producer || value.dtype() == DType::undefined) return false;
     if (detail_ == TypeDetail::all) return true;
-    const Signature* signature = find_signature(producer->domain, producer->op_type, model_->opset(producer->domain));
+    const OperatorSignature* signature =
+        find_signature(producer->domain, producer->op_type, model_->opset(producer->domain));
     return !signature || (!signature->is_standard && detail_ == TypeDetail::file);
   }
 

@@ -27,11 +27,11 @@ std::vector<Formal> read_formals(const std::vector<onnx::OpSchema::FormalParamet
 
 }  // namespace
 
-const Signature* find_signature(const std::string& domain, const std::string& op_type, int64_t opset) {
+const OperatorSignature* find_signature(const std::string& domain, const std::string& op_type, int64_t opset) {
   const onnx::OpSchema* schema = all_schemas().GetSchema(op_type, static_cast<int>(opset), domain);
   if (!schema) return nullptr;
   static std::mutex mutex;
-  static std::map<const onnx::OpSchema*, Signature> known;
+  static std::map<const onnx::OpSchema*, OperatorSignature> known;
   const std::lock_guard lock(mutex);
   const auto [entry, is_new] = known.try_emplace(schema);
   if (is_new) {

@@ -18,7 +18,7 @@ struct Formal {
   bool allows(DType dtype) const { return dtypes >> static_cast<int>(dtype) & 1; }
 };
 
-struct Signature {
+struct OperatorSignature {
   int64_t since_version = 0;
   std::vector<Formal> inputs, outputs;
   bool is_standard = true;  // false for ONNX Runtime's own operators, also those in the standard domain
@@ -31,7 +31,7 @@ struct Signature {
 inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
 // Null if no such operator is known at that opset.
-const Signature* find_signature(const std::string& domain, const std::string& op_type, int64_t opset);
+const OperatorSignature* find_signature(const std::string& domain, const std::string& op_type, int64_t opset);
 
 // The opsets that load. Opset 6 is raised to 7 at once; 28 is the newest that ONNX Runtime 1.32 runs.
 inline constexpr int64_t kOldestOpset = 6, kOldestRunOpset = 7, kNewestOpset = 28;

@@ -45,8 +45,10 @@ void resolve_types(Options& options) {
     }
     const bool stays_float = has_scales(weights) && weights != kCalibratedDtype;
     passes.dtype = options.calibrate && !stays_float ? kCalibratedDtype : DType::fp32;
+    passes.keeps_compute_type = passes.dtype == DType::fp32 && weights != DType::fp32;
   }
-  for (const char* key : {"dtype", "float_dtype", "target", "out_type", "calib_mode"}) check_choice(options, key, true);
+  check_choice(options, "dtype", !passes.keeps_compute_type);
+  for (const char* key : {"float_dtype", "target", "out_type", "calib_mode"}) check_choice(options, key, true);
   check_choice(options, "weights_dtype", passes.weights_dtype.has_value());
   if (has_scales(passes.dtype) && passes.weights_dtype.value_or(passes.dtype) != passes.dtype) {
     throw InputError("--dtype ", format_name(passes.dtype), " computes on ", format_name(passes.dtype),
@@ -145,6 +147,9 @@ void check_budget(const Options& options) {
     throw InputError("--max-metric-drop needs a score: --metric-command CMD");
   }
   for (const auto& [output, limits] : options.budget.outputs) {
+    if (limits.any() && options.budget.ignores(output))
+      throw InputError("the budget has limits on ", quote(output),
+                       ", but --ignore-output names it; drop one of the two");
     if (limits.max_metric_drop)
       throw InputError("max_metric_drop is a limit on the whole model, not on ", quote(output));
   }

@@ -18,6 +18,16 @@ constexpr unsigned kConversions = kConvert | kCalibrate;
 constexpr unsigned kJudges = kConversions | kValidate;
 constexpr unsigned kRunners = kJudges | kRun;
 
+// A recipe must not state the fp32 that stands for "as it was".
+Binding dtype_binding() {
+  using enum DType;
+  Binding binding = type_choice(FIELD(passes.dtype), {bf16, fp16, int8, fp8e4m3fn, fp4e2m1, fp32});
+  binding.get = [get = binding.get](const Options& options) {
+    return options.passes.keeps_compute_type ? Values{} : get(options);
+  };
+  return binding;
+}
+
 OptionGroup file_options() {
   return {"Files",
           kJudges,
@@ -50,8 +60,8 @@ OptionGroup precision_options() {
       "Precision",
       kConversions,
       {
-          {"dtype", "", type_choice(FIELD(passes.dtype), {bf16, fp16, int8, fp8e4m3fn, fp4e2m1, fp32}),
-           "The type that the model computes in", kJudges},
+          {"dtype", "", dtype_binding(), "The type that the model computes in; with --weights-dtype alone, as it was",
+           kJudges},
           {"weights_dtype", "",
            type_choice(FIELD(passes.weights_dtype), {fp32, fp16, bf16, int8, int4, fp8e4m3fn, fp4e2m1}),
            "The type that weights are stored in; default: as --dtype"},
@@ -200,6 +210,8 @@ OptionGroup budget_options() {
       kJudges,
       {
           {"ignore_output", "GLOB", text_list(FIELD(budget.ignored)), "Leave the outputs of this name unjudged"},
+          {"role", "OUTPUT=ROLE", text_list(FIELD(inputs.roles)),
+           "What an output means: classes, embedding, score, boxes, waveform, state or values", kJudges | kInspect},
           {"metric_command", "CMD", text(FIELD(metric_command)),
            "A shell command that gets a folder of outputs, as run writes them, and prints a score; higher is better"},
           {"labels", "FILE", text(FIELD(labels)), "True classes: CSV or TSV of file and class, or .npy"},

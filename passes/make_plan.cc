@@ -93,7 +93,9 @@ PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {
 PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
-  PrecisionPlan plan = unchanged_plan(prepared, scheme.is_quantized() ? "not quantized" : "computes in fp32, as asked");
+  PrecisionPlan plan = unchanged_plan(prepared, scheme.is_quantized()         ? "not quantized"
+                                                : settings.keeps_compute_type ? "computes as it did"
+                                                                              : "computes in fp32, as asked");
   if (settings.half.convert_io && scheme.compute == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
     throw InputError("bf16 inputs and outputs need opset ", kFirstOpsetWithBf16, ", and the model has ",
                      prepared.opset());
@@ -101,7 +103,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   apply_overrides(prepared, settings, plan);
   if (is_half(scheme.compute)) {
     plan_half(prepared, scheme.compute, context, plan);
-  } else if (!scheme.is_quantized()) {
+  } else if (!scheme.is_quantized() && !settings.keeps_compute_type) {
     for (auto& [name, entry] : plan.nodes)
       entry.scheme.compute = entry.scheme.is_quantized() ? entry.scheme.compute : DType::fp32;
   }

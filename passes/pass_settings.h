@@ -60,6 +60,7 @@ struct PassSettings {
   Overrides overrides;
   HalfSettings half;
   Int8Settings int8;
+  bool keeps_compute_type = false;  // only weights_dtype was given: 16-bit nodes stay so, though dtype is fp32
 };
 
 // What the settings ask of each node, as far as the target has it. Its weights' type is always set.

@@ -54,9 +54,6 @@ class Conversion {
     report_.warnings = options_.warnings;
     if (const std::string lack = missing_kernels(settings_); !lack.empty()) warn(lack);
     apply_process_settings(options_);
-    report_.budget = complete_budget(options_.budget, options_.max_size && !options_.budget.stated()
-                                                          ? Budget{}
-                                                          : default_budget(scheme_.narrowest()));
   }
 
   Report run() {
@@ -93,7 +90,8 @@ class Conversion {
   void warn(const std::string& message) { report_.warnings.push_back(message); }
 
   void load() {
-    original_ = open_model(options_.model);
+    original_ = open_model(options_.model, options_.inputs);
+    report_.budget = complete_budget(options_.budget, default_budget(scheme_.narrowest(), *original_.signature));
     original_hash_ = std::async(std::launch::async, [this] { return hash_model_files(original_); });
     report_.original = {.path = options_.model, .opset = original_.opset()};
     check_against_model(options_, original_);

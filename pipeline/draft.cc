@@ -5,6 +5,7 @@
 
 #include "core/deadline.h"
 #include "core/log.h"
+#include "data/signature.h"
 #include "graph/edit.h"
 #include "graph/saved_size.h"
 #include "passes/low_bit/language_model.h"
@@ -34,7 +35,7 @@ void skip_rescaling(PassSettings& settings) {
 DatasetPtr affordable_verdict(const Source& source, const WorkTable& work) {
   constexpr int64_t kLeastWindows = 8, kWorkToSpend = 400'000'000'000;  // multiply-adds
   const SampleSplit& samples = source.observed.samples;
-  if (samples.evidence != Evidence::held_out_samples || !is_language_model(source.original) ||
+  if (samples.evidence != Evidence::held_out_samples || !signature_of(source.original)->is_language_model() ||
       !source.options.inputs.carries.empty()) {
     return samples.verdict;
   }
@@ -50,12 +51,12 @@ void make_room_for_logits(const Model& model, size_t limit) {
   constexpr size_t kCacheDivisor = 12;
   size_t bytes = 0;
   for (const Value* value : model.graph->constants()) bytes += value->constant->byte_size();
-  if (is_language_model(model) && 2 * bytes > limit) set_cache_limit(limit / kCacheDivisor);
+  if (signature_of(model)->is_language_model() && 2 * bytes > limit) set_cache_limit(limit / kCacheDivisor);
 }
 
 // A rise in log-perplexity is, on average, about the KL divergence.
-BitGoal bit_goal(const Options& options) {
-  const Limits& limits = options.budget.limits_of("logits");
+BitGoal bit_goal(const Options& options, const Model& model) {
+  const Limits& limits = options.budget.limits_of(signature_of(model)->decoder.logits);
   BitGoal goal{options.max_size, limits.max_kl};
   if (limits.max_perplexity_rise) {
     goal.most_kl = std::min(limits.max_kl.value_or(INFINITY), std::log1p(*limits.max_perplexity_rise / 100));
@@ -135,14 +136,15 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
       tie_tables(prepared) > 0) {
     notes.emplace_back("The embedding table is also the output layer, and is stored once.");
   }
-  if (const size_t count =
-          may_rewrite && can_pack(settings) && is_language_model(prepared) ? trim_decoding(prepared) : 0) {
+  if (const size_t count = may_rewrite && can_pack(settings) && signature_of(prepared)->is_language_model()
+                               ? trim_decoding(prepared)
+                               : 0) {
     notes.push_back(cat("Removed ", counted(count, "node"), " of repeated shape arithmetic."));
   }
   if (source.is_converted) {
     first = unchanged_plan(prepared, "left by an earlier conversion");
   } else if (can_pack(settings) && allows_contrib_ops(options, source.original)) {
-    PackedPlan packed = make_packed_plan(prepared, context, rough ? BitGoal() : bit_goal(options),
+    PackedPlan packed = make_packed_plan(prepared, context, rough ? BitGoal() : bit_goal(options, prepared),
                                          [&](const PrecisionPlan& plan) { return size(plan); });
     first = std::move(packed.plan);
     fills_size = packed.fills_size;
@@ -173,9 +175,10 @@ SearchInput Draft::search_input() const {
 
 void Draft::search(const SearchInput& input, PrecisionPlan start) {
   found = meet_budget(input, std::move(start));
-  speed = source_.prover.time_last(*source_.verdict_samples());
-  if (source_.observed.real_data && is_language_model(source_.original) && !found.validation.outputs.empty() &&
-      decoder_form(source_.original) == DecoderForm::with_cache && seconds_left() > 0) {
+  speed = source_.prover.time_last(*source_.observed.samples.working, found.validation);
+  if (source_.observed.real_data && signature_of(source_.original)->is_language_model() &&
+      !found.validation.outputs.empty() && signature_of(source_.original)->decoder.form == Decoder::Form::with_cache &&
+      seconds_left() > 0) {
     judge_decoding();
   }
 }

@@ -43,7 +43,7 @@ std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
   const Reference glance(source.original, subset(working, choose_indices(working->size(), kGlanceSamples, 0)),
                          options.run, source.budget);
   const std::vector<size_t> all = choose_indices(glance.samples()->size(), kGlanceSamples, 0);
-  const Feed feed = source.verdict_samples()->load(0);
+  const Feed feed = working->load(0);
   const bool is_int8 = is_integer(options.passes.dtype), is_cpu = target_profile(options.passes.target).runs_on_ort_cpu;
   std::vector<Prospect> prospects;
   bool has_matrices = false, rescales_for_free = false;
@@ -105,13 +105,15 @@ std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::strin
     if (!runtime)
       throw InputError(source.observed.why_not_run.empty() ? source.prover.why_no_runtime()
                                                            : source.observed.why_not_run);
-    runtime->original().run(source.verdict_samples()->load(0));
+    if (!source.prover.why_untimed().empty()) throw InputError(source.prover.why_untimed());
+    runtime->original().run(source.observed.samples.working->load(0));
   } catch (const InputError& error) {
     throw InputError("--objective speed must time the model in a runtime: ", error.what());
   }
   const double start = now_seconds();
   std::unique_ptr<Draft> best;
   double best_speed = 0;
+  bool has_missed = false;  // then the verdict's samples have chosen among the ways
   for (const Prospect& prospect : screen_ways(source, *runtime)) {
     const double spent = now_seconds() - start;
     const bool is_late = spent > source.options.time_limit.value_or(INFINITY) || seconds_left() <= 0;
@@ -122,6 +124,7 @@ std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::strin
     const double speed = passes ? draft->speed->speedup * (prospect.is_float ? kSpeedNoise : 1) : 0;
     log_detail(cat("speed: ", passes ? speed_text(draft->speed->speedup) : "a miss", ' ',
                    prospect.is_float ? "in float" : prospect.way->description));
+    has_missed |= !passes && !draft->found.validation.outputs.empty() && draft->found.report.retries > 0;
     if (!best || speed > best_speed) best = std::move(draft), best_speed = speed;
   }
   if (!best) {
@@ -129,6 +132,7 @@ std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::strin
     best = std::make_unique<Draft>(source, all_ways().front());
     best->search(best->search_input(), best->first);
   }
+  best->found.report.saw_verdict |= has_missed;
   best->notes.push_back(cat("The fastest way was ", best->way.description, '.'));
   if (best->speed && best->speed->speedup < kSpeedNoise * kSpeedNoise) {
     warnings.emplace_back(

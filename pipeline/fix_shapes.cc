@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "graph/onnx_tools.h"
-#include "pipeline/samples.h"
+#include "pipeline/sample_source.h"
 
 namespace mpconvert {
 namespace {
@@ -26,9 +26,8 @@ void fix_shapes(Model& model, const Options& options) {
   if (open.empty()) return;
   for (const Value* input : options.data.empty() ? open : std::vector<Value*>{})
     require_stated(*input, options.synthetic);
-  Options unlabelled = options;
-  unlabelled.labels.clear();
-  const DatasetPtr samples = open_samples(unlabelled, model);
+  const SampleSource source(options, model);
+  const DatasetPtr samples = source.model_samples(source.open(options.data, false).samples);
   const Feed first = samples->load(0);
   for (size_t index = 1; index < samples->size(); ++index) {
     for (const auto& [name, tensor] : samples->load(index)) {

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/mapped_file.h"
 #include "data/dataset.h"
+#include "data/signature.h"
 #include "pipeline/open_model.h"
 #include "runtime/interpreter.h"
 
@@ -89,12 +90,15 @@ void count_by_running(Inspection& inspection, const Model& model, const Options&
 
 Inspection inspect_model(const Options& options) {
   if (options.model.empty()) throw InputError("name the model to inspect: mpconvert inspect MODEL");
-  const Model model = open_model(options.model);
+  const Model model = open_model(options.model, options.inputs);
   Inspection inspection{
       .path = options.model, .ir_version = model.ir_version, .opsets = model.opsets, .metadata = model.metadata};
   for (const auto& file : model.files) inspection.file_bytes += file->bytes().size();
   for (const Value* input : model.graph->required_inputs()) inspection.inputs.push_back({input->name, input->type});
-  for (const Value* output : model.graph->outputs()) inspection.outputs.push_back({output->name, output->type});
+  for (const Value* output : model.graph->outputs()) {
+    const OutputMeaning& meaning = model.signature->outputs[inspection.outputs.size()];
+    inspection.outputs.push_back({output->name, output->type, std::string(meaning.role()), meaning.why});
+  }
   add_operators(inspection, model);
   add_weights(inspection, model);
   inspection.unsupported = find_unsupported(model);

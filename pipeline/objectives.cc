@@ -29,6 +29,7 @@ void spend_bytes(const Source& source, Draft& draft) {
   draft.judge(plan);
   report.runtime_trials = draft.found.report.runtime_trials;
   report.nodes_mended = draft.found.report.nodes_mended;
+  report.saw_verdict = draft.found.report.saw_verdict;
   draft.found.report = report;
 }
 
@@ -67,11 +68,6 @@ void check_size(const Draft& draft, Report& report) {
   if (size > *options.max_size) {
     validation.fail(cat("nothing fits in --max-size ", byte_count(*options.max_size),
                         ": the least size that can be reached is ", byte_count(size), " (", size, " bytes)"));
-  }
-  const std::optional<double> usual_db = default_budget(requested_scheme(options.passes).narrowest()).all.min_sqnr_db;
-  if (!options.budget.stated() && usual_db && validation.min_sqnr_db().value_or(kSqnrLimitDb) < *usual_db) {
-    report.warnings.push_back(cat("at this size the SQNR is ", fixed(*validation.min_sqnr_db(), 1),
-                                  " dB, below the default budget of ", *usual_db, " dB"));
   }
 }
 

@@ -22,7 +22,7 @@ DatasetPtr shard_of(const DatasetPtr& samples, const Options& options) {
   return subset(samples, indices);
 }
 
-void read_statistics(const std::string& model_sha256, const Options& options, Observations& observed) {
+StatisticsFile read_statistics(const std::string& model_sha256, const Options& options) {
   StatisticsFile file = load_statistics(options.stats);
   if (file.model_sha256 != model_sha256) {
     throw InputError(quote(options.stats), " holds the statistics of another model, ", quote(file.model_name),
@@ -36,11 +36,7 @@ void read_statistics(const std::string& model_sha256, const Options& options, Ob
     throw InputError(quote(options.stats), " holds ", file.shards.size(), " of ", file.shard_count,
                      " shards; join them all with mpconvert merge");
   }
-  observed.statistics = std::move(file.statistics);
-  observed.real_data = !file.synthetic;
-  // Samples that these statistics saw are not held out, whatever this run does with them.
-  const DatasetPtr& all = observed.samples.before_holding_out;
-  if (all && fingerprint(*all) == file.data_fingerprint) observed.samples.evidence = Evidence::calibration_samples;
+  return file;
 }
 
 void calibrate(const Model& prepared, const std::shared_future<std::string>& model_sha256, const Options& options,
@@ -60,7 +56,8 @@ void calibrate(const Model& prepared, const std::shared_future<std::string>& mod
                       options.shard_count,
                       {options.shard_index},
                       std::move(statistics),
-                      options.simplify};
+                      options.simplify,
+                      observed.samples.working_hashes};
   observed.file_contents = serialize_statistics(file);
   observed.statistics = std::move(file.statistics);
   // Asking to calibrate on synthetic inputs is asking for fixed ranges from them.
@@ -115,8 +112,10 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
   // A wrong folder or --shape is the user's to mend, whether or not the model can be run.
   const bool inputs_stated =
       has_data || !options.eval_data.empty() || !options.synthetic.shapes.empty() || !options.synthetic.dims.empty();
+  std::optional<StatisticsFile> file;
+  if (reads_file) file = read_statistics(model_sha256.get(), options);
   if (const WarningRecord logged; inputs_stated) {
-    observed.samples = split_samples(options, original);
+    observed.samples = split_samples(options, original, file ? &*file : nullptr);
     for (auto* list : {&report.warnings, &report.options.warnings})
       list->insert(list->end(), logged.warnings.begin(), logged.warnings.end());
   }
@@ -124,7 +123,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
     if (runs) {
       if (const auto missing = find_unsupported(original); !missing.empty())
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
-      if (!inputs_stated) observed.samples = split_samples(options, original);
+      if (!inputs_stated) observed.samples = split_samples(options, original, nullptr);
       if (!options.stats_only) observed.seconds_to_finish = ration_samples(original, observed.samples, report);
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);
@@ -148,7 +147,12 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
         cat("the model does not run on synthetic inputs (give --data, --shape or --dim): ", error.what());
   }
   report.budget.task = observed.samples.task;
-  if (reads_file) read_statistics(model_sha256.get(), options, observed);
+  report.domain = observed.samples.domain;
+  report.why_seen = observed.samples.why_seen;
+  if (file) {
+    observed.statistics = std::move(file->statistics);
+    observed.real_data = !file->synthetic;
+  }
   if (observed.statistics && observed.real_data) report.calibration_samples = observed.statistics->sample_count;
   return observed;
 }

@@ -1,6 +1,7 @@
 #include "pipeline/open_model.h"
 
 #include "core/error.h"
+#include "data/signature.h"
 #include "graph/edit.h"
 #include "graph/input_defaults.h"
 #include "graph/onnx_io.h"
@@ -9,7 +10,7 @@
 
 namespace mpconvert {
 
-Model open_model(const std::string& path) {
+Model open_model(const std::string& path, const InputSettings& settings) {
   Model model = load_model(path);
   try {
     if (model.graph->outputs().empty()) throw InputError("it has no outputs");
@@ -23,6 +24,7 @@ Model open_model(const std::string& path) {
   } catch (const InputError& error) {
     throw InputError("can't use ", quote(path), ": ", error.what());
   }
+  model.signature = std::make_shared<const Signature>(infer_signature(model, settings));
   return model;
 }
 

@@ -2,12 +2,15 @@
 
 #include "core/mapped_file.h"
 #include "core/parallel.h"
+#include "data/signature.h"
 #include "passes/low_bit/language_model.h"
 #include "passes/low_bit/packed_plan.h"
+#include "report/describe_plan.h"
 #include "report/wording.h"
 #include "targets/profile.h"
 #include "validation/metrics.h"
 #include "validation/proof.h"
+#include "validation/verdict.h"
 
 namespace mpconvert {
 namespace {
@@ -37,6 +40,27 @@ std::string why_not_by_default(const Options& options, const Model& original) {
   return options.passes.dtype == DType::bf16 ? "ONNX Runtime's CPU provider lacks kernels for bf16" : "";
 }
 
+// Its verdict would then prove nothing of the target, and its timings would be of other kernels.
+std::string why_it_is_another(const RuntimeJudge& runtime, const Options& options) {
+  const TargetProfile& target = target_profile(options.passes.target);
+  const std::string& provider = runtime.process().provider();
+  if (provider == "CPU" ? target.runs_on_ort_cpu : !targets_the_cpu(options)) return {};
+  return cat("the ", provider, " provider can't stand for --target ", target.name);
+}
+
+// Exit 1 would blame the budget, where stating the preparation may be all that it takes.
+void require_covered_preparations(const Report& report) {
+  const Validation& validation = report.validation;
+  const bool misses_some =
+      validation.verdict == Verdict::fail && validation.holds_for_some_preparation &&
+      std::ranges::any_of(validation.checks, [](const Check& check) { return !check.passed && !check.output.empty(); });
+  const bool gave_up = report.domain.spans_units() && report.search.nodes_raised > 0 && report.share < kAlmostNoShare;
+  if (!misses_some && !gave_up) return;
+  throw InputError(
+      "nothing says how the pictures are prepared, and no one conversion serves every way that is plausible; ",
+      describe_choices(report.domain));
+}
+
 }  // namespace
 
 Prover::Prover(const Model& original, Report& report) : original_(original), report_(report) {
@@ -51,8 +75,14 @@ Prover::Prover(const Model& original, Report& report) : original_(original), rep
     return;
   }
   try {
-    runtime_.emplace(std::make_shared<OrtProcess>(options.runtime, thread_count()), original, options.model,
+    const TargetProfile& target = target_profile(options.passes.target);
+    OrtSettings settings = options.runtime;
+    settings.exact_sums = !target.runs_on_ort_cpu || target.saturation == Pairing::none;
+    runtime_.emplace(std::make_shared<OrtProcess>(settings, thread_count()), original, options.model,
                      !targets_the_cpu(options));
+    why_untimed_ = why_other_runtime_ = why_it_is_another(*runtime_, options);
+    if (why_untimed_.empty() && target.runs_on_ort_cpu && settings.exact_sums && runtime_->saturates())
+      why_untimed_ = cat("this CPU has no VNNI, so it can't time --target ", target.name);
   } catch (const UnsupportedError& error) {
     if (options.runtime.library != "auto" || !options.runtime.provider.empty()) throw;
     why_no_runtime_ = error.what();
@@ -64,16 +94,17 @@ std::vector<size_t> Prover::samples_to_run(const Dataset& samples) const {
   return choose_indices(samples.size(), is_smoke_test ? 1 : samples.size(), 0);
 }
 
-std::optional<Speed> Prover::time_last(const Dataset& samples) {
+std::optional<Speed> Prover::time_last(const Dataset& samples, Validation& validation) {
   const Options& options = report_.options;
   const bool decides = options.min_speedup || (options.objective == Objective::speed && !options.plan);
-  if (!runtime_ || (report_.evidence == Evidence::synthetic && !decides)) return std::nullopt;
+  if (!runtime_ || !why_untimed_.empty() || (report_.evidence == Evidence::synthetic && !decides)) return std::nullopt;
   // Low-bit weights are for decoding, one token at a time. On a long prompt their kernels may be the slower ones.
-  const bool decodes = can_pack(options.passes) && is_language_model(original_);
+  const bool decodes = can_pack(options.passes) && signature_of(original_)->is_language_model();
   return runtime_->time_last(decodes ? take_tokens(original_, samples, 1, 0)[0] : samples.load(0),
                              options.min_speedup ? kGateTiming
                              : decides           ? kSearchTiming
-                                                 : kQuickTiming);
+                                                 : kQuickTiming,
+                             validation);
 }
 
 void Prover::record(const Validation& in_runtime, const std::optional<Speed>& speed) {
@@ -93,13 +124,23 @@ void Prover::record(const Validation& in_runtime, const std::optional<Speed>& sp
 void Prover::conclude(const Model& converted) {
   const Options& options = report_.options;
   Validation& validation = report_.validation;
-  report_.proof = weigh_evidence(
-      {original_, converted, report_.evidence, options.budget.stated(), report_.runtime, why_no_runtime_}, validation,
-      report_.warnings);
+  require_covered_preparations(report_);
+  if (!options.folder) require_stated_limits(options.budget, validation);
+  if (report_.search.saw_verdict &&
+      (report_.evidence == Evidence::held_out_samples || report_.evidence == Evidence::eval_data)) {
+    report_.why_seen = cat("the search retried on the held-out samples; of ", 2 * kLeastSamplesOfProof,
+                           " or more, it keeps half in reserve");
+  }
+  report_.states = signature_of(original_)->states;
+  if (report_.runtime && !why_untimed_.empty()) report_.notes.push_back("Not timed: " + why_untimed_);
+  report_.proof = weigh_evidence({original_, converted, report_.evidence, options.budget.stated(), report_.runtime,
+                                  why_no_runtime_, why_other_runtime_, report_.why_seen},
+                                 validation, report_.warnings);
   const std::optional<Speed> speed = report_.runtime ? report_.runtime->speed : std::nullopt;
   if (options.min_speedup && !speed) {
-    validation.fail(cat("--min-speedup could not be checked: ",
-                        why_no_runtime_.empty() ? "the model did not run" : why_no_runtime_));
+    validation.fail(cat("--min-speedup could not be checked: ", !why_untimed_.empty()     ? why_untimed_
+                                                                : why_no_runtime_.empty() ? "the model did not run"
+                                                                                          : why_no_runtime_));
   } else if (options.min_speedup) {
     validation.checks.push_back(
         find_metric("min_speedup").check("", *options.min_speedup, {speed->speedup, speed->interval}));

@@ -14,12 +14,15 @@ class Prover {
   // Null if there is none.
   RuntimeJudge* runtime() { return runtime_ ? &*runtime_ : nullptr; }
   const std::string& why_no_runtime() const { return why_no_runtime_; }
+  // Empty if there is none, or its timings hold for the target.
+  const std::string& why_untimed() const { return why_untimed_; }
   // The samples of a verdict that the runtime runs too.
   std::vector<size_t> samples_to_run(const Dataset& samples) const;
   // Of the model that the runtime judged last. Absent if that did not run, or synthetic samples are not to be timed.
-  std::optional<Speed> time_last(const Dataset& samples);
+  std::optional<Speed> time_last(const Dataset& samples, Validation& validation);
   void record(const Validation& in_runtime, const std::optional<Speed>& speed);
-  // Weighs the evidence, and holds the result against --min-speedup and --require-proof.
+  // Weighs the evidence, and holds the result against --min-speedup and --require-proof. An InputError if the pictures'
+  // preparation must be stated.
   void conclude(const Model& converted);
 
  private:
@@ -27,6 +30,7 @@ class Prover {
   Report& report_;
   std::optional<RuntimeJudge> runtime_;
   std::string why_no_runtime_ = "the model was not run";
+  std::string why_other_runtime_, why_untimed_;
 };
 
 }  // namespace mpconvert

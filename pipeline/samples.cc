@@ -1,122 +1,208 @@
 #include "pipeline/samples.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "calibration/plausible_preparations.h"
+#include "core/deadline.h"
 #include "core/hash.h"
-#include "data/sample_files.h"
-#include "pipeline/folder/folder_context.h"
-#include "pipeline/open_model.h"
-#include "pipeline/tasks/edit_rate_judge.h"
-#include "pipeline/tasks/metric_command.h"
+#include "core/log.h"
+#include "pipeline/sample_source.h"
+#include "validation/compare.h"
+#include "validation/proof.h"
+#include "validation/task_judge.h"
 
 namespace mpconvert {
 namespace {
+
+using Content = SampleSet::Content;
 
 // A quarter of these is three, the fewest whose 95% interval says anything.
 constexpr size_t kLeastToHoldOut = 12;
 // In fewer texts one word decides the edit rate, so all of the user's samples are generated from.
 constexpr size_t kLeastTexts = 8;
+// Pictures are used under more than one preparation until each has this many.
+constexpr size_t kLeastOfEachPreparation = 32;
+// Reading the samples once may take this part of --total-time, or else this long, which no one notices.
+constexpr double kReadingPart = 0.1, kLeastReadingSeconds = 0.25;
 
 DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
   if (options.max_examples <= 0) return samples;
   return subset(samples, choose_indices(samples->size(), options.max_examples, options.synthetic.seed));
 }
 
-// Whether the data are arrays with a decoder's own encoder states or cache, rather than prompts to generate from.
-bool holds_decoder_inputs(const std::string& path, const Options& options, const Model& model) {
-  try {
-    const FileFormat format = find_sample_files(path, describe_inputs(model), 0)[0].files[0].format;
-    if (format == FileFormat::text || format == FileFormat::picture || format == FileFormat::sound) return false;
-    return std::ranges::any_of(open_dataset(path, model, options.images, options.inputs)->load(0),
-                               [](const auto& entry) {
-                                 return (entry.first == "encoder_hidden_states" || entry.first.starts_with("past_")) &&
-                                        entry.second.size() > 0;
-                               });
-  } catch (const InputError&) {
-    return false;
-  }
+DatasetPtr readable_in_time(const DatasetPtr& samples) {
+  if (std::isinf(seconds_left()) || samples->size() <= kLeastToHoldOut) return samples;
+  samples->load(0);  // which may start a processor
+  const double start = now_seconds();
+  samples->load(1);
+  const double affordable = std::max<double>(
+      std::max(kReadingPart * seconds_left(), kLeastReadingSeconds) / (now_seconds() - start), kLeastToHoldOut);
+  if (affordable >= static_cast<double>(samples->size())) return samples;
+  const auto count = static_cast<size_t>(affordable);
+  log_warning(cat("--total-time leaves time to read ", count, " of ", counted(samples->size(), "sample")));
+  return subset(samples, choose_indices(samples->size(), count, 0));
 }
 
-// The user's files become the model's samples directly, or as prompts that its family generates from.
-class SampleSource {
- public:
-  SampleSource(const Options& options, const Model& model)
-      : options_(options),
-        model_(model),
-        path_(options.data.empty() ? options.eval_data : options.data),
-        folder_(options.folder ? options.folder : std::make_shared<FolderContext>()),
-        family_(path_.empty() ? std::nullopt : ModelFamily::of(options.model, model)) {
-    if (!family_ || options.model == family_->encoder) return;
-    const bool needs_steps =
-        !family_->encoder.empty() || family_->first_step != options.model || decoder_form(model) == DecoderForm::merged;
-    if (needs_steps && holds_decoder_inputs(path_, options, model)) {
-      family_.reset();
-    } else if (needs_steps) {
-      prompted_ = open_model(family_->encoder.empty() ? family_->first_step : family_->encoder);
+// The user's samples, each once.
+struct DistinctSamples {
+  DistinctSamples(const DatasetPtr& samples, const std::string& path, const Options& options, const Model& model,
+                  bool calibrates) {
+    const SampleSet all(readable_in_time(samples), describe_inputs(model, options.inputs)), distinct = all.distinct();
+    usable = distinct.holding(Content::usable);
+    zeros = distinct.holding(Content::zeros);
+    not_finite = all.holding(Content::not_finite);
+    if (usable.size() == 0 && (zeros.size() > 0 || calibrates)) {
+      throw InputError("every sample in ", quote(path), zeros.size() > 0 ? " is all zeros" : "",
+                       zeros.size() > 0 && not_finite.size() > 0 ? " or" : "",
+                       not_finite.size() > 0 ? " holds nothing finite" : "",
+                       ", which calibrates and proves nothing; check what wrote them");
     }
+    if (not_finite.size() > 0)
+      log_warning(cat(counted(not_finite.size(), "sample"), " held nothing finite, and showed nothing"));
+    if (const size_t copies = all.size() - distinct.size(); copies > 0)
+      log_detail(cat(counted(copies, "sample"), " in ", quote(path), " repeat others, and count once"));
   }
 
-  // Prompts, where the model's samples are generated. `is_limited`: at_most() will choose from them.
-  DatasetPtr open(const std::string& path, bool is_labelled, bool is_limited = false) const {
-    if (path.empty()) return synthetic_dataset(prompted_ ? *prompted_ : model_, options_.synthetic, options_.inputs);
-    InputSettings inputs = options_.inputs;
-    inputs.samples_used = is_limited && options_.metric_command.empty() ? options_.max_examples : 0;
-    const DatasetPtr samples = open_dataset(path, prompted_ ? *prompted_ : model_, options_.images, inputs);
-    if (!is_labelled || options_.labels.empty()) return samples;
-    return with_labels(samples, options_.labels, ModelFolder(model_).class_names());
-  }
+  // Silence calibrates nothing, but a model must bear it. On nothing but non-finite samples, the verdict fails.
+  SampleSet to_judge() const { return usable.size() > 0 ? usable.with(zeros) : not_finite; }
 
-  DatasetPtr model_samples(const DatasetPtr& opened) const {
-    if (!prompted_ || !opened) return opened;
-    const bool starts_texts = family_->first_step == options_.model;
-    return decoder_samples(texts_of(*opened), model_, starts_texts ? FirstStep::whole_text : FirstStep::none);
-  }
-
-  // A merged decoder generates all but one token with its cache. Whole texts would outweigh those steps.
-  DatasetPtr steps_as_generated(const DatasetPtr& opened) const {
-    if (!prompted_ || !options_.budget.all.max_edit_rate || decoder_form(model_) != DecoderForm::merged) return nullptr;
-    return decoder_samples(texts_of(*opened), model_, FirstStep::as_generated);
-  }
-
-  // The user's command expects all samples, in their places. Texts are generated from the judged ones alone.
-  std::shared_ptr<const TaskJudge> task(const DatasetPtr& all, const DatasetPtr& judged) const {
-    if (!options_.validate || options_.stats_only) return nullptr;
-    if (!options_.metric_command.empty()) return metric_command_judge(options_, model_, model_samples(all));
-    const bool suits = prompted_ && !family_->encoder.empty();
-    if (!family_ || !(suits || options_.budget.all.max_edit_rate)) return nullptr;
-    return edit_rate_judge(options_, *family_, texts_of(*judged), folder_);
-  }
-
- private:
-  ReferenceTexts texts_of(const Dataset& prompts) const {
-    return folder_->generations.texts(*family_, prompts, options_.run);
-  }
-
-  const Options& options_;
-  const Model& model_;
-  std::string path_;
-  std::shared_ptr<FolderContext> folder_;
-  std::optional<ModelFamily> family_;
-  std::optional<Model> prompted_;  // the model that reads the prompts, if the samples are generated
+  SampleSet usable, zeros, not_finite;
 };
 
-SampleSplit hold_out(const DatasetPtr& samples, const Options& options) {
-  if (options.data.empty()) return {samples, nullptr, Evidence::synthetic};
-  const bool judges = options.validate && !options.stats_only;
-  if (!judges || samples->size() < kLeastToHoldOut) return {samples, nullptr, Evidence::calibration_samples};
-  const std::vector<size_t> held_out = choose_indices(samples->size(), samples->size() / 4, options.synthetic.seed + 1);
-  std::vector<size_t> working;
-  for (size_t index = 0; index < samples->size(); ++index) {
-    if (!std::binary_search(held_out.begin(), held_out.end(), index)) working.push_back(index);
+// Prepares pictures in every way that is plausible, if nobody stated theirs. Other samples pass through.
+class Preparer {
+ public:
+  // `probed` are some of the samples of `opened`.
+  Preparer(const OpenedData& opened, const DatasetPtr& probed, const SampleSource& source, const Options& options)
+      : domain{.picture_side = opened.assumed_side}, raw_(opened.raw) {
+    if (!raw_) return;
+    domain.preparations = plausible_preparations(source.reader(), probed, *raw_, strict(options.run));
+    domain.may_be_bgr = raw_->may_be_bgr();
+    if (domain.preparations.size() > 1 && !options.metric_command.empty())
+      throw InputError("--metric-command scores pictures of one preparation; ", describe_choices(domain));
   }
-  return {subset(samples, working), subset(samples, held_out), Evidence::held_out_samples, samples};
+
+  DatasetPtr for_calibration(const DatasetPtr& samples) const {
+    const size_t all = domain.preparations.size();
+    return prepared(samples, std::min(all * kLeastOfEachPreparation / (samples->size() + 1) + 1, all));
+  }
+  DatasetPtr for_verdict(const DatasetPtr& samples) const { return prepared(samples, domain.preparations.size()); }
+
+  Domain domain;
+
+ private:
+  DatasetPtr prepared(const DatasetPtr& samples, size_t count) const {
+    return raw_ && samples ? prepared_in_turn(samples, *raw_, domain.preparations, count) : samples;
+  }
+
+  std::optional<RawPictures> raw_;
+};
+
+// Narrows the verdict to the samples that took no part, unless too few would be left. Returns why it did not.
+std::string keep_unseen(SampleSet& judged, const ContentHashes& seen, const char* user) {
+  const SampleSet unseen = judged.unseen(seen);
+  if (unseen.size() < std::min(judged.size(), kLeastSamplesOfProof))
+    return cat(judged.size() - unseen.size(), " of the ", counted(judged.size(), "sample"), " also ", user);
+  judged = unseen;
+  return {};
+}
+
+std::string keep_apart(SampleSet& judged, const SampleSplit& split, const StatisticsFile* statistics) {
+  std::string why = keep_unseen(judged, split.working_hashes, "took part in the conversion");
+  if (!why.empty() || !statistics || statistics->synthetic) return why;
+  if (statistics->sample_hashes) return keep_unseen(judged, *statistics->sample_hashes, "made the statistics");
+  const bool is_of_working =
+      split.evidence == Evidence::held_out_samples && fingerprint(*split.working) == statistics->data_fingerprint;
+  return is_of_working ? "" : "the statistics file does not say which samples made it; calibrate again";
 }
 
 }  // namespace
 
 DatasetPtr open_samples(const Options& options, const Model& model) {
   const SampleSource source(options, model);
-  return source.model_samples(source.open(options.data, true));
+  const OpenedData opened = source.open(options.data, true);
+  Domain domain{.picture_side = opened.assumed_side};
+  DatasetPtr samples = opened.samples;
+  if (opened.raw) {
+    RawPictures pictures = *opened.raw;
+    pictures.is_order_stated = true;
+    domain.preparations = {plausible_preparations(source.reader(), samples, pictures, strict(options.run))[0]};
+    samples = prepared_in_turn(samples, pictures, domain.preparations, 1);
+  }
+  if (!domain.empty()) log_warning("pictures are " + describe_pictures(domain));
+  return source.model_samples(samples);
+}
+
+SampleSplit split_samples(const Options& options, const Model& model, const StatisticsFile* statistics) {
+  const SampleSource source(options, model);
+  const bool has_data = !options.data.empty(), has_eval_data = !options.eval_data.empty();
+  // The labels belong to the samples that are judged.
+  const OpenedData data = source.open(options.data, !has_eval_data, true);
+  const OpenedData eval_data = has_eval_data ? source.open(options.eval_data, true) : data;
+  SampleSplit split{.working = data.samples,
+                    .evidence = has_data ? Evidence::calibration_samples : Evidence::synthetic};
+  SampleSet judged;
+  DatasetPtr every_usable = data.samples;
+  if (has_data) {
+    const DistinctSamples distinct(at_most(data.samples, options), options.data, options, source.reader(), true);
+    SampleSet working = distinct.usable;
+    every_usable = working.dataset();
+    if (!has_eval_data && options.validate && !options.stats_only && working.size() >= kLeastToHoldOut) {
+      std::tie(judged, working) = distinct.usable.split(working.size() / 4, options.synthetic.seed + 1);
+      judged = judged.with(distinct.zeros);
+      split.evidence = Evidence::held_out_samples;
+    }
+    split.working = working.dataset();
+    split.working_hashes = working.hashes();
+  }
+  if (has_eval_data) {
+    judged = DistinctSamples(eval_data.samples, options.eval_data, options, source.reader(), false).to_judge();
+    split.evidence = Evidence::eval_data;
+  }
+  const size_t offered = judged.size();
+  if (offered > 0) {
+    split.why_seen = keep_apart(judged, split, statistics);
+    if (!split.why_seen.empty()) split.evidence = Evidence::calibration_samples;
+    split.verdict = judged.dataset();
+  }
+
+  const Preparer preparer(data, split.working, source, options);
+  const bool is_alike = data.raw.has_value() == eval_data.raw.has_value();
+  const Preparer eval_preparer = is_alike ? preparer : Preparer(eval_data, split.verdict, source, options);
+  split.domain = eval_preparer.domain;
+  const bool has_few = !has_eval_data && judged.size() < kLeastTexts;
+  split.verdict = eval_preparer.for_verdict(split.verdict);
+  split.working = preparer.for_calibration(split.working);
+  split.task = source.task(eval_preparer.for_verdict(eval_data.samples),
+                           has_few ? preparer.for_calibration(every_usable) : split.verdict);
+  const bool scores_seen = options.metric_command.empty() ? has_few : !has_eval_data || judged.size() < offered;
+  if (split.task && options.budget.all.*split.task->metric().limit && scores_seen &&
+      split.evidence != Evidence::calibration_samples) {
+    split.why_seen =
+        cat("the ", split.task->metric().label, " is of samples that the conversion saw; give others as --eval-data");
+  }
+
+  split.for_search = source.steps_as_generated(split.working);
+  split.working = source.model_samples(split.working);
+  split.verdict = source.model_samples(split.verdict);
+  // The search measures single runs, so a task or a stream needs a verdict of its own.
+  if (!split.verdict && (split.task || !options.inputs.carries.empty())) split.verdict = split.working;
+  return split;
+}
+
+SampleSplit samples_to_judge(const Options& options, const Model& model) {
+  const SampleSource source(options, model);
+  const std::string& path = options.eval_data.empty() ? options.data : options.eval_data;
+  const OpenedData opened = source.open(path, true, true);
+  DatasetPtr chosen = at_most(opened.samples, options);
+  if (!path.empty()) chosen = DistinctSamples(chosen, path, options, source.reader(), false).to_judge().dataset();
+  const Preparer preparer(opened, chosen, source, options);
+  chosen = preparer.for_verdict(chosen);
+  return {.working = source.model_samples(chosen),
+          .evidence = path.empty() ? Evidence::synthetic : Evidence::eval_data,
+          .task = source.task(preparer.for_verdict(opened.samples), chosen),
+          .domain = preparer.domain};
 }
 
 std::string fingerprint(const Dataset& samples) {
@@ -129,33 +215,6 @@ std::string fingerprint(const Dataset& samples) {
   for (const auto& [input, tensor] : samples.load(0))
     hash.update({reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()});
   return hash.finish();
-}
-
-SampleSplit split_samples(const Options& options, const Model& model) {
-  const SampleSource source(options, model);
-  // The labels belong to the samples that are judged.
-  const DatasetPtr all = source.open(options.data, options.eval_data.empty(), true);
-  const DatasetPtr chosen = options.data.empty() ? all : at_most(all, options);
-  SampleSplit split = options.eval_data.empty()
-                          ? hold_out(chosen, options)
-                          : SampleSplit{chosen, source.open(options.eval_data, true), Evidence::eval_data};
-  const bool has_few = options.eval_data.empty() && (!split.verdict || split.verdict->size() < kLeastTexts);
-  split.task = source.task(options.eval_data.empty() ? all : split.verdict, has_few ? chosen : split.verdict);
-  split.for_search = source.steps_as_generated(split.working);
-  split.working = source.model_samples(split.working);
-  split.verdict = source.model_samples(split.verdict);
-  // The search measures single runs, so a task or a stream needs a verdict of its own.
-  if (!split.verdict && (split.task || !options.inputs.carries.empty())) split.verdict = split.working;
-  return split;
-}
-
-SampleSplit samples_to_judge(const Options& options, const Model& model) {
-  const SampleSource source(options, model);
-  const std::string& path = options.eval_data.empty() ? options.data : options.eval_data;
-  const DatasetPtr all = source.open(path, true, true), chosen = at_most(all, options);
-  return {.working = source.model_samples(chosen),
-          .evidence = path.empty() ? Evidence::synthetic : Evidence::eval_data,
-          .task = source.task(all, chosen)};
 }
 
 }  // namespace mpconvert

@@ -1,30 +1,36 @@
 // Which samples calibrate and search, and which give the verdict.
 #pragma once
 
-#include "data/dataset.h"
+#include "calibration/statistics_file.h"
 #include "options/options.h"
-#include "report/report.h"
+#include "validation/domain.h"
+#include "validation/results.h"
 
 namespace mpconvert {
 
 // All of --data with its labels, or else synthetic inputs. A decoder behind an encoder gets steps of generation.
+// Pictures with no stated preparation get the commonest that is plausible.
 DatasetPtr open_samples(const Options& options, const Model& model);
-
-// Names a list of samples, whichever folder or machine it is on.
-std::string fingerprint(const Dataset& samples);
 
 struct SampleSplit {
   DatasetPtr working;  // for calibration and the search
   DatasetPtr verdict;  // null if the working samples give the verdict too
   Evidence evidence = Evidence::none;
-  DatasetPtr before_holding_out;          // null unless samples were held out
   std::shared_ptr<const TaskJudge> task;  // null unless the whole model is scored too
   DatasetPtr for_search;                  // null unless other samples than the working ones predict that score better
+  ContentHashes working_hashes;
+  std::string why_seen;  // if the conversion may have seen what gives the verdict or a task's score
+  Domain domain;
 };
 
-// The verdict rests on --eval-data; else on a quarter of --data, held out if there are 12 samples or more.
-SampleSplit split_samples(const Options& options, const Model& model);
+// The verdict rests on --eval-data; else on a quarter of --data, held out if there are 12 distinct samples or more.
+// It leaves out those whose contents are also among the working samples, or made `statistics`, which may be null.
+SampleSplit split_samples(const Options& options, const Model& model, const StatisticsFile* statistics);
+
 // For `validate`, which calibrates nothing: `working` gives the verdict.
 SampleSplit samples_to_judge(const Options& options, const Model& model);
+
+// Names a list of samples, whichever folder or machine it is on.
+std::string fingerprint(const Dataset& samples);
 
 }  // namespace mpconvert

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/mapped_file.h"
 #include "core/stage.h"
+#include "core/warning_record.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
 #include "options/check_against_model.h"
@@ -31,15 +32,26 @@ std::map<DType, int64_t> count_types(const Model& model) {
   for (const Value* value : model.graph->all_values()) {
     counts[value->dtype()] += value->constant ? value->constant->size() : 1;
   }
+  // ONNX Runtime's own operators hold narrow codes as bytes.
+  for (const Node* node : model.graph->all_nodes())
+    counts[DType::int4] += node->domain == "com.microsoft" && node->integer("bits", 8) < 8;
   return counts;
 }
 
-// The narrowest type that the conversion has added.
+bool was_converted_to(const Model& model, DType format) {
+  return std::ranges::any_of(model.metadata, [&](const auto& entry) {
+    return (entry.first == "mpconvert.dtype" || entry.first == "mpconvert.weights_dtype") &&
+           entry.second == format_name(format);
+  });
+}
+
+// The narrowest type that the conversion has added, or that ours was asked for.
 DType narrowest_type(const Model& original, const Model& converted) {
   std::map<DType, int64_t> before = count_types(original), after = count_types(converted);
   after[DType::int4] += after[DType::uint4] - before[DType::uint4];
   for (const NumberFormat& format : number_formats()) {
-    if (after[format.element] > before[format.element]) return format.element;
+    if (after[format.element] > before[format.element] || was_converted_to(converted, format.element))
+      return format.element;
   }
   return DType::fp32;
 }
@@ -87,13 +99,14 @@ class Comparison {
   Comparison(const Options& options, const std::string& converted_path)
       : report_{.options = resolve_validation_options(options, converted_path)} {
     apply_process_settings(options_);
-    original_ = open_model(options_.model);
+    original_ = open_model(options_.model, options_.inputs);
     converted_ = open_model(converted_path);
     check_against_model(options_, original_);
     check_against_model(options_, converted_);
     check_interfaces(converted_path);
     report_.converted.path = converted_path;
-    report_.budget = complete_budget(options_.budget, default_budget(narrowest_type(original_, converted_)));
+    report_.budget =
+        complete_budget(options_.budget, default_budget(narrowest_type(original_, converted_), *original_.signature));
     prover_.emplace(original_, report_);
   }
 
@@ -138,9 +151,13 @@ class Comparison {
   }
 
   DatasetPtr open_inputs() {
+    const WarningRecord logged;
     const SampleSplit samples = samples_to_judge(options_, original_);
+    for (auto* list : {&report_.warnings, &report_.options.warnings})
+      list->insert(list->end(), logged.warnings.begin(), logged.warnings.end());
     report_.evidence = samples.evidence;
     report_.budget.task = samples.task;
+    report_.domain = samples.domain;
     return samples.working;
   }
 
@@ -173,7 +190,7 @@ class Comparison {
       const Validation there =
           runtime->judge(reference, converted_, prover_->samples_to_run(*samples), validation_, {.from_file = true});
       validation_ = worse_of(std::move(validation_), there);
-      prover_->record(there, prover_->time_last(*samples));
+      prover_->record(there, prover_->time_last(*samples, validation_));
     }
   }
 

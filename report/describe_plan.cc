@@ -136,10 +136,9 @@ void warn_if_unreduced(Report& report) {
 }
 
 void check_share(Report& report) {
-  constexpr double kAlmostNothing = 0.25;
   const std::optional<double>& least = report.options.min_share;
   Validation& validation = report.validation;
-  if (validation.verdict == Verdict::pass && report.search.nodes_raised > 0 && report.share < kAlmostNothing &&
+  if (validation.verdict == Verdict::pass && report.search.nodes_raised > 0 && report.share < kAlmostNoShare &&
       !least && report.options.objective == Objective::share && !report.options.max_size) {
     report.warnings.push_back(cat("the budget is met only by converting ALMOST NOTHING: the share is ",
                                   fixed(report.share, 3), "; --min-share makes this a failure"));

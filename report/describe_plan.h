@@ -6,6 +6,9 @@
 
 namespace mpconvert {
 
+// A search that leaves a smaller share than this has all but given up.
+inline constexpr double kAlmostNoShare = 0.25;
+
 // Multiply-adds for one sample: as measured, else from the shapes.
 WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statistics);
 

@@ -4,6 +4,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "validation/verdict.h"
 
 namespace mpconvert {
 namespace {
@@ -49,7 +50,8 @@ Report merge(const std::vector<std::string>& files, const std::vector<Report>& m
              .validation = {.verdict = Verdict::pass,
                             .sample_count = first.validation.sample_count,
                             .layer_sample_count = first.validation.layer_sample_count},
-             .evidence = first.evidence};
+             .evidence = first.evidence,
+             .domain = first.domain};
   Sha256 original_hash, converted_hash;
   for (const Report& own : models) all.original.bytes += own.original.bytes;
   for (size_t i = 0; i < models.size(); ++i) {
@@ -67,6 +69,9 @@ Report merge(const std::vector<std::string>& files, const std::vector<Report>& m
     add_verdict(all.validation, own.validation, prefix);
     append_named(all.nodes, own.nodes, prefix, {&NodeReport::name});
     append_named(all.values, own.values, prefix, {&ValueReport::name});
+    append_named(all.states, own.states, prefix, {&StateEdge::output, &StateEdge::input});
+    if (own.evidence == Evidence::calibration_samples) all.evidence = own.evidence;
+    if (!own.why_seen.empty()) all.why_seen = own.why_seen;
     all.timings.insert(all.timings.end(), own.timings.begin(), own.timings.end());
   }
   all.original.sha256 = original_hash.finish();
@@ -89,6 +94,7 @@ Report folder_report(const Options& options, const std::vector<std::string>& fil
   resolved.warnings = all.options.warnings;
   all.options = std::move(resolved);
   all.original.path = options.model;
+  require_stated_limits(options.budget, all.validation);
   for (Report& own : models) {
     own.options.folder.reset();
     own.nodes.clear();

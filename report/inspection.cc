@@ -32,7 +32,10 @@ std::string section(std::string_view label, std::vector<std::string> lines, size
 
 std::vector<std::string> port_lines(const std::vector<Inspection::Port>& ports) {
   std::vector<std::string> lines;
-  for (const Inspection::Port& port : ports) lines.push_back(cat(port.name, ": ", port.type));
+  for (const Inspection::Port& port : ports) {
+    lines.push_back(
+        cat(port.name, ": ", port.type, port.role.empty() ? "" : cat(", ", port.role, " (", port.why, ')')));
+  }
   return lines;
 }
 
@@ -86,6 +89,7 @@ Json ports_json(const std::vector<Inspection::Port>& ports) {
     entry["type"] = cat(port.type);
     entry["dtype"] = cat(port.type.dtype);
     entry["shape"] = shape;
+    if (!port.role.empty()) entry["role"] = port.role, entry["role_reason"] = port.why;
   }
   return list;
 }

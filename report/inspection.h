@@ -9,6 +9,7 @@ struct Inspection {
   struct Port {
     std::string name;
     ValueType type;
+    std::string role, why;  // of an output
   };
   // A constant with a value that fp16 turns into infinity, or with none that reaches its normal range.
   struct RiskyConstant {

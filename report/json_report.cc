@@ -125,6 +125,17 @@ Json budget_json(const Report& report) {
   return out.put("outputs", std::move(outputs)).put("fallback", limits_json(report.budget.fallback)).take();
 }
 
+Json domain_json(const Domain& domain) {
+  Object pictures, out;
+  std::vector<std::string> names;
+  for (const Preparation* preparation : domain.preparations) names.emplace_back(preparation->name);
+  pictures.put("preparations", names).put("may_be_bgr", domain.may_be_bgr);
+  pictures.put("side", domain.picture_side > 0 ? Json(domain.picture_side) : Json());
+  return out.put("pictures", domain.empty() ? Json() : pictures.take()).take();
+}
+
+void describe_state(Object& out, const StateEdge& edge) { out.text("output", edge.output).text("input", edge.input); }
+
 Json search_json(const SearchReport& search) {
   Object out(12);
   out.put("ran", search.ran).put("timed_out", search.timed_out).count("plans_tried", search.plans_tried);
@@ -175,6 +186,7 @@ void describe_report(Object& out, const Report& report) {
   out.put("model_written", report.model_written).text_or_null("statistics", report.statistics_path);
   out.put("warnings", report.warnings).put("notes", report.notes);
   out.put("samples", samples_json(report)).put("budget", budget_json(report));
+  out.put("domain", domain_json(report.domain)).list("states", report.states, describe_state);
   out.list("checks", validation.checks, describe_check).list("outputs", validation.outputs, describe_output);
   out.put("runtime", report.runtime ? runtime_json(*report.runtime) : Json());
   out.put("search", search_json(report.search)).put("timings", timings_json(report));

@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "data/signature.h"
 #include "options/options.h"
 #include "search/search_report.h"
+#include "validation/domain.h"
 #include "validation/results.h"
 
 namespace mpconvert {
@@ -69,6 +71,10 @@ struct Report {
   std::optional<RuntimeResult> runtime;  // absent if none ran
   Proof proof{{"the converted model was not run"}};
   std::vector<Report> models;  // of a folder: each model's own, without nodes, values and layers
+
+  Domain domain;
+  std::vector<StateEdge> states;
+  std::string why_seen;  // if samples that were meant to be held out took part in the conversion
 
   // 0 or 1, as the command line defines them.
   int exit_code() const;

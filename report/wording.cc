@@ -28,12 +28,15 @@ std::string budget_text(const Report& report) {
   for (const Metric* metric : limitable_metrics()) {
     if (const auto& limit = report.budget.all.*metric->limit) limits.push_back(limit_text(*metric, *limit));
   }
-  if (!report.budget.outputs.empty())
-    limits.push_back("limits of their own on " + counted(report.budget.outputs.size(), "output"));
+  const std::map<std::string, Limits>& outputs = report.budget.outputs;
+  for (const Metric* metric : outputs.size() == 1 ? limitable_metrics() : std::vector<const Metric*>{}) {
+    if (const auto& limit = outputs.begin()->second.*metric->limit; limit && limit != report.budget.all.*metric->limit)
+      limits.push_back(cat(limit_text(*metric, *limit), " on ", quote(outputs.begin()->first)));
+  }
+  if (outputs.size() > 1) limits.push_back("limits of their own on " + counted(outputs.size(), "output"));
   if (limits.empty()) limits.emplace_back("finite outputs");
-  if (report.options.max_size) limits.push_back("size <= " + byte_count(*report.options.max_size));
-  return cat(report.options.budget.stated() || report.options.max_size ? "the stated" : "the default", " budget (",
-             join(limits), ')');
+  return cat(report.options.budget.stated() ? "the stated" : "the default", " budget (", join(limits), ')',
+             report.options.max_size ? " and " + byte_count(*report.options.max_size) : "");
 }
 
 std::string option_text(const Options& options, const char* key) {
@@ -44,6 +47,7 @@ std::string type_text(const Report& report) {
   const Scheme scheme = requested_scheme(report.options.passes);
   std::string text(format_name(scheme.format()));
   if (scheme.weights != scheme.format()) text += cat(" with ", format_name(scheme.weights), " weights");
+  if (report.options.passes.keeps_compute_type) text = cat(format_name(scheme.weights), " weights");
   if (scheme.is_quantized() && scheme.compute != DType::fp32) text += cat(" and ", scheme.compute);
   text += cat(", target ", option_text(report.options, "target"));
   if (report.converted.opset) text += cat(", opset ", report.converted.opset);
@@ -63,6 +67,7 @@ std::string node_counts(const Report& report) {
 
 std::string samples_text(const Report& report) {
   const uint64_t count = report.validation.sample_count;
+  if (!report.why_seen.empty()) return cat(count, ", which are not wholly independent of the conversion");
   switch (report.evidence) {
     case Evidence::synthetic:
       return cat(count, " synthetic, which is a smoke test and no proof; give --data for one");
@@ -71,7 +76,6 @@ std::string samples_text(const Report& report) {
     case Evidence::eval_data:
       return cat(count, " from ", report.options.eval_data.empty() ? report.options.data : report.options.eval_data);
     case Evidence::calibration_samples:
-      if (is_comparison(report)) return cat(count, " from ", report.options.data);
       return cat(count, ", which the conversion saw too; --eval-data, or 12 or more, gives an independent verdict");
     case Evidence::none:
       break;
@@ -182,6 +186,7 @@ std::vector<Fact> conversion_facts(const Report& report) {
 
 std::vector<Fact> evidence_facts(const Report& report) {
   std::vector<Fact> facts;
+  if (!report.domain.empty()) facts.push_back({"pictures", describe_pictures(report.domain)});
   if (report.runtime) add_runtime_facts(*report.runtime, facts);
   if (report.search.ran) facts.push_back({"search", search_text(report.search)});
   if (report.validation.verdict != Verdict::not_validated && report.evidence != Evidence::none) {

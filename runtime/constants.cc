@@ -10,7 +10,7 @@ namespace mpconvert {
 namespace {
 
 // A recipe is computed by recursion, and its parts again for each reader.
-constexpr int kLargestRecipe = 12;
+constexpr int kLargestRecipe = 16;
 
 // Passes make their scalars anew for each graph, so those are known by their contents.
 uint64_t identity_of(const Weight& weight, bool is_stored) {

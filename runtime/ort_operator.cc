@@ -42,7 +42,7 @@ class OrtOperator {
     opsets_.emplace(node.domain, 1);
     // The library may not know the model's opset, and still know this version of the operator.
     if (node.domain.empty() && node.subgraphs().empty()) {
-      const Signature* signature = find_signature("", node.op_type, opsets_[""]);
+      const OperatorSignature* signature = find_signature("", node.op_type, opsets_[""]);
       if (signature && signature->is_standard) opsets_[""] = std::max(signature->since_version, kOldestRunOpset);
     }
   }

@@ -8,6 +8,7 @@
 #include "search/culprits.h"
 #include "search/loads.h"
 #include "search/units.h"
+#include "validation/proof.h"
 
 namespace mpconvert {
 namespace {
@@ -34,7 +35,16 @@ bool has_noisier_output(const Validation& there, const Validation& interpreted) 
 }  // namespace
 
 Referee::Referee(const SearchInput& input, const Reference& reference, const Effort& effort)
-    : input_(input), reference_(reference), effort_(effort), may_mend_(input.options.search && !input.options.plan) {}
+    : input_(input), reference_(reference), effort_(effort), may_mend_(input.options.search && !input.options.plan) {
+  judge_on(choose_indices(reference.samples()->size(), reference.samples()->size(), 0));
+}
+
+void Referee::judge_on(std::vector<size_t> samples) {
+  samples_ = std::move(samples);
+  runtime_samples_.clear();
+  std::ranges::set_intersection(samples_, input_.runtime_samples, std::back_inserter(runtime_samples_));
+  last_plan_.reset();
+}
 
 PrecisionPlan Referee::final_form(PrecisionPlan plan) const {
   for (const auto& [name, raised] : raised_) plan.nodes[name] = raised;
@@ -44,7 +54,7 @@ PrecisionPlan Referee::final_form(PrecisionPlan plan) const {
 
 Validation Referee::in_runtime(const PrecisionPlan& plan, const std::vector<size_t>& samples,
                                const Validation& interpreted) {
-  const bool is_whole = samples == input_.runtime_samples;
+  const bool is_whole = samples == runtime_samples_;
   if (is_whole && last_plan_ && is_same(plan, *last_plan_)) return last_verdict_;
   ++trials_;
   const Rewritten rewritten = apply_plan(input_.prepared, plan, input_.context.settings);
@@ -56,15 +66,18 @@ Validation Referee::judge(const PrecisionPlan& plan, std::optional<Validation> i
   for (int round = 0;; ++round) {
     const PrecisionPlan whole = final_form(plan);
     if (!interpreted || !is_same(whole, plan)) {
-      interpreted = reference_.judge(apply_plan(input_.prepared, whole, input_.context.settings).model);
+      interpreted = reference_.judge(apply_plan(input_.prepared, whole, input_.context.settings).model, samples_);
     }
     if (!input_.runtime || worst_load(*interpreted) > 1 || interpreted->outputs.empty()) return *interpreted;
-    const Validation there = in_runtime(whole, input_.runtime_samples, *interpreted);
+    const Validation there = in_runtime(whole, runtime_samples_, *interpreted);
     const bool is_fault = load_in_runtime(there) > std::max(kFault * worst_load(*interpreted), 1.0) &&
                           (!input_.budget.task || has_noisier_output(there, *interpreted));
     if (!is_fault || !may_mend_ || round == kMostMendings || !mend(whole, *interpreted, there)) {
       return worse_of(std::move(*interpreted), there);
     }
+    std::vector<size_t> unused;
+    std::ranges::set_difference(samples_, steering_, std::back_inserter(unused));
+    if (input_.verdict_samples && !input_.budget.task && unused.size() >= kLeastSamplesOfProof) judge_on(unused);
   }
 }
 
@@ -73,8 +86,8 @@ Validation Referee::judge(const PrecisionPlan& plan, std::optional<Validation> i
 bool Referee::mend(const PrecisionPlan& plan, const Validation& interpreted, const Validation& there) {
   log_detail("mending: " + there.reason);
   std::vector<size_t> few;
-  for (const size_t position : there.worst_samples) few.push_back(input_.runtime_samples[position]);
-  if (few.empty()) few.push_back(input_.runtime_samples.front());
+  for (const size_t position : there.worst_samples) few.push_back(runtime_samples_[position]);
+  if (few.empty()) few.push_back(runtime_samples_.front());
   const Model model = apply_plan(input_.prepared, plan, input_.context.settings).model;
   const Validation expected = reference_.judge(model, InterpreterRunner(model, input_.context.run), few);
   const double most_load = std::max(kAgreement * worst_load(expected), kHarmlessLoad);
@@ -106,6 +119,8 @@ bool Referee::mend(const PrecisionPlan& plan, const Validation& interpreted, con
       if (is_raised || (mended.fenced.contains(node->name) && fenced_.insert(node->name).second))
         names.push_back(quote(node->name));
     }
+    // A model that does not load fails on any sample.
+    if (!there.outputs.empty()) steering_.insert(few.begin(), few.end());
     input_.context.notes.push_back(cat(level == kFence ? "Fenced " : "Raised ", join(names), ", as ", there.reason));
     return true;
   }
@@ -116,9 +131,10 @@ bool Referee::mend(const PrecisionPlan& plan, const Validation& interpreted, con
 void Referee::conclude(SearchResult& result) {
   result.plan = final_form(std::move(result.plan));
   if (input_.runtime) {
-    result.in_runtime = in_runtime(result.plan, input_.runtime_samples, result.validation);
+    result.in_runtime = in_runtime(result.plan, runtime_samples_, result.validation);
     result.validation = worse_of(std::move(result.validation), result.in_runtime);
   }
+  result.report.saw_verdict = std::ranges::any_of(samples_, [&](size_t sample) { return steering_.contains(sample); });
   result.report.runtime_trials = trials_;
   result.report.nodes_mended = std::ssize(fenced_) + std::ssize(raised_);
   result.report.ran |= result.report.nodes_mended > 0;

@@ -13,6 +13,10 @@ class Referee {
 
   // The verdict on final_form(plan). `interpreted` is the interpreter's on `plan` itself, if that is known.
   Validation judge(const PrecisionPlan& plan, std::optional<Validation> interpreted = {});
+  // Later verdicts rest on these samples alone. At first they rest on all.
+  void judge_on(std::vector<size_t> samples);
+  // The plan is about to change on account of the present samples.
+  void note_steering() { steering_.insert(samples_.begin(), samples_.end()); }
   // Turns the result's plan into its final form, which the runtime has then judged last.
   void conclude(SearchResult& result);
 
@@ -24,6 +28,8 @@ class Referee {
   const SearchInput& input_;
   const Reference& reference_;
   const Effort& effort_;
+  std::vector<size_t> samples_, runtime_samples_;
+  std::set<size_t> steering_;  // those that a plan has changed for
   std::set<std::string> fenced_;
   std::map<std::string, NodePlan> raised_;
   std::optional<PrecisionPlan> last_plan_;  // that the runtime ran, on all its samples

@@ -11,6 +11,7 @@
 #include "search/raiser.h"
 #include "search/referee.h"
 #include "search/room.h"
+#include "validation/proof.h"
 
 namespace mpconvert {
 namespace {
@@ -42,6 +43,20 @@ struct Evaluation {
 bool misses(const Validation& validation) { return worst_load(validation) > 1; }
 bool falls_short(const Validation& validation) { return lacks_margin(worst_load(validation)); }
 double load_against_aim(const Validation& validation) { return highest(Channels(validation).loads(validation, {})); }
+
+// The held-out samples in two halves. The forms of one picture share a name, and stay together.
+struct Reserve {
+  explicit Reserve(const Dataset& samples) {
+    bool is_kept = false;
+    for (size_t index = 0; index < samples.size(); ++index) {
+      if (index == 0 || samples.name(index) != samples.name(index - 1)) count += is_kept = !is_kept;
+      (is_kept ? kept : steering).push_back(index);
+    }
+  }
+
+  std::vector<size_t> kept, steering;
+  size_t count = 0;  // of the distinct samples that are kept
+};
 
 class Search {
  public:
@@ -285,14 +300,44 @@ class Search {
       }
       verdict = judge(units_->plan(current_.choices));
     }
-    std::optional<SearchResult> passed;  // narrowly, which is still better than a later miss
-    while ((held_out_ || misses(*verdict)) && falls_short(*verdict) && report_.retries < kMostRetries &&
-           !effort_.timed_out()) {
-      if (!misses(*verdict)) passed = finish(current_.choices, *verdict);
-      ++report_.retries;
-      if (!make_room(*verdict) && !tighten(*verdict)) break;
+    if (!held_out_ || !falls_short(*verdict) || effort_.timed_out()) return retry(std::move(*verdict));
+    const Reserve reserve(*held_out_->samples());
+    if (!input_.budget.task && reserve.count >= kLeastSamplesOfProof) {
+      if (std::optional<SearchResult> result = retry_beside(reserve)) return std::move(*result);
+      verdict = judge(units_->plan(current_.choices));
     }
-    SearchResult result = finish(current_.choices, std::move(*verdict));
+    // A wider margin is not worth the independence of the verdict.
+    const bool is_independent =
+        verdict->sample_count >= kLeastSamplesOfProof && report_.retries == 0 && !input_.budget.task;
+    return is_independent && !misses(*verdict) ? finish(current_.choices, std::move(*verdict))
+                                               : retry(std::move(*verdict));
+  }
+
+  // Half of the held-out samples steer the retries, and the others give the verdict. Absent if that is a miss, or the
+  // first half shows nothing to mend.
+  std::optional<SearchResult> retry_beside(const Reserve& reserve) {
+    referee_->judge_on(reserve.steering);
+    SearchResult result = retry(judge(units_->plan(current_.choices)));
+    if (report_.retries > 0) {
+      referee_->judge_on(reserve.kept);
+      result.validation = judge(result.plan);
+      if (!misses(result.validation)) return result;
+    }
+    referee_->judge_on(choose_indices(held_out_->samples()->size(), held_out_->samples()->size(), 0));
+    return std::nullopt;
+  }
+
+  SearchResult retry(Validation verdict) {
+    std::optional<SearchResult> passed;  // narrowly, which is still better than a later miss
+    const int64_t most_retries = report_.retries + kMostRetries;
+    while ((held_out_ || misses(verdict)) && falls_short(verdict) && report_.retries < most_retries &&
+           !effort_.timed_out()) {
+      if (!misses(verdict)) passed = finish(current_.choices, verdict);
+      ++report_.retries;
+      referee_->note_steering();
+      if (!make_room(verdict) && !tighten(verdict)) break;
+    }
+    SearchResult result = finish(current_.choices, std::move(verdict));
     return passed && misses(result.validation) ? std::move(*passed) : std::move(result);
   }
 

@@ -11,6 +11,7 @@ struct SearchReport {
   int64_t plans_tried = 0, nodes_raised = 0, repairs = 0, retries = 0;
   int64_t runtime_trials = 0, nodes_mended = 0;  // plans run in the real runtime, and nodes changed for its sake
   std::optional<double> first_sqnr_db;           // of the plan that it started from
+  bool saw_verdict = false;                      // the samples of the last verdict have steered it
 };
 
 }  // namespace mpconvert

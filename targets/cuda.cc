@@ -22,6 +22,7 @@ class Cuda : public TargetProfile {
  public:
   Cuda() {
     name = "cuda";
+    folds_dequantizers = false;
     activations = {int8, uint8, fp16, bf16};
     weights = {int4, int8};
   }

@@ -16,6 +16,7 @@ class OrtCpu : public TargetProfile {
     pairs = PairPlacement::chains;
     saturation = pairing;
     runs_on_ort_cpu = rounds_activations = true;
+    folds_dequantizers = false;
   }
 
   ProductForm product_form(const Product& product, DType format) const override {

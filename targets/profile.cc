@@ -18,7 +18,11 @@ constexpr ProfileGetter* kTargets[] = {generic_target,  ort_cpu_target, ort_cpu_
 // A Gather can't read 4-bit codes. Blocks of 8-bit codes pay only where a low-bit MatMul takes them.
 std::optional<WeightForm> TargetProfile::weight_form(const WeightOperand& weight, DType format, int64_t block) const {
   if (info(format).bits >= 8) return WeightForm{.block = weight.role == WeightRole::factor ? block : 0};
-  if (weight.role == WeightRole::table) return std::nullopt;
+  // The nodes that expand 4-bit codes take about a kilobyte, so a smaller weight takes less room in 8 bits.
+  constexpr int64_t kLeastExpanded = 2048;
+  const bool is_expanded = !folds_dequantizers && weight.role != WeightRole::factor;
+  if (weight.role == WeightRole::table || (is_expanded && weight.constant->constant->size() < kLeastExpanded))
+    return std::nullopt;
   return WeightForm{.block = block, .zero_points = is_integer(format)};
 }
 

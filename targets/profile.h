@@ -53,6 +53,7 @@ class TargetProfile {
   bool run_time_ranges = true;      // a quantizer's scale may be computed from its input
   bool computes_on_codes = true;    // stored codes may feed a Cast, Gather or Transpose, not only a DequantizeLinear
   bool rounds_activations = false;  // to 8 bits, in its fused kernel for a float input and quantized weights
+  bool folds_dequantizers = true;   // a weight's DequantizeLinear runs once, on loading, or inside a kernel
   bool sums_in_half = false;        // fp16 products round each term and each running sum
   bool static_shapes = false;
 

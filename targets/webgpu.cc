@@ -14,6 +14,7 @@ class WebGpu : public TargetProfile {
     activations = {fp16};
     weights = {int4, int8};
     sums_in_half = true;
+    folds_dequantizers = false;
   }
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {

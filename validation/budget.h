@@ -11,6 +11,7 @@
 namespace mpconvert {
 
 class TaskJudge;
+struct Signature;
 
 // A member for each row of validation/metrics.cc that a user can limit.
 struct Limits {
@@ -28,13 +29,16 @@ struct Budget {
   Limits fallback;                        // for the outputs that no other limit fits
   std::shared_ptr<const TaskJudge> task;  // during a run: measures a limit of `all` on the whole model
 
+  std::map<std::string, Limits> fallback_outputs;  // by name; these replace `fallback`
+
   bool stated() const { return all.any() || !outputs.empty(); }
   bool ignores(const std::string& output) const;
   const Limits& limits_of(const std::string& output) const;
+  const Limits& fallback_of(const std::string& output) const;
 };
 
 // For the narrowest type that a model uses.
-Budget default_budget(DType narrowest);
+Budget default_budget(DType narrowest, const Signature& signature);
 // The user's budget, with the default's limits wherever it states none.
 Budget complete_budget(Budget stated, const Budget& by_default);
 

@@ -93,6 +93,7 @@ Expected Reference::State::expected(size_t sample) {
   }
   auto all = std::make_shared<ExpectedSample>();
   all->facts = sample_facts(feed, samples->labels(sample));
+  all->facts.preparation = samples->preparation(sample);
   results.resize(outputs.size());
   Expected traced;  // once for all outputs: it may not be kept, and a decoder has dozens of joined ones
   for (size_t index = 0; index < results.size(); ++index) {
@@ -188,7 +189,10 @@ Validation Reference::conclude(const std::vector<SampleErrors>& samples) const {
 }
 
 Validation Reference::judge(const Model& candidate) const {
-  const std::vector<size_t> samples = all_indices(state_->samples->size());
+  return judge(candidate, all_indices(state_->samples->size()));
+}
+
+Validation Reference::judge(const Model& candidate, const std::vector<size_t>& samples) const {
   prepare(samples);
   std::optional<InterpreterRunner> runner;
   try {

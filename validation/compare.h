@@ -24,7 +24,9 @@ class Reference {
 
   // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
   Validation judge(const Model& candidate) const;
-  // The same with the candidate in `runner`, on these samples. Its worst_samples are positions among them.
+  // The same on these samples. Its worst_samples are positions among them.
+  Validation judge(const Model& candidate, const std::vector<size_t>& samples) const;
+  // The same with the candidate in `runner`.
   Validation judge(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples) const;
 
   // The same in steps, for callers that run candidates themselves or on some samples only. prepare() runs the original

@@ -46,6 +46,23 @@ double log_ratio_variance(const std::vector<Tally>& samples) {
   return n < 2 ? 0 : (n - 1) / n * (squares - sum * sum / n);
 }
 
+// How many independent rows would give the variance that was seen in a mean of zeros and ones.
+double effective_rows(const std::vector<Tally>& samples) {
+  const Tally all = pooled(samples);
+  const double p = all.total / all.count, variance = samples.size() < 2 ? 0 : ratio_variance(samples);
+  return variance > 0 ? std::clamp(p * (1 - p) / variance, 1.0, std::max(all.count, 1.0)) : all.count;
+}
+
+// The chance of at most `events` in `trials`, for fewer events than are expected.
+double binomial_tail(double events, double trials, double chance) {
+  double term = std::exp(std::lgamma(trials + 1) - std::lgamma(events + 1) - std::lgamma(trials - events + 1) +
+                         events * std::log(chance) + (trials - events) * std::log1p(-chance));
+  double sum = term;
+  for (; events >= 1 && term > 1e-9 * sum; --events)
+    sum += term *= events / (trials - events + 1) * (1 - chance) / chance;
+  return sum;
+}
+
 }  // namespace
 
 std::optional<double> pooled_mean(const std::vector<Tally>& samples) {
@@ -63,12 +80,45 @@ std::optional<Interval> mean_interval(const std::vector<Tally>& samples) {
 std::optional<Interval> fraction_interval(const std::vector<Tally>& samples) {
   const std::optional<double> mean = pooled_mean(samples);
   if (!mean || samples.size() < 2) return std::nullopt;
-  // Wilson's interval, for as many independent rows as would give the variance that was seen.
-  const double p = *mean, rows = pooled(samples).count, variance = ratio_variance(samples);
-  const double n = variance > 0 ? std::clamp(p * (1 - p) / variance, 1.0, std::max(rows, 1.0)) : rows;
+  // Wilson's interval.
+  const double p = *mean, n = effective_rows(samples);
   const double z2 = kNormalQuantile * kNormalQuantile / n;
   const double centre = (p + z2 / 2) / (1 + z2), reach = std::sqrt(z2 * p * (1 - p) + z2 * z2 / 4) / (1 + z2);
   return Interval{std::clamp(centre - reach, 0.0, p), std::clamp(centre + reach, p, 1.0)};
+}
+
+Answers count_answers(const std::vector<Tally>& samples) {
+  Answers answers;
+  std::vector<Tally> worse;
+  for (const Tally& sample : samples) {
+    answers.count += sample.count;
+    answers.worse += worse.emplace_back(std::max(sample.total, 0.0), sample.count).total;
+    answers.better += std::max(-sample.total, 0.0);
+  }
+  // Samples of one answer each are independent as they are.
+  if (answers.count > static_cast<double>(samples.size())) answers.independent = effective_rows(worse) / answers.count;
+  return answers;
+}
+
+std::optional<double> answers_needed(const Answers& answers, double limit) {
+  constexpr double kDoubt = 0.05, kOneSidedQuantile = 1.645, kMostAnswers = 1e12;
+  const auto suffices = [&](double count) {
+    const double trials = count * answers.independent, scale = trials / answers.count;
+    // Gains offset losses only as far as they are certain themselves.
+    const double gains = answers.better * scale;
+    const double allowed = limit + std::max(gains - kOneSidedQuantile * std::sqrt(gains), 0.0) / trials;
+    const double losses = answers.worse * scale;
+    return allowed >= 1 || (losses < allowed * trials && binomial_tail(losses, trials, allowed) <= kDoubt);
+  };
+  double too_few = 0, enough = 1;
+  for (; !suffices(enough); enough *= 2) {
+    if ((too_few = enough) > kMostAnswers) return std::nullopt;
+  }
+  while (enough - too_few > 1) {
+    const double middle = std::floor((too_few + enough) / 2);
+    (suffices(middle) ? enough : too_few) = middle;
+  }
+  return enough;
 }
 
 std::optional<Interval> sqnr_interval(const std::vector<Power>& samples, double sqnr_db) {

@@ -22,6 +22,12 @@ std::optional<double> pooled_mean(const std::vector<Tally>& samples);
 std::optional<Interval> mean_interval(const std::vector<Tally>& samples);
 // For a mean of zeros and ones. Never of zero width, even if all agree.
 std::optional<Interval> fraction_interval(const std::vector<Tally>& samples);
+// From each sample's answers that got worse, less those that got better.
+Answers count_answers(const std::vector<Tally>& samples);
+// The fewest answers that, changing at the rate of these, show with 95% confidence that at most the part `limit` gets
+// worse. Absent if no number would. The bound is Clopper and Pearson's, one-sided.
+std::optional<double> answers_needed(const Answers& answers, double limit);
+
 // Of the pooled SQNR, around `sqnr_db`.
 std::optional<Interval> sqnr_interval(const std::vector<Power>& samples, double sqnr_db);
 

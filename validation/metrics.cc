@@ -23,7 +23,8 @@ constexpr Metric kMetrics[] = {
      .limit = &Limits::min_sqnr_db,
      .key = "min_sqnr",
      .value_name = "DB",
-     .help = "The least signal-to-noise ratio of any output; default: 35 for fp16, 25 for bf16, 20 for int8",
+     .help =
+         "The least signal-to-noise ratio of any output; default: 35 for fp16, 25 for bf16, 20 for int8, 12 for int4",
      .lowest = std::numeric_limits<double>::lowest(),
      .needs = "an output",
      .measure = measure_sqnr,
@@ -42,7 +43,7 @@ constexpr Metric kMetrics[] = {
      .limit = &Limits::max_kl,
      .key = "max_kl",
      .value_name = "K",
-     .help = "The largest KL divergence, for logits",
+     .help = "The largest KL divergence, for logits; default: 0.5 for a language model",
      .needs = "an output of logits or probabilities",
      .measure = measure_kl,
      .load = load_of_power},
@@ -95,7 +96,7 @@ constexpr Metric kMetrics[] = {
      .measure = measure_perplexity_rise,
      .load = load_of_power,
      .tally = tally_likelihood_loss,
-     .suits = [](const OutputRole& role) { return role.predicts_next_token; }},
+     .suits = [](const OutputRole& role) { return !role.continues.empty(); }},
     {.name = "max_edit_rate",
      .label = "edit rate",
      .limit = &Limits::max_edit_rate,
@@ -181,7 +182,8 @@ std::string_view unit_suffix(Unit unit) {
 
 Check Metric::check(const std::string& output, double limit_value, const Measured& measured) const {
   const bool passed = is_minimum ? measured.value >= limit_value : measured.value <= limit_value;
-  return {output, std::string(name), limit_value, measured.value, measured.interval, passed};
+  return {output, std::string(name), limit_value,     measured.value, measured.interval,
+          passed, std::nullopt,      measured.answers};
 }
 
 std::vector<Tally> OutputSamples::tallies(Tally OutputErrors::* member) const {

@@ -36,6 +36,7 @@ struct OutputSamples {
 struct Measured {
   double value;
   std::optional<Interval> interval;
+  std::optional<Answers> answers;  // of a rate
 };
 
 struct Metric {

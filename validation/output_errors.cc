@@ -6,6 +6,7 @@
 
 #include "core/cast.h"
 #include "core/text.h"
+#include "data/sample_set.h"
 #include "validation/class_scores.h"
 #include "validation/match_items.h"
 #include "validation/metrics.h"
@@ -16,13 +17,6 @@ namespace {
 std::vector<Tensor> tensors_of(const Datum& datum) {
   if (datum.sequence) return *datum.sequence;
   return datum.empty() ? std::vector<Tensor>{} : std::vector{datum.tensor};
-}
-
-// A lone infinity is a threshold or a bound.
-bool holds_nothing_finite(const Tensor& floats) {
-  const std::span<const float> elements = floats.values<float>();
-  if (elements.size() <= 1) return !elements.empty() && std::isnan(elements[0]);
-  return std::ranges::none_of(elements, [](float element) { return std::isfinite(element); });
 }
 
 void compare_identifiers(const Tensor& expected, const Tensor& actual, const std::vector<int64_t>& labels,
@@ -125,7 +119,8 @@ OutputErrors compare_output(const OutputRole& role, size_t part_count, const Exp
                             const Datum& actual, const SampleFacts& sample) {
   OutputErrors errors{.parts = std::vector<ErrorSums>(part_count),
                       .tallies = std::vector<Tally>(role.tallied.size()),
-                      .is_void = sample.is_void};
+                      .is_void = sample.is_void,
+                      .preparation = sample.preparation};
   const std::vector<Tensor> wanted = tensors_of(expected.datum), found = tensors_of(actual);
   const size_t common = std::min(wanted.size(), found.size());
   if (wanted.size() != found.size()) {

@@ -24,6 +24,7 @@ struct OutputErrors {
   std::vector<Tally> tallies;  // for each of the role's `tallied`
   bool is_blank = true;        // the original's is empty or zero
   bool is_void = false;        // an input, or the original's output, holds nothing finite
+  size_t preparation = 0;      // as Dataset::preparation()
   std::string fault;           // if the two could not be compared at all
 
   // A negative label, such as the -100 of padding, stands for none.
@@ -48,6 +49,7 @@ struct SampleFacts {
   std::vector<int64_t> labels;  // the true class of each row, or empty
   Feed integer_inputs;
   bool is_void = false;  // a float input holds nothing finite
+  size_t preparation = 0;
 };
 SampleFacts sample_facts(const Feed& feed, std::vector<int64_t> labels);
 

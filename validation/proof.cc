@@ -2,15 +2,14 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "core/text.h"
 #include "validation/lineage.h"
+#include "validation/metrics.h"
 #include "validation/verdict.h"
 
 namespace mpconvert {
 namespace {
-
-// With fewer, the 95% interval of an SQNR is usually wider than the search's largest margin.
-constexpr size_t kLeastSamples = 8;
 
 // Why the samples say nothing of this output. Empty if they do.
 std::string describe_emptiness(const Grounds& grounds, const Validation& validation, size_t index) {
@@ -28,13 +27,28 @@ std::string describe_emptiness(const Grounds& grounds, const Validation& validat
   return {};
 }
 
-// With no budget, nothing else would stop a language model that has lost much.
+// The default budget only stops garbage, and a language model can lose much within it.
 void weigh_perplexity(const OutputResult& output, std::vector<std::string>& warnings, Proof& proof) {
   constexpr double kNoticeableRise = 10;  // percent
   const auto rise = std::ranges::find(output.measurements, "max_perplexity_rise", &Measurement::metric);
   if (rise == output.measurements.end() || rise->value <= kNoticeableRise) return;
   proof.reasons.push_back(cat("the perplexity rises by ", fixed(rise->value, 1), "%"));
   warnings.push_back(proof.reasons.back() + "; state --max-perplexity-rise or --max-kl, or allow a larger --max-size");
+}
+
+// A rate that is within its limit on a few answers may be far outside it on the next.
+void weigh_rate(const Check& check, Proof& proof) {
+  if (!check.answers || !check.passed || check.answers->count == 0) return;
+  const Metric& metric = find_metric(check.metric);
+  const double allowed =
+      metric.is_minimum ? 1 - check.limit : check.limit / (metric.unit == Metric::Unit::points ? 100 : 1);
+  const std::optional<double> needed = answers_needed(*check.answers, allowed);
+  if (needed && *needed <= check.answers->count) return;
+  const std::string reason =
+      cat(counted(std::llround(check.answers->count), "answer"), " can't show that the ", metric.label, " is ",
+          metric.is_minimum ? "at least " : "at most ", check.limit, unit_suffix(metric.unit), ": at this rate ",
+          needed ? cat("it takes ", std::llround(*needed)) : "no number would");
+  if (std::ranges::count(proof.reasons, reason) == 0) proof.reasons.push_back(reason);
 }
 
 void weigh_outputs(const Grounds& grounds, Validation& validation, std::vector<std::string>& warnings, Proof& proof) {
@@ -44,9 +58,9 @@ void weigh_outputs(const Grounds& grounds, Validation& validation, std::vector<s
     const OutputResult& output = validation.outputs[index];
     if (output.standing == Standing::ignored || output.standing == Standing::feeds_others) continue;
     if (const std::string why = describe_emptiness(grounds, validation, index); !why.empty()) {
-      if (grounds.is_budget_stated && !output.is_state) validation.fail("the budget could not be checked: " + why);
       if (output.is_state) continue;
-      if (grounds.evidence != Evidence::synthetic && !grounds.is_budget_stated) warnings.push_back(why);
+      if (grounds.is_budget_stated || grounds.evidence != Evidence::synthetic)
+        validation.fail("the budget could not be checked: " + why);
       proof.reasons.push_back(why);
     } else {
       void_samples = std::max(void_samples, output.void_samples);
@@ -62,9 +76,9 @@ void weigh_outputs(const Grounds& grounds, Validation& validation, std::vector<s
   }
   if (void_samples > 0)
     warnings.push_back(cat(counted(void_samples, "sample"), " held nothing finite, and showed nothing"));
-  if (validation.sample_count - void_samples < kLeastSamples && grounds.evidence != Evidence::synthetic) {
+  if (validation.sample_count - void_samples < kLeastSamplesOfProof && grounds.evidence != Evidence::synthetic) {
     proof.reasons.push_back(
-        cat("too few samples: ", validation.sample_count - void_samples, ", of ", kLeastSamples, " needed"));
+        cat("too few samples: ", validation.sample_count - void_samples, ", of ", kLeastSamplesOfProof, " needed"));
   }
   if (!unlimited.empty() || !validation.min_sqnr_db()) {
     proof.reasons.push_back(unlimited.empty() ? "no real budget: every output is ignored"
@@ -78,8 +92,13 @@ Proof weigh_evidence(const Grounds& grounds, Validation& validation, std::vector
   if (validation.outputs.empty()) return {{"the converted model was not run"}};
   Proof proof;
   if (grounds.evidence == Evidence::synthetic) proof.reasons.emplace_back("the samples are synthetic");
-  if (grounds.evidence == Evidence::calibration_samples) proof.reasons.emplace_back("the conversion saw the samples");
+  if (!grounds.why_seen.empty()) {
+    proof.reasons.push_back(grounds.why_seen);
+  } else if (grounds.evidence == Evidence::calibration_samples) {
+    proof.reasons.emplace_back("the conversion saw the samples");
+  }
   weigh_outputs(grounds, validation, warnings, proof);
+  for (const Check& check : validation.checks) weigh_rate(check, proof);
   if (const std::vector<std::string>& branches = validation.untaken_branches; !branches.empty()) {
     const std::string others = branches.size() > 1 ? cat(", nor ", branches.size() - 1, " more") : "";
     proof.reasons.push_back(cat("no sample takes ", branches[0], others));
@@ -89,6 +108,7 @@ Proof weigh_evidence(const Grounds& grounds, Validation& validation, std::vector
     proof.reasons.push_back("not checked in a runtime: " + grounds.why_no_runtime);
     return proof;
   }
+  if (!grounds.why_other_runtime.empty()) proof.reasons.push_back(grounds.why_other_runtime);
   const std::vector<OutputResult>& there = grounds.runtime->validation.outputs;
   for (size_t index = 0; index < there.size(); ++index) {
     if (there[index].standing != Standing::ignored || validation.outputs[index].standing == Standing::ignored) continue;

@@ -28,4 +28,25 @@ void Validation::fail(const std::string& why) {
   verdict = Verdict::fail;
 }
 
+Validation worse_of(Validation first, const Validation& second) {
+  // Two runners differ by this much through the order of their sums alone, and anywhere above fp32's own rounding.
+  constexpr double kSameWithinDb = 0.1, kFp32RoundingDb = 90;
+  for (size_t at = 0; at < std::min(first.outputs.size(), second.outputs.size()); ++at) {
+    const OutputResult& output = second.outputs[at];
+    const bool is_noisier =
+        output.error.sqnr_db < std::min(first.outputs[at].error.sqnr_db - kSameWithinDb, kFp32RoundingDb);
+    const bool missed = first.misses(output.name), misses = second.misses(output.name);
+    if (output.standing == Standing::ignored || (missed == misses ? !is_noisier : missed)) continue;
+    first.outputs[at] = output;
+    const auto is_its = [&](const Check& check) { return check.output == output.name; };
+    const auto position = std::ranges::find_if(first.checks, is_its) - first.checks.begin();
+    std::erase_if(first.checks, is_its);
+    std::ranges::copy_if(second.checks, std::inserter(first.checks, first.checks.begin() + position), is_its);
+  }
+  if (second.verdict == Verdict::fail && first.verdict == Verdict::pass)
+    first.holds_for_some_preparation = second.holds_for_some_preparation;
+  if (second.verdict == Verdict::fail) first.fail(second.reason);
+  return first;
+}
+
 }  // namespace mpconvert

@@ -64,6 +64,12 @@ struct LayerResult {
   double inherited_sqnr_db = kSqnrLimitDb;  // of the worst of its inputs
 };
 
+// The counts behind a rate: of top classes, of labelled rows or of words.
+struct Answers {
+  double count = 0, worse = 0, better = 0;
+  double independent = 1;  // the part of the count that they are worth, as those of one sample go together
+};
+
 // One limit on one output.
 struct Check {
   std::string output;
@@ -72,6 +78,7 @@ struct Check {
   std::optional<Interval> interval;
   bool passed = false;
   std::optional<double> estimated_load;  // for the search, in place of the metric's own
+  std::optional<Answers> answers;
 };
 
 enum class Verdict : uint8_t { pass, fail, not_validated };
@@ -85,6 +92,7 @@ struct Validation {
   std::vector<size_t> worst_samples;  // a few, in rising order
   size_t sample_count = 0, layer_sample_count = 0;
   std::vector<std::string> untaken_branches;  // the subgraphs of the original that no sample ran
+  bool holds_for_some_preparation = false;    // of the pictures, where several were judged
 
   // Makes it a failure, and keeps the reason of an earlier one.
   void fail(const std::string& why);
@@ -94,6 +102,9 @@ struct Validation {
   // That of the worst output that is not ignored; absent if nothing was compared.
   std::optional<double> min_sqnr_db() const;
 };
+
+// The first verdict, with each output's figures from the one that did worse on it.
+Validation worse_of(Validation first, const Validation& second);
 
 // The samples that the verdict rests on.
 enum class Evidence : uint8_t { none, synthetic, calibration_samples, held_out_samples, eval_data };

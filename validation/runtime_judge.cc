@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/cast.h"
+#include "core/log.h"
 #include "graph/onnx_io.h"
 #include "validation/lineage.h"
 #include "validation/metrics.h"
@@ -14,8 +15,6 @@ namespace {
 // An output with no limit must still agree between the runners, or garbage that is finite would pass: it may have four
 // times the interpreter's noise, and need never be better than int8's default budget.
 constexpr double kMostDisagreementDb = 6, kAlwaysEnoughDb = 20;
-// Two runners differ by this much through the order of their sums alone, and anywhere above fp32's own rounding.
-constexpr double kSameWithinDb = 0.1, kFp32RoundingDb = 90;
 
 // A type that ONNX Runtime's CPU provider has few kernels for. Undefined if the model has none.
 DType find_rare_type(const Model& model) {
@@ -91,6 +90,15 @@ std::unique_ptr<OrtRunner> RuntimeJudge::load(const Model& model, OrtLoad how) {
   return std::make_unique<OrtRunner>(process_, model, how);
 }
 
+bool RuntimeJudge::saturates() {
+  // Exact sums apply to constant weights only, so these show the kernel as it is.
+  constexpr int64_t kDepth = 64;
+  const Model model = parse_model("g (uint8[2,64] x, int8[64,2] w) => (int32[2,2] y) { y = MatMulInteger(x, w) }");
+  const Feed feed{{"x", Tensor::from({2, kDepth}, std::vector<uint8_t>(2 * kDepth, 255))},
+                  {"w", Tensor::from({kDepth, 2}, std::vector<int8_t>(2 * kDepth, 127))}};
+  return to_integers(OrtRunner(process_, model, {.is_trusted = true}).run(feed)[0].tensor)[0] != kDepth * 255 * 127;
+}
+
 const Reference& RuntimeJudge::counterpart(const Reference& reference) {
   if (!counterpart_ || counterpart_->samples() != reference.samples()) {
     const std::vector<std::string> drawn = find_drawn_outputs(model_, original(), reference.samples()->load(0));
@@ -138,12 +146,17 @@ std::vector<Speed> RuntimeJudge::time(std::vector<const OrtRunner*> runners, con
   return speeds;
 }
 
-std::optional<Speed> RuntimeJudge::time_last(const Feed& feed, RoundLimits limits) {
+std::optional<Speed> RuntimeJudge::time_last(const Feed& feed, RoundLimits limits, Validation& validation) {
   try {
     return last_ ? std::optional(time({last_.get()}, feed, limits)[0]) : std::nullopt;
-  } catch (const InputError&) {
-    return std::nullopt;  // the verdict says how it fails
+  } catch (const OrtCrash& crash) {
+    validation.fail(
+        cat("ONNX Runtime ", process_->version(), " fails while the converted model is timed: ", crash.what()));
+  } catch (const InputError& error) {
+    log_detail(
+        cat("it can't be timed: ", error.what()));  // the verdict says so, or the original fails on this feed too
   }
+  return std::nullopt;
 }
 
 Speed compare_times(const std::vector<double>& original, const std::vector<double>& converted) {
@@ -155,24 +168,6 @@ Speed compare_times(const std::vector<double>& original, const std::vector<doubl
           .converted_seconds = quantile(converted, 0.5),
           .speedup = quantile(ratios, 0.5),
           .interval = {quantile(ratios, 0.5 - reach), quantile(ratios, 0.5 + reach)}};
-}
-
-Validation worse_of(Validation interpreted, const Validation& in_runtime) {
-  for (size_t at = 0; at < std::min(interpreted.outputs.size(), in_runtime.outputs.size()); ++at) {
-    const OutputResult& output = in_runtime.outputs[at];
-    const bool is_noisier =
-        output.error.sqnr_db < std::min(interpreted.outputs[at].error.sqnr_db - kSameWithinDb, kFp32RoundingDb);
-    const bool missed = interpreted.misses(output.name), misses = in_runtime.misses(output.name);
-    if (output.standing == Standing::ignored || (missed == misses ? !is_noisier : missed)) continue;
-    interpreted.outputs[at] = output;
-    const auto is_its = [&](const Check& check) { return check.output == output.name; };
-    const auto position = std::ranges::find_if(interpreted.checks, is_its) - interpreted.checks.begin();
-    std::erase_if(interpreted.checks, is_its);
-    std::ranges::copy_if(in_runtime.checks, std::inserter(interpreted.checks, interpreted.checks.begin() + position),
-                         is_its);
-  }
-  if (in_runtime.verdict == Verdict::fail) interpreted.fail(in_runtime.reason);
-  return interpreted;
 }
 
 }  // namespace mpconvert

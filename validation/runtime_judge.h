@@ -18,8 +18,8 @@ class RuntimeJudge {
   // not_validated, with the reason, if the runtime can't run the original or lacks a type.
   Validation judge(const Reference& reference, const Model& candidate, const std::vector<size_t>& samples,
                    const Validation& interpreted, OrtLoad how = {});
-  // Of the model that was judged last. Absent if that did not run.
-  std::optional<Speed> time_last(const Feed& feed, RoundLimits limits);
+  // Of the model that was judged last. Absent if that did not run. A crash fails `validation`.
+  std::optional<Speed> time_last(const Feed& feed, RoundLimits limits, Validation& validation);
 
   // That model; null if it did not load.
   const OrtRunner* last() const { return last_.get(); }
@@ -29,6 +29,9 @@ class RuntimeJudge {
   std::unique_ptr<OrtRunner> load(const Model& model, OrtLoad how = {});
   // Of each of these, in turn with the original. They take the types of the model that was loaded last.
   std::vector<Speed> time(std::vector<const OrtRunner*> runners, const Feed& feed, RoundLimits limits);
+
+  // Whether its own int8 kernels add pairs of products in 16 bits, as they do on x86 without VNNI.
+  bool saturates();
 
   const OrtProcess& process() const { return *process_; }
 
@@ -47,8 +50,5 @@ class RuntimeJudge {
 
 // The ratio of two models' speeds, from their times in alternating runs.
 Speed compare_times(const std::vector<double>& original, const std::vector<double>& converted);
-
-// The interpreter's verdict, with each output's figures from the runner that did worse on it.
-Validation worse_of(Validation interpreted, const Validation& in_runtime);
 
 }  // namespace mpconvert

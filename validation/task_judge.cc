@@ -1,4 +1,5 @@
 #include "validation/task_judge.h"
+#include <algorithm>
 
 namespace mpconvert {
 
@@ -13,12 +14,17 @@ void judge_task(const Budget& budget, const Model& candidate, const Runner& runn
     return validation.fail(cat("the converted model fails at its task: ", error.what()));
   }
   const std::optional<double>& limit = budget.all.*metric.limit;
+  const auto is_main = [](const OutputResult& output) {
+    return output.standing != Standing::ignored && !output.is_state;
+  };
+  // The score is the whole model's, so it holds even if no output is judged by itself.
+  const bool has_main = std::ranges::any_of(validation.outputs, is_main);
   for (OutputResult& output : validation.outputs) {
-    if (output.standing == Standing::ignored || output.is_state) continue;
+    if (has_main && !is_main(output)) continue;
     output.measurements.insert(output.measurements.begin(),
                                {std::string(metric.name), score.measured.value, score.measured.interval});
     if (!limit) continue;
-    output.standing = Standing::judged;
+    if (has_main) output.standing = Standing::judged;
     Check& check = validation.checks.emplace_back(metric.check(output.name, *limit, score.measured));
     check.estimated_load = score.load;
     if (!check.passed) {

@@ -42,7 +42,7 @@ Standing judge_output(const OutputSamples& output, const OutputResult& result, c
   if (add_checks(output, result, budget.limits_of(result.name), checks)) return Standing::judged;
   if (output.role.feeds_others) return Standing::feeds_others;
   if (budget.task && budget.all.*budget.task->metric().limit) return Standing::judged;
-  add_checks(output, result, budget.fallback, checks);
+  add_checks(output, result, budget.fallback_of(result.name), checks);
   return Standing::by_default;
 }
 
@@ -122,11 +122,8 @@ std::vector<size_t> find_worst_samples(const std::vector<SampleErrors>& samples,
   return worst;
 }
 
-}  // namespace
-
-Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
-                         const Budget& budget) {
-  require_known_outputs(outputs, budget);
+Validation pool_and_judge(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
+                          const Budget& budget) {
   Validation validation{.sample_count = samples.size()};
   for (size_t index = 0; index < outputs.size(); ++index) {
     const OutputRole& role = outputs[index].role;
@@ -144,9 +141,48 @@ Validation reach_verdict(const std::vector<OutputDescription>& outputs, const st
   if (validation.reason.empty()) validation.reason = describe_unfit_labels(validation);
   if (validation.reason.empty()) validation.reason = describe_miss(validation);
   if (validation.reason.empty()) validation.reason = describe_unchecked(budget, validation);
-  validation.worst_samples = find_worst_samples(samples, validation);
   validation.verdict = validation.reason.empty() ? Verdict::pass : Verdict::fail;
   return validation;
+}
+
+// Each output has the figures of the preparation that it does worst on.
+Validation judge_each_preparation(const std::vector<OutputDescription>& outputs,
+                                  const std::vector<SampleErrors>& samples, const Budget& budget) {
+  std::map<size_t, std::vector<SampleErrors>> by_preparation;
+  for (const SampleErrors& sample : samples) by_preparation[sample[0].preparation].push_back(sample);
+  std::optional<Validation> worst;
+  bool holds_for_some = false;
+  for (const auto& [preparation, own] : by_preparation) {
+    const Validation validation = pool_and_judge(outputs, own, budget);
+    holds_for_some |= validation.verdict == Verdict::pass;
+    worst = worst ? worse_of(std::move(*worst), validation) : validation;
+    worst->sample_count = std::min(worst->sample_count, own.size());
+  }
+  worst->holds_for_some_preparation = holds_for_some;
+  return *worst;
+}
+
+}  // namespace
+
+Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
+                         const Budget& budget) {
+  require_known_outputs(outputs, budget);
+  const auto has_other_preparation = [](const SampleErrors& sample) { return sample[0].preparation > 0; };
+  // With no limit this is a measurement, which all samples make steadier.
+  Validation validation = budget.stated() && std::ranges::any_of(samples, has_other_preparation)
+                              ? judge_each_preparation(outputs, samples, budget)
+                              : pool_and_judge(outputs, samples, budget);
+  validation.worst_samples = find_worst_samples(samples, validation);
+  return validation;
+}
+
+void require_stated_limits(const Budget& stated, Validation& validation) {
+  if (std::ranges::count(validation.outputs, Standing::ignored, &OutputResult::standing) == 0) return;
+  for (const Metric* metric : limitable_metrics()) {
+    if (stated.all.*metric->limit && std::ranges::count(validation.checks, metric->name, &Check::metric) == 0) {
+      validation.fail(cat(metric->name, " could not be checked: --ignore-output leaves it no output"));
+    }
+  }
 }
 
 }  // namespace mpconvert

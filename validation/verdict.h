@@ -18,4 +18,7 @@ struct OutputDescription {
 Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
                          const Budget& budget);
 
+// Fails a general limit that --ignore-output has left no output for. In a folder, one model's output is enough.
+void require_stated_limits(const Budget& stated, Validation& validation);
+
 }  // namespace mpconvert

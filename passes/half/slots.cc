@@ -31,7 +31,7 @@ constexpr OperatorPart kTypeAttributes[] = {
     {"MelWeightMatrix", "output_datatype"},
 };
 
-const Signature* signature_of(const Node& node, int64_t opset) {
+const OperatorSignature* signature_of(const Node& node, int64_t opset) {
   if (node.domain.empty()) return find_signature("", node.op_type, opset);
   const bool takes_floats = node.domain == kMicrosoftDomain && !has_trait(node, kQuantized);
   return takes_floats ? find_signature(node.domain, node.op_type, 1) : nullptr;
@@ -50,7 +50,7 @@ bool is_float_value(const Value* value) { return value && is_compute_float(value
 }  // namespace
 
 Slot input_slot(const Node& node, size_t index, int64_t opset) {
-  const Signature* signature = signature_of(node, opset);
+  const OperatorSignature* signature = signature_of(node, opset);
   if (!is_float_value(node.input(index)) || !signature || signature->inputs.empty()) return Slot::fixed;
   if (index == 0 && (has_trait(node, kCasts) || (has_trait(node, kReadsShape) && !is_float_value(node.output()))))
     return Slot::any;
@@ -58,7 +58,7 @@ Slot input_slot(const Node& node, size_t index, int64_t opset) {
 }
 
 Slot output_slot(const Node& node, size_t index, int64_t opset) {
-  const Signature* signature = signature_of(node, opset);
+  const OperatorSignature* signature = signature_of(node, opset);
   if (!is_float_value(node.output(index)) || !signature) return Slot::fixed;
   return slot_of(node, *node.output(index), signature->output(index));
 }
@@ -73,7 +73,7 @@ DType native_dtype(const Node& node) {
 }
 
 bool can_compute_in(const Node& node, DType dtype, int64_t opset) {
-  const Signature* signature = signature_of(node, opset);
+  const OperatorSignature* signature = signature_of(node, opset);
   if (!signature || (!has_trait(node, kControlFlow) && !node.subgraphs().empty())) return false;
   // Their types are set by scales, attributes or a function body that are not ours to change.
   if (has_trait(node, kFixedType | kQuantized)) return false;

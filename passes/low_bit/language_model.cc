@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/decoder.h"
+#include "data/signature.h"
 #include "kernels/cache.h"
 #include "kernels/movement/copy.h"
 #include "runtime/run_settings.h"
@@ -34,15 +34,10 @@ void shorten(const Model& model, Feed& feed, int64_t length) {
 
 }  // namespace
 
-bool is_language_model(const Model& model) {
-  const DecoderForm form = decoder_form(model);
-  return form != DecoderForm::none && form != DecoderForm::merged && !reads_encoder(model);
-}
-
 Model with_logits_alone(const Model& model) {
   Model copy = model.clone();
   Graph& graph = *copy.graph;
-  Value* logits = *std::ranges::find(graph.outputs(), "logits", &Value::name);
+  Value* logits = *std::ranges::find(graph.outputs(), signature_of(model)->decoder.logits, &Value::name);
   for (size_t index = 0; index < graph.outputs().size(); ++index) graph.set_output(index, logits);
   return copy;
 }

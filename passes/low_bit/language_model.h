@@ -6,9 +6,6 @@
 
 namespace mpconvert {
 
-// A decoder without an encoder, whose layers lie in its main graph.
-bool is_language_model(const Model& model);
-
 // A copy whose every output is the logits, so that a run in progress holds no key-value cache.
 Model with_logits_alone(const Model& model);
 

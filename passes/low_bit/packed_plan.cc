@@ -6,6 +6,7 @@
 #include "core/deadline.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "data/signature.h"
 #include "graph/sparse.h"
 #include "kernels/gemm.h"
 #include "kernels/quantized/quantize_linear.h"
@@ -100,7 +101,7 @@ class Packer {
 
   // False if even the widest codes leave bytes to spare, or no widths were chosen.
   bool choose_widths(const BitGoal& goal, FunctionRef<uint64_t(const PrecisionPlan&)> size) {
-    if (least_bits_ == 8 || matrices_.empty() || !is_language_model(model_)) return false;
+    if (least_bits_ == 8 || matrices_.empty() || !signature_of(model_)->is_language_model()) return false;
     if (goal.most_bytes) narrow_large_constants();
     const std::vector<Sensitivity> sensitivities = measure();
     std::vector<std::vector<Width>> widths;

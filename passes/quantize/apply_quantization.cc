@@ -94,6 +94,8 @@ class QuantizedRewriter {
       if (product && !shift.empty()) write_bias(*product, site, shift, 0);
       if (site.codes.rules.packed_bits > 0) {
         packed_.write(site);
+      } else if (!target_.folds_dequantizers && weight.role != WeightRole::factor && site.codes.zero_points) {
+        weights_.expand_blocks(site);
       } else if (!rung.scheme.expanded) {
         weights_.dequantize(site, false);
       } else {

@@ -6,6 +6,7 @@
 #include "core/cast.h"
 #include "core/deadline.h"
 #include "core/text.h"
+#include "data/signature.h"
 #include "graph/sparse.h"
 #include "passes/low_bit/language_model.h"
 #include "passes/low_bit/qronos.h"
@@ -89,7 +90,7 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   }
   const TimeLimit limit(seconds_left() / 2);
   if (seconds_left() <= 0) return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
-  if (!requested.is_quantized() && info(requested.weights).bits < 8 && is_language_model(prepared) &&
+  if (!requested.is_quantized() && info(requested.weights).bits < 8 && signature_of(prepared)->is_language_model() &&
       std::ranges::all_of(layers, is_plain_product)) {
     std::vector<CodedLayer> coded;
     for (size_t index = 0; index < layers.size(); ++index) {

@@ -1,5 +1,6 @@
 #include "passes/quantize/weight_writer.h"
 
+#include <numeric>
 #include "core/cast.h"
 #include "core/hash.h"
 #include "graph/splice.h"
@@ -22,6 +23,21 @@ Weight shifted_to_unsigned(const Weight& codes) {
     return result;
   };
   return Weight::deferred(dtype_of<uint8_t>(), codes.shape(), shift, mix(codes.id(), "unsigned"));
+}
+
+constexpr int kNibbleShift = 8;
+
+// Two codes to a byte, each plus 8. ONNX Runtime has no Cast from int4 before release 1.23.
+Weight as_unsigned_nibbles(const Weight& codes) {
+  const Shape shape{static_cast<int64_t>(codes.byte_size()), 1};
+  const auto repack = [codes, shape] {
+    const Tensor source = codes.load();
+    Tensor result(dtype_of<uint8_t>(), shape);
+    std::transform(source.bytes(), source.bytes() + source.byte_size(), result.mutable_bytes(),
+                   [](std::byte pair) { return pair ^ std::byte{kNibbleShift << 4 | kNibbleShift}; });
+    return result;
+  };
+  return Weight::deferred(dtype_of<uint8_t>(), shape, repack, mix(codes.id(), "nibbles"));
 }
 
 Value* transpose_if(bool wanted, Node& node, Value* matrix, const std::string& stem) {
@@ -144,6 +160,56 @@ void WeightWriter::expand(const WeightSite& site) {
   }
   node.set_input(site.use.index,
                  transpose_if(site.weight.transposed != site.codes.rules.transposed, node, restored, stem));
+}
+
+void WeightWriter::expand_blocks(const WeightSite& site) {
+  Node& node = *site.use.node;
+  Graph &graph = node.graph(), &home = home_of(site);
+  const std::string stem = weight_stem(site);
+  const auto emit = [&](const char* op_type, const std::vector<Value*>& inputs, const Shape& shape,
+                        Attributes attributes = {}) {
+    return graph.emit(&node, op_type, stem + "_x", inputs, ValueType::tensor(inputs[0]->dtype(), shape),
+                      std::move(attributes));
+  };
+  const auto small = [&](const Tensor& tensor) { return writer_.constant(graph, "nibble", tensor); };
+  const auto in_fp32 = [&](Value* value) { return emit_cast(graph, &node, value, DType::fp32, stem + "_c"); };
+
+  // A row is cut into runs that lie within one block each, also where the last block is short.
+  const int64_t rows = site.weight.matrix.channels, columns = site.weight.matrix.columns();
+  const int64_t block = site.codes.rules.form.block, run = columns <= block ? columns : std::gcd(columns, block);
+  const Shape runs{rows, columns / run, run}, pairs{(rows * columns + 1) / 2, 2};
+  std::vector<int32_t> blocks;
+  for (int64_t column = 0; column < columns; column += run) blocks.push_back(static_cast<int32_t>(column / block));
+  const auto of_each_run = [&](Value* of_blocks) {
+    return emit("Gather", {in_fp32(of_blocks), small(Tensor::from({runs[1], 1}, blocks))}, {rows, runs[1], 1},
+                {{"axis", int64_t{1}}});
+  };
+
+  Value* codes = writer_.constant(home, stem + "_q", as_unsigned_nibbles(site.codes.codes));
+  codes =
+      emit("BitShift", {codes, small(Tensor::vector<uint8_t>({0, 4}))}, pairs, {{"direction", std::string("RIGHT")}});
+  codes = emit("BitwiseAnd", {codes, small(Tensor::scalar<uint8_t>(15))}, pairs);
+  if (rows * columns % 2 == 1) {
+    codes = emit("Slice",
+                 {emit_reshape(graph, &node, codes, {2 * pairs[0]}, stem + "_r"), small(Tensor::vector<int64_t>({0})),
+                  small(Tensor::vector<int64_t>({-1}))},
+                 {rows * columns});
+  }
+  codes = in_fp32(emit_reshape(graph, &node, codes, runs, stem + "_r"));
+  const Weight& signed_points = *site.codes.zero_points;
+  const auto shift = [signed_points] {
+    Tensor points = cast(signed_points.load(), dtype_of<int8_t>());
+    for (int8_t& point : points.mutable_values<int8_t>()) point = static_cast<int8_t>(point + kNibbleShift);
+    return points;
+  };
+  Value* points = writer_.constant(
+      home, stem + "_zp",
+      Weight::deferred(dtype_of<int8_t>(), signed_points.shape(), shift, mix(signed_points.id(), "nibbles")));
+  Value* values =
+      emit("Mul", {emit("Sub", {codes, of_each_run(points)}, runs), of_each_run(block_scales(site, home, false, stem))},
+           runs);
+  values = emit_reshape(graph, &node, values, site.weight.constant->constant->shape(), stem + "_r");
+  node.set_input(site.use.index, emit_cast(graph, &node, values, replaced(site).dtype(), stem + "_c"));
 }
 
 void WeightWriter::look_up(const WeightSite& site) {

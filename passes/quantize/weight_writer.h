@@ -27,6 +27,8 @@ class WeightWriter {
   // y = Conv(x, W)  ->  y = Conv(x, Mul(Cast(codes), scales)). Runtimes fold this when they load the model, whereas
   // they would run a DequantizeLinear on every call, or quantize the node's input to go with it.
   void expand(const WeightSite& site);
+  // The same for 4-bit codes in blocks, with zero points.
+  void expand_blocks(const WeightSite& site);
   // y = Gather(T, ids)  ->  y = Mul(Cast(Gather(codes, ids)), Gather(scales, ids)), which expands only those rows.
   void look_up(const WeightSite& site);
 

@@ -185,7 +185,7 @@ NodeFilter hidden_products(const PassSettings& settings, int64_t opset) {
       return false;
     if (node.op_type == "SkipLayerNormalization") return has_scales(settings.dtype);
     if (info(settings.dtype).bits < 16 || info(settings.weights_dtype.value_or(settings.dtype)).bits < 16) return true;
-    const Signature* signature = find_signature(node.domain, node.op_type, node.domain.empty() ? opset : 1);
+    const OperatorSignature* signature = find_signature(node.domain, node.op_type, node.domain.empty() ? opset : 1);
     return signature && !signature->input(signature->inputs.size() > 2 ? 2 : 0).allows(settings.dtype);
   };
 }

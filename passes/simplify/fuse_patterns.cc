@@ -80,7 +80,7 @@ void fuse(const Pattern& pattern) {
 size_t fuse_patterns(Model& model) {
   size_t count = 0;
   for (Pattern& pattern : find_patterns(*model.graph)) {
-    const Signature* fused = find_signature("", operator_of(pattern), model.opset());
+    const OperatorSignature* fused = find_signature("", operator_of(pattern), model.opset());
     if (pattern.input->dtype() != DType::fp32 || !fused || !fused->is_standard) continue;
     if (pattern.is_normalization() && !fit_operands(pattern)) continue;
     fuse(pattern);

@@ -35,6 +35,7 @@ class NamedSettings {
   explicit NamedSettings(const Options& options) {
     for (const std::string& text : options.inputs.constants) unused_.insert(text.substr(0, text.find('=')));
     for (const std::string& text : options.inputs.carries) unused_.insert(text.substr(0, text.find('=')));
+    for (const std::string& text : options.inputs.roles) unused_.insert(text.substr(0, text.find('=')));
     for (const auto& [name, limits] : options.budget.outputs) unused_.insert(name);
   }
 
@@ -48,8 +49,8 @@ class NamedSettings {
     const std::vector<Value*>&inputs = model.graph->inputs(), &outputs = model.graph->outputs();
     std::erase_if(options.inputs.constants,
                   [&](const auto& text) { return lacks(inputs, text.substr(0, text.find('='))); });
-    std::erase_if(options.inputs.carries,
-                  [&](const auto& text) { return lacks(outputs, text.substr(0, text.find('='))); });
+    for (auto* texts : {&options.inputs.carries, &options.inputs.roles})
+      std::erase_if(*texts, [&](const auto& text) { return lacks(outputs, text.substr(0, text.find('='))); });
     std::erase_if(options.budget.outputs, [&](const auto& entry) { return lacks(outputs, entry.first); });
   }
 

@@ -18,9 +18,9 @@ Tensor last_rows(const RunnableModel& model, const std::vector<int64_t>& tokens,
   Feed context;
   int64_t classes = 1;
   for (auto first = tokens.begin(), end = tokens.end() - decoded; first != tokens.end(); ++end) {
-    const Feed outputs = model.run(decoder_feed({{first, end}, context}, model.inputs));
-    keep_cache(outputs, first == tokens.begin(), context);
-    const Tensor logits = cast(outputs.at("logits"), DType::fp32);
+    const Feed outputs = model.run(decoder_feed({{first, end}, context}, *model.signature));
+    keep_cache(*model.signature, outputs, first == tokens.begin(), context);
+    const Tensor logits = cast(outputs.at(model.signature->decoder.logits), DType::fp32);
     classes = logits.rank() > 0 ? logits.dim(-1) : 0;
     if (classes == 0 || logits.size() != classes * (end - first)) throw InputError("its logits are ", logits);
     all.insert(all.end(), logits.data<float>(), logits.data<float>() + logits.size());
@@ -34,7 +34,7 @@ Tensor last_rows(const RunnableModel& model, const std::vector<int64_t>& tokens,
 std::string check_decoding(const RunnableModel& original, const RunnableModel& converted, const Dataset& samples,
                            Validation& validation) {
   const Feed feed = samples.load(0);
-  const auto ids = feed.find("input_ids");
+  const auto ids = feed.find(original.signature->decoder.tokens);
   if (ids == feed.end() || ids->second.size() < 2) return {};
   std::vector<int64_t> tokens = to_integers(ids->second);
   tokens.resize(std::min(ids->second.dim(-1), kCheckedTokens));

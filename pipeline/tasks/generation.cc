@@ -26,14 +26,14 @@ std::unique_ptr<Runner> make_runner(const std::string& path, const Model& model,
   return std::make_unique<InterpreterRunner>(model, settings);
 }
 
-Prompt make_prompt(Feed sample, bool has_encoder, const GenerationTokens& special) {
-  if (has_encoder) {
+Prompt make_prompt(Feed sample, const TextGenerator& generator) {
+  const GenerationTokens& special = generator.special;
+  if (generator.encoder) {
     if (sample.begin()->second.dim(0) != 1) throw InputError("generation takes one prompt at a time, not a batch");
     if (special.start.empty()) throw InputError("the folder's config.json gives no decoder_start_token_id");
     return {std::move(sample), special.start, kMostTokens};
   }
-  std::vector<int64_t> tokens =
-      to_integers(sample.at(sample.contains("input_ids") ? "input_ids" : "decoder_input_ids"));
+  std::vector<int64_t> tokens = to_integers(sample.at(generator.first_step.signature->decoder.tokens));
   tokens.resize(std::min<size_t>(tokens.size(), kPromptTokens));
   return {{}, std::move(tokens), kContinuedTokens};
 }
@@ -59,9 +59,9 @@ size_t bytes_held(const ReferenceText& reference) {
 class DecoderSamples : public Dataset {
  public:
   DecoderSamples(const ReferenceTexts& texts, const Model& decoder, FirstStep first_step)
-      : inputs_(describe_inputs(decoder)), first_step_(first_step) {
+      : signature_(signature_of(decoder)), first_step_(first_step) {
     for (const auto& reference : texts) {
-      const size_t end = decoder_form(decoder) == DecoderForm::uncached ? 1 : reference->text.steps.size();
+      const size_t end = signature_->decoder.form == Decoder::Form::uncached ? 1 : reference->text.steps.size();
       for (size_t step = first_step == FirstStep::none ? 1 : 0; step < end; ++step)
         samples_.emplace_back(reference, step);
     }
@@ -78,11 +78,11 @@ class DecoderSamples : public Dataset {
     DecoderStep step = text.steps[samples_[index].second];
     if (samples_[index].second == 0 && first_step_ == FirstStep::whole_text)
       step.tokens.insert(step.tokens.end(), text.tokens.begin(), text.tokens.end());
-    return decoder_feed(step, inputs_);
+    return decoder_feed(step, *signature_);
   }
 
  private:
-  std::vector<ModelInput> inputs_;
+  std::shared_ptr<const Signature> signature_;
   FirstStep first_step_;
   std::vector<std::pair<std::shared_ptr<const ReferenceText>, size_t>> samples_;
 };
@@ -112,8 +112,7 @@ ReferenceTexts GenerationCache::texts(const ModelFamily& family, const Dataset& 
       // A pair of texts, or a batch that was split, has one name for several samples.
       auto& known = texts_[cat(files.first_step, '\n', name, '\n', hash_of(sample))];
       if (!known) {
-        asked.push_back(
-            in_file(quote(name), [&] { return make_prompt(std::move(sample), generator.encoder, special); }));
+        asked.push_back(in_file(quote(name), [&] { return make_prompt(std::move(sample), generator); }));
         known = fresh.emplace_back(std::make_shared<ReferenceText>(name, asked.back()));
       }
       found.push_back(known);

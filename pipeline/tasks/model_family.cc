@@ -26,9 +26,9 @@ std::optional<ModelFamily> ModelFamily::of(const std::string& path, const Model&
     if (uncached.empty() && merged.empty()) return {};
     return ModelFamily{path, uncached.empty() ? merged : uncached, uncached.empty() ? merged : uncached}.quickest();
   }
-  const DecoderForm form = decoder_form(model);
-  ModelFamily family{reads_encoder(model) ? sibling(path, kEncoder) : "", path, path};
-  if (form == DecoderForm::none || (reads_encoder(model) && family.encoder.empty())) return {};
+  const Decoder decoder = signature_of(model)->decoder;
+  ModelFamily family{decoder.reads_encoder ? sibling(path, kEncoder) : "", path, path};
+  if (decoder.form == Decoder::Form::none || (decoder.reads_encoder && family.encoder.empty())) return {};
   if (path == sibling(path, kWithCache) && !(uncached.empty() && merged.empty())) {
     family.first_step = uncached.empty() ? merged : uncached;
   }

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/mapped_file.h"
 #include "data/npz_writer.h"
+#include "data/open_dataset.h"
 #include "data/stored_array.h"
 #include "graph/onnx_io.h"
 
@@ -82,7 +83,8 @@ class Files : public testing::Test {
   }
   DatasetPtr open(const std::string& batch = "batch") const {
     return open_dataset(path("data"),
-                        parse_model(cat("g (float[", batch, ",3] x) => (float[", batch, ",3] y) { y = Relu(x) }")));
+                        parse_model(cat("g (float[", batch, ",3] x) => (float[", batch, ",3] y) { y = Relu(x) }")))
+        .samples;
   }
   static Integers all_labels(const DatasetPtr& dataset) {
     Integers all;

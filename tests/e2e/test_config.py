@@ -12,7 +12,7 @@ EVERY_FLAG = """m.onnx -o o.onnx --data d --report - --html h --junit j --save-c
     --keep-fp32 a* --keep-fp32 [1,2]
     --keep-fp32-op Softmax --force 7 --min-sqnr -3.25 --max-abs-error 1e-7 --max-kl 0.1 --min-agreement 0.99
     --max-accuracy-drop 0.5 --labels l --eval-data e --min-share 0.9 --no-search --time-limit 60 --no-validate
-    --on-miss keep --command-timeout 9
+    --on-miss keep --command-timeout 9 --role y=embedding
     --range-scale-start 0.125 --clip-threshold 6e4 --gradient-output g --gradient-scale 1024
     --gradient-clip 1 --calib-mode entropy --percentile 99.9 --out-type uint8 --granularity tensor
     --quantize-mode full --min-calib-range a=b=-1.5 --max-calib-range t=6 --no-equalize --no-smooth-quant

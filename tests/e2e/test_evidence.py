@@ -48,7 +48,7 @@ def test_an_output_that_is_always_zero_behind_reduced_nodes_is_no_evidence(tmp_p
     text = "g (float[1,32] x) => (float[1,10] y) { a = MatMul(x, w) b = Sub(a, far) y = Relu(b) }"
     case = (tmp_path, make_model(text, w=W, far=1000.0), SAMPLES, "--dtype", "fp16")
     assert "zero on every sample" in convert(*case, "--min-sqnr", 30, expect=1).report["reason"]
-    assert "zero on every sample" in reasons(convert(*case))
+    assert "zero on every sample" in convert(*case, expect=1).report["reason"]
 
 
 def test_loud_samples_do_not_hide_ruined_quiet_ones(tmp_path):
@@ -56,7 +56,7 @@ def test_loud_samples_do_not_hide_ruined_quiet_ones(tmp_path):
     original, noisy = (make_model(text, offset=offset, zero=[0], four=[4], one=[1]) for offset in (0.0, 1e-3))
 
     def with_quiet(count):
-        return [{"x": (0.01 if index < count else 1) * np.ones((1, 32))} for index in range(20)]
+        return [{"x": np.full((1, 32), (0.01 if index < count else 1) * (1 + index / 1000))} for index in range(20)]
 
     report = validate(tmp_path, original, noisy, with_quiet(16), "--min-sqnr", 30, expect=1)
     assert report["min_sqnr_db"] > 30
@@ -115,8 +115,8 @@ def test_the_summary_leads_with_the_main_outputs_and_gives_embeddings_no_agreeme
     caches = [f"present_{index}" for index in range(5)]
     nodes = " ".join(f"{name} = MatMul(x, w)" for name in caches)
     outputs = ", ".join(f"float[1,10] {name}" for name in [*caches, "embedding"])
-    model = make_model(f"g (float[1,32] x) => ({outputs}) {{ {nodes} embedding = MatMul(x, u) }}", w=W, u=np.sign(W))
-    path, data = save_case(tmp_path, model, SAMPLES)
+    text = f"g (float[1,32] x) => ({outputs}) {{ {nodes} all = Sum({', '.join(caches)}) embedding = MatMul(all, u) }}"
+    path, data = save_case(tmp_path, make_model(text, w=W, u=np.eye(10)), SAMPLES)
     lines = mpconvert(path, "--dtype", "fp16", "--data", data).stdout.splitlines()
     first = next(line for line in lines if line.startswith("  output"))
     assert "embedding:" in first

@@ -46,7 +46,7 @@ def test_max_size_spends_its_bytes_on_the_noisiest_layer_first(tmp_path):
     assert results[0].report["converted"]["bytes"] <= 62e3 < results[1].report["converted"]["bytes"] <= 70e3
     assert [node["name"] for node in results[1].report["nodes"] if "remaining error" in node["reason"]] == ["h2"]
     assert results[1].report["min_sqnr_db"] > results[0].report["min_sqnr_db"] + 3
-    assert "no real budget" in str(results[1].report["proof_reasons"])
+    assert results[1].report["budget"]["all"] == {"min_sqnr": 20}
     assert convert(tmp_path, layers(), SAMPLES, "--dtype", "int8", "--max-size", "1MB").report["min_sqnr_db"] > 100
 
 
@@ -58,11 +58,11 @@ def test_a_size_that_is_out_of_reach_fails_with_the_least_that_is_not(tmp_path, 
     convert(*case, least - 1, expect=1)
 
 
-def test_max_size_keeps_a_stated_budget_and_warns_below_the_default(tmp_path):
+def test_max_size_keeps_a_stated_budget_and_the_default_one(tmp_path):
     case = (tmp_path, layers(40), SAMPLES, "--dtype", "int8", "--max-size", "420kB", "--no-search")
     assert "SQNR" in convert(*case, "--min-sqnr", 60, expect=1).report["reason"]
-    coarse = convert(*case, "--granularity", "tensor", "--no-optimize-weights")
-    assert "below the default budget" in str(coarse.report["warnings"])
+    coarse = convert(*case, "--granularity", "tensor", "--no-optimize-weights", expect=1)
+    assert "the budget is at least 20 dB" in coarse.report["reason"]
 
 
 def test_the_size_objective_gives_a_smaller_file_within_the_same_budget(tmp_path):
@@ -123,8 +123,7 @@ def test_an_lstm_can_take_the_runtimes_integer_kernel(tmp_path, target):
     plan = with_plan(tmp_path, kernel_forms={"y": 1})
     result = convert(tmp_path, model, samples, "--dtype", "int8", "--target", target, *plan, *CHECKED, expect=None)
     assert result.ops() == ["DynamicQuantizeLSTM"]
-    # With VNNI as the target, a CPU that lacks it may saturate.
-    assert result.report["min_sqnr_db"] > (30 if target == "ort-cpu" else 5)
+    assert result.report["min_sqnr_db"] > 30
 
 
 @pytest.mark.parametrize("method", ["auto", "none"])

@@ -1,5 +1,7 @@
 """The written model is checked and timed in ONNX Runtime, in a process of its own."""
 
+import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 from comparing import validate
-from harness import convert, make_model, mpconvert, ort_outputs, sqnr_db
+from harness import TOOL, convert, helper_program, make_model, mpconvert, ort_outputs, save_case, sqnr_db
 from small_models import perceptron, perceptron_samples, save_perceptron
 
 CHECKED = ("--runtime", "auto")
@@ -104,3 +106,42 @@ def test_the_least_speedup_is_a_check(tmp_path):
     case = (tmp_path, perceptron(), perceptron_samples(), "--dtype", "fp16", *CHECKED, "--min-speedup")
     assert convert(*case, 1e-6).report["checks"][-1]["metric"] == "min_speedup"
     assert "below --min-speedup" in convert(*case, 1e6, expect=1).report["reason"]
+
+
+def test_the_cpu_provider_neither_proves_nor_times_another_target(tmp_path):
+    case = (
+        tmp_path,
+        perceptron(),
+        perceptron_samples(40),
+        "--dtype",
+        "int8",
+        "--target",
+        "tensorrt",
+        "--runtime",
+        "bundled",
+    )
+    report = convert(*case).report
+    assert report["proof_reasons"] == ["the CPU provider can't stand for --target tensorrt"]
+    assert report["runtime"]["speedup"] is None
+    assert "can't stand for" in convert(*case, "--min-speedup", 0.01, expect=1).report["reason"]
+
+
+def test_a_cpu_without_vnni_judges_a_vnni_target_with_exact_sums_and_does_not_time_it(tmp_path):
+    model = make_model("g (float[4,64] x) => (float[4,16] y) { y = MatMul(x, w) }", w=np.ones((64, 16)))
+    path, data = save_case(tmp_path, model, [{"x": np.full((4, 64), level)} for level in (0.9, 1.0)])
+    # Valgrind's virtual CPU ends at AVX2.
+    command = [
+        helper_program("valgrind"),
+        "-q",
+        "--tool=none",
+        "--trace-children=yes",
+        "--trace-children-skip=*/sh",
+        TOOL,
+        path,
+    ]
+    options = ["--dtype", "int8", "--target", "ort-cpu-vnni", "--data", data, "--threads", "1", "--report", "-"]
+    report = json.loads(subprocess.run([*command, *options], capture_output=True, check=True).stdout)
+    assert report["share"] == 1
+    assert report["runtime"]["min_sqnr_db"] > 40
+    assert report["runtime"]["speedup"] is None
+    assert any("no VNNI" in note for note in report["notes"])

@@ -124,6 +124,7 @@ def test_a_miss_on_unseen_extremes_is_retried_and_counted(tmp_path):
     result = convert(tmp_path, model, draw(16), *options, "--min-sqnr", 27)
     assert result.report["search"]["retries"] > 0
     assert result.report["samples"]["evidence"] == "eval_data"
+    assert "the search retried on the held-out samples" in str(result.report["proof_reasons"])
     assert sqnr_db(ort_outputs(model, louder)[0], ort_outputs(result.model, louder)[0]) > 26.5
 
 

@@ -84,6 +84,7 @@ def convert(folder, model, samples, *options, expect=0, check=True):
     """Converts `model` with `samples` as --data, if there are any. With `check`, ONNX's full check must pass."""
     path, data = save_case(folder, model, samples)
     output = folder / "out.onnx"
+    output.unlink(missing_ok=True)  # a miss would leave an earlier pass in place
     done = mpconvert(path, "-o", output, *(["--data", data] if samples else []), *options, expect=expect)
     if check:
         onnx.checker.check_model(output, full_check=True)

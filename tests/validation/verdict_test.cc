@@ -25,7 +25,7 @@ Validation judge(const OutputRole& role, const std::vector<std::pair<Row, Row>>&
   return reach_verdict({{role}}, samples, budget);
 }
 
-const OutputRole kNumbers{"y"}, kScores{.name = "y", .kind = OutputRole::Kind::logits, .ranks_classes = true};
+const OutputRole kNumbers{{"y"}}, kScores{{"y", OutputRole::Kind::logits}, /*ranks_classes=*/true};
 
 TEST(Verdict, PoolsSignalAndNoiseOverSamples) {
   const Validation validation = judge(kNumbers, {{{3}, {3.5}}, {{4}, {4}}}, {.all = {.min_sqnr_db = 19.9}});
@@ -47,7 +47,7 @@ TEST(Verdict, FailsALimitThatFitsNoOutput) {
 TEST(Verdict, HoldsAnOutputWithNoLimitOfItsOwnToTheDefault) {
   const Budget budget = complete_budget({.outputs = {{"y", {}}}}, {.all = {.min_sqnr_db = 20}});
   EXPECT_THAT(judge(kNumbers, {{{1}, {0}}}, budget).reason, HasSubstr("the default budget"));
-  EXPECT_EQ(judge({.name = "y", .feeds_others = true}, {{{1}, {0}}}, budget).verdict, Verdict::pass);
+  EXPECT_EQ(judge({{"y"}, false, /*feeds_others=*/true}, {{{1}, {0}}}, budget).verdict, Verdict::pass);
 }
 
 TEST(Verdict, FailsARuinedMedianSampleThatALoudOneHides) {
@@ -76,6 +76,15 @@ TEST(Confidence, IsWideWhereOneSampleCarriesTheSignal) {
   EXPECT_NEAR(width(samples), 0, 1e-6);
   samples[0] = {1e4, 100};
   EXPECT_GT(width(samples), 10);
+}
+
+TEST(Confidence, CountsTheAnswersThatShowARate) {
+  // ln(0.05) / ln(0.99) is 298.07.
+  EXPECT_EQ(answers_needed({.count = 8}, 0.01), 299);
+  EXPECT_EQ(answers_needed({.count = 8, .independent = 0.5}, 0.01), 597);
+  EXPECT_GT(answers_needed({.count = 200, .worse = 1}, 0.01), 600);
+  EXPECT_EQ(answers_needed({.count = 100, .worse = 1}, 0.01), std::nullopt);
+  EXPECT_LT(answers_needed({.count = 1000, .worse = 20, .better = 20}, 0.01), 5000);
 }
 
 TEST(Metrics, EachLimitHasItsOwnKeyAndALoadThatCrossesOneWithItsVerdict) {

@@ -18,7 +18,9 @@ inline std::optional<Measured> measure_agreement(const Metric&, const OutputSamp
                                                  const OutputResult& result) {
   if (!result.agreement) return std::nullopt;
   const auto member = output.role.ranks_classes ? &OutputErrors::agreement : &OutputErrors::matched;
-  return Measured{*result.agreement, fraction_interval(output.tallies(member))};
+  std::vector<Tally> changed = output.tallies(member);
+  for (Tally& sample : changed) sample.total = sample.count - sample.total;
+  return Measured{*result.agreement, fraction_interval(output.tallies(member)), count_answers(changed)};
 }
 
 inline std::optional<Measured> measure_accuracy_drop(const Metric&, const OutputSamples& output,
@@ -27,7 +29,9 @@ inline std::optional<Measured> measure_accuracy_drop(const Metric&, const Output
   const std::vector<Tally> points = output.each([](const OutputErrors& errors) {
     return Tally{100 * (errors.original_correct.total - errors.correct.total), errors.correct.count};
   });
-  return Measured{pooled_mean(points).value_or(0), mean_interval(points)};
+  std::vector<Tally> lost = points;
+  for (Tally& sample : lost) sample.total /= 100;
+  return Measured{pooled_mean(points).value_or(0), mean_interval(points), count_answers(lost)};
 }
 
 }  // namespace mpconvert

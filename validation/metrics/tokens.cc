@@ -63,7 +63,8 @@ std::vector<int64_t> token_input(const OutputPair& pair, const std::string& name
 }
 
 Tally tally_likelihood_loss(const OutputPair& pair) {
-  const std::vector<int64_t> ids = token_input(pair, "input_ids"), mask = token_input(pair, "attention_mask");
+  const std::vector<int64_t> ids = token_input(pair, pair.role.continues.empty() ? "input_ids" : pair.role.continues),
+                             mask = token_input(pair, "attention_mask");
   if (ids.empty() || pair.expected.dtype() != DType::fp32 || pair.expected.shape() != pair.actual.shape()) return {};
   const int64_t length = pair.expected.dim(1), classes = pair.expected.dim(2);
   std::vector<std::optional<double>> losses(ids.size());
@@ -119,7 +120,7 @@ std::optional<Measured> pooled_edit_rate(const std::vector<Tally>& texts) {
   if (!rate) return std::nullopt;
   std::optional<Interval> interval = *rate > 0 ? mean_interval(texts) : fraction_interval(texts);
   if (interval) interval->low = std::max(interval->low, 0.0);
-  return Measured{*rate, interval};
+  return Measured{*rate, interval, count_answers(texts)};
 }
 
 std::optional<Measured> measure_edit_rate(const Metric& metric, const OutputSamples& output, const OutputResult&) {

@@ -5,12 +5,6 @@
 
 namespace mpconvert {
 
-// What turns a CTC model's classes into words.
-struct CtcVocabulary {
-  int64_t blank = -1;  // -1: the original's most frequent class
-  std::vector<std::string> tokens;
-};
-
 // The input of this name if it has an element for each row of the output; else empty.
 std::vector<int64_t> token_input(const OutputPair& pair, const std::string& name);
 
