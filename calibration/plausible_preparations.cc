@@ -28,25 +28,31 @@ constexpr double kLargestLogitDeviation = 10, kClearlySurer = 10;
 
 // The nodes that show how the model expects its pixels.
 struct Witnesses {
-  std::optional<Reading> first_layer;
+  Reading arithmetic{};  // on the way to the first layer
+  const Node* first_layer = nullptr;
   const Node* normalization = nullptr;  // a BatchNormalization of the pixels or of the first layer
   const Node* last_layer = nullptr;
 };
 
-bool is_linear_layer(const Node& node) { return has_trait(node, kConvolution | kMatrixProduct) && node.output(); }
-
 Witnesses find_witnesses(const Model& model, const RawPictures& pictures) {
+  const Value* pixels = *std::ranges::find(model.graph->inputs(), pictures.inputs[0].name, &Value::name);
   Witnesses found;
-  for (const Reading& reading :
-       trace_input(**std::ranges::find(model.graph->inputs(), pictures.inputs[0].name, &Value::name))) {
-    if (reading.index != 0 || found.first_layer || found.normalization) continue;
-    if (is_linear_layer(*reading.node)) found.first_layer = reading;
-    const Node* next = found.first_layer ? reading.node->output()->sole_reader() : reading.node;
-    if (next && next->is("BatchNormalization") && next->constant_input(3) && next->constant_input(4))
-      found.normalization = next;
-  }
+  std::set<const Value*> seeing{pixels};
   for (const Node* node : model.graph->nodes()) {
-    if (is_linear_layer(*node)) found.last_layer = node;
+    if (std::ranges::none_of(node->inputs(), [&](const Value* input) { return seeing.contains(input); })) continue;
+    for (const Value* output : has_trait(*node, kReadsShape) ? std::vector<Value*>{} : node->outputs()) {
+      if (output) seeing.insert(output);
+    }
+    const bool is_first = !found.first_layer || found.first_layer->output() == node->input(0);
+    if (is_first && !found.normalization && node->is("BatchNormalization") && node->constant_input(3) &&
+        node->constant_input(4))
+      found.normalization = node;
+    if (!has_trait(*node, kConvolution | kMatrixProduct)) continue;
+    if (!found.first_layer) found.first_layer = node;
+    found.last_layer = node;
+  }
+  for (const Reading& reading : trace_input(*pixels)) {
+    if (reading.node == found.first_layer) found.arithmetic = reading;
   }
   return found;
 }
@@ -122,7 +128,7 @@ class Inference {
         interpreter_(model, settings, [this](const Value& value) { return is_watched(value); }) {}
 
   Preparations run(Preparations plausible) {
-    if (witnesses_.first_layer) follow_own_arithmetic(*witnesses_.first_layer, plausible);
+    follow_own_arithmetic(witnesses_.arithmetic, plausible);
     if (plausible.size() == 1) return plausible;
     for (const Preparation* preparation : plausible) responses_.push_back(respond(*preparation, kProbedPictures));
     rule_out([](const Response& response) { return !response.is_finite; });
@@ -139,7 +145,7 @@ class Inference {
 
  private:
   bool is_watched(const Value& value) const {
-    return (witnesses_.first_layer && &value == witnesses_.first_layer->node->output()) ||
+    return (witnesses_.first_layer && &value == witnesses_.first_layer->output()) ||
            (witnesses_.normalization && &value == witnesses_.normalization->input(0)) ||
            (witnesses_.last_layer && &value == witnesses_.last_layer->output());
   }
@@ -203,7 +209,7 @@ class Inference {
 
   // Such a first layer or such a model works alike in any units.
   bool is_free_of_units() const {
-    const Node* next = witnesses_.first_layer->node->output()->sole_reader();
+    const Node* next = witnesses_.first_layer->output()->sole_reader();
     const auto& shape = model_.graph->outputs()[0]->type.shape;
     const auto has_colours = [](const Dim& dim) { return dim.size == 1 || dim.size == 3; };
     const bool gives_picture = first_output_.kind != OutputMeaning::Kind::probabilities && shape &&
@@ -230,7 +236,7 @@ class Inference {
     }
     if (!witnesses_.first_layer || is_free_of_units()) return std::nullopt;
 
-    const Node* layer = witnesses_.first_layer->node;
+    const Node* layer = witnesses_.first_layer;
     const std::vector<double> bias = small_constant(layer->input(2));
     const double bias_size = std::sqrt(std::inner_product(bias.begin(), bias.end(), bias.begin(), 0.0) /
                                        static_cast<double>(std::max<size_t>(bias.size(), 1)));
