@@ -71,7 +71,7 @@ int64_t choose_picture_side(const Model& model, const std::vector<ModelInput>& i
   for (const int64_t side : kUsualSides) {
     if (takes({side, side})) return side;
   }
-  for (int64_t side = 1; side < kCheapSide; ++side) {
+  for (int64_t side = kCheapSide; side > 0; --side) {
     if (takes({side, side})) return side;
   }
   return 0;
