@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "calibration/statistics.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/random.h"
@@ -185,7 +185,7 @@ void collect_hessians(const Model& model, const std::vector<ObservedLayer>& laye
   std::unordered_map<const Node*, size_t> positions;
   for (const Node* node : model.graph->nodes()) positions.emplace(node, positions.size());
   Progress progress("fitting weights", std::ssize(layers));
-  for (size_t next = 0; next < layers.size() && seconds_left() > 0;) {
+  for (size_t next = 0; next < layers.size() && !ComputeBudget::is_out_of_time();) {
     Batch batch(settings, chosen.size());
     while (next < layers.size() && batch.admit(layers[next], next)) ++next;
     const Node* last = layers[next - 1].product.node;

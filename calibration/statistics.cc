@@ -214,14 +214,6 @@ const TensorStatistics* ModelStatistics::find(const std::string& name) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
-size_t ModelStatistics::affordable_samples(size_t least, size_t most) const {
-  constexpr double kPassWork = 1.2e11;  // multiply-adds
-  double work = 1;
-  for (const auto& [node, count] : multiply_adds) work += static_cast<double>(count);
-  const double affordable = kPassWork * static_cast<double>(sample_count) / work;
-  return static_cast<size_t>(std::clamp(affordable, static_cast<double>(least), static_cast<double>(most)));
-}
-
 void ModelStatistics::merge(const ModelStatistics& other) {
   for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
   for (const auto& [name, work] : other.multiply_adds) multiply_adds[name] += work;

@@ -73,8 +73,6 @@ struct ModelStatistics {
   // Null if the value was never reached.
   const TensorStatistics* find(const std::string& name) const;
   void merge(const ModelStatistics& other);
-  // How many samples a further pass can run in about a second, within these bounds. Large samples hold more values.
-  size_t affordable_samples(size_t least, size_t most) const;
 };
 
 // One pass, in memory that does not grow with the samples. Without a watch list, every float value is observed.

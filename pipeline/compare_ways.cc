@@ -5,7 +5,7 @@
 #include <list>
 
 #include "core/atomic_file.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/temporary_folder.h"
 #include "options/check_against_model.h"
@@ -101,10 +101,10 @@ ComparisonTable compare_ways(const Options& given) {
   base.quiet = base.verbose = false;
   ComparisonTable table{given.model};
   SharedStatistics shared;
-  const TimeLimit whole(given.total_time);
+  const ComputeBudget whole(given.total_time);
   auto ways = offered_ways(given.passes);
   for (auto& [name, settings] : ways) {
-    const TimeLimit part(seconds_left() / static_cast<double>(ways.size() - table.ways.size()));
+    const auto part = ComputeBudget::one_of(ways.size() - table.ways.size());
     Options options = base;
     options.passes = std::move(settings);
     ComparedWay& way = table.ways.emplace_back(name, command_for(options));

@@ -6,7 +6,7 @@
 
 #include "calibration/statistics_file.h"
 #include "core/atomic_file.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/file_guard.h"
 #include "core/log.h"
@@ -149,7 +149,7 @@ class Conversion {
   void search() {
     if (observed_.why_not_run.empty()) report_.evidence = observed_.samples.evidence;
     source_.emplace(options_, original_, prepared_, observed_, report_.budget, *prover_, is_converted_);
-    const TimeLimit limit(seconds_left() - observed_.seconds_to_finish);
+    const auto compute = ComputeBudget::reserving(observed_.seconds_to_finish);
     best_ = find_best(*source_, options_.plan ? original_hash_.get() : "", report_.warnings);
     report_.validation = std::move(best_->found.validation);
     report_.search = best_->found.report;
@@ -173,7 +173,7 @@ class Conversion {
 
   void describe() {
     Validation& validation = report_.validation;
-    if (observed_.why_not_run.empty() && !validation.outputs.empty() && seconds_left() > 0) {
+    if (observed_.why_not_run.empty() && !validation.outputs.empty() && !ComputeBudget::is_out_of_time()) {
       const DatasetPtr few = samples_for_layers(observed_.samples, best_->work);
       validation.layers = compare_layers(best_->prepared, rewritten_.model, *few, options_.run);
       attribute_errors(best_->prepared, original_, validation.layers);
@@ -244,7 +244,7 @@ class Conversion {
 
 Report convert_sharing(const Options& options, SharedStatistics* shared) {
   const FileGuard guard;
-  const TimeLimit limit(options.total_time);
+  const ComputeBudget compute(options.total_time);
   if (is_folder(options.model)) return convert_folder(options);
   Report report = Conversion(options, shared).run();
   report.budget.task.reset();

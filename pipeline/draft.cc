@@ -3,7 +3,8 @@
 #include <cmath>
 #include <utility>
 
-#include "core/deadline.h"
+#include "calibration/work.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "data/signature.h"
 #include "graph/edit.h"
@@ -33,15 +34,14 @@ void skip_rescaling(PassSettings& settings) {
 // A large language model is judged on only as many held-out windows as a strong proof takes. Their thousands of tokens
 // give its KL within a few percent, and each costs four runs.
 DatasetPtr affordable_verdict(const Source& source, const WorkTable& work) {
-  constexpr int64_t kLeastWindows = 8, kWorkToSpend = 400'000'000'000;  // multiply-adds
+  constexpr size_t kLeastWindows = 8;
   const SampleSplit& samples = source.observed.samples;
   if (samples.evidence != Evidence::held_out_samples || !signature_of(source.original)->is_language_model() ||
       !source.options.inputs.carries.empty()) {
     return samples.verdict;
   }
-  int64_t per_sample = 1;
-  for (const auto& [name, multiply_adds] : work) per_sample += multiply_adds;
-  const auto count = static_cast<size_t>(std::max(kWorkToSpend / per_sample, kLeastWindows));
+  const size_t count =
+      ComputeBudget::affordable(Task::verdict, total_work(work), kLeastWindows, samples.verdict->size());
   return count >= samples.verdict->size() ? samples.verdict
                                           : subset(samples.verdict, choose_indices(samples.verdict->size(), count, 0));
 }
@@ -178,7 +178,7 @@ void Draft::search(const SearchInput& input, PrecisionPlan start) {
   speed = source_.prover.time_last(*source_.observed.samples.working, found.validation);
   if (source_.observed.real_data && signature_of(source_.original)->is_language_model() &&
       !found.validation.outputs.empty() && signature_of(source_.original)->decoder.form == Decoder::Form::with_cache &&
-      seconds_left() > 0) {
+      !ComputeBudget::is_out_of_time()) {
     judge_decoding();
   }
 }

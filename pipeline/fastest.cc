@@ -1,6 +1,6 @@
 // --objective speed. Each way is first timed with rough weights, which gives the most that it could gain. The ways
 // that promise the most are then planned and held to the budget in earnest, until none is left that could win.
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "pipeline/objectives.h"
 #include "report/wording.h"
@@ -37,7 +37,7 @@ double matrix_share(const Draft& draft) {
 }
 
 std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
-  const TimeLimit limit(seconds_left() / 3);
+  const ComputeBudget compute(Task::screening);
   const Options& options = source.options;
   const DatasetPtr& working = source.observed.samples.working;
   const Reference glance(source.original, subset(working, choose_indices(working->size(), kGlanceSamples, 0)),
@@ -50,7 +50,7 @@ std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
   for (const Way& way : all_ways()) {
     const bool is_first = &way == all_ways().data();
     if (!is_first && (!is_int8 || (way.needs_matrices ? !has_matrices || !is_cpu : rescales_for_free))) continue;
-    if (!prospects.empty() && seconds_left() <= 0) break;
+    if (!prospects.empty() && ComputeBudget::is_out_of_time()) break;
     try {
       const Draft draft(source, way, /*rough=*/true);
       log_detail(cat("timing it ", way.description));
@@ -116,7 +116,7 @@ std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::strin
   bool has_missed = false;  // then the verdict's samples have chosen among the ways
   for (const Prospect& prospect : screen_ways(source, *runtime)) {
     const double spent = now_seconds() - start;
-    const bool is_late = spent > source.options.time_limit.value_or(INFINITY) || seconds_left() <= 0;
+    const bool is_late = spent > source.options.time_limit.value_or(INFINITY) || ComputeBudget::is_out_of_time();
     const double hope = spent < kPatienceSeconds ? prospect.most : prospect.expected;
     if (prospect.is_float ? hope <= best_speed : hope <= best_speed * kSpeedNoise || (best && is_late)) continue;
     std::unique_ptr<Draft> draft = pursue(source, prospect);

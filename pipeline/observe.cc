@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "calibration/statistics_file.h"
+#include "calibration/work.h"
+#include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/warning_record.h"
 #include "pipeline/ration.h"
@@ -158,11 +160,9 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
 }
 
 DatasetPtr samples_for_layers(const SampleSplit& samples, const WorkTable& work) {
-  constexpr int64_t kWorkToSpend = 4'000'000'000, kMostSamples = 8;  // multiply-adds: about a tenth of a second
-  int64_t per_sample = 1;
-  for (const auto& [name, multiply_adds] : work) per_sample += multiply_adds;
+  constexpr size_t kMostSamples = 8;
   return spread(samples.verdict ? samples.verdict : samples.working,
-                std::clamp<int64_t>(kWorkToSpend / per_sample, 1, kMostSamples));
+                ComputeBudget::affordable(Task::layer_errors, total_work(work), 1, kMostSamples));
 }
 
 }  // namespace mpconvert

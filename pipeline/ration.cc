@@ -1,8 +1,6 @@
 #include "pipeline/ration.h"
 
-#include <cmath>
-
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "validation/compare.h"
@@ -13,8 +11,6 @@ namespace {
 // In runs of the original for each sample. Calibration, equalization, Hessians and the first evaluation each run it,
 // with observers; a verdict runs both models in two runners, and the layers and the timing take a few more.
 constexpr double kWorkingRuns = 10, kVerdictRuns = 5, kLastRuns = 12;
-// The parts of the time that these may take. The rest is the search's.
-constexpr double kWorkingPart = 0.4, kVerdictPart = 0.15;
 // Rewriting, saving and loading in the runtime, for each byte of the original; and the timing.
 constexpr double kSecondsPerByte = 1e-8, kFixedSeconds = 0.7;
 
@@ -30,26 +26,26 @@ double seconds_per_run(const Model& model, const Dataset& samples, const RunSett
 }  // namespace
 
 double ration_samples(const Model& original, SampleSplit& samples, Report& report) {
-  if (std::isinf(seconds_left())) return 0;
+  if (!ComputeBudget::has_deadline()) return 0;
   double run = 0;
   try {
     run = seconds_per_run(original, *samples.working, report.options.run);
   } catch (const InputError&) {
     return 0;  // the next stage says on which sample, and why
   }
-  const auto cut = [&](DatasetPtr& set, double part, double runs, const char* purpose) {
-    const double affordable = std::max(part * seconds_left() / (runs * run), 2.0);
-    if (!set || affordable >= static_cast<double>(set->size())) return;
-    const auto count = static_cast<size_t>(affordable);
+  const auto cut = [&](DatasetPtr& set, Task task, double runs, const char* purpose) {
+    if (!set) return;
+    const size_t count = ComputeBudget::affordable_in_time(task, runs * run, 2, set->size());
+    if (count == set->size()) return;
     report.warnings.push_back(
         cat("--total-time leaves ", count, " of ", counted(set->size(), "sample"), " for ", purpose));
     set = subset(set, choose_indices(set->size(), count, 0));
   };
-  cut(samples.working, kWorkingPart, kWorkingRuns, "calibration and the search");
+  cut(samples.working, Task::calibration, kWorkingRuns, "calibration and the search");
   if (samples.for_search)
     samples.for_search =
         subset(samples.for_search, choose_indices(samples.for_search->size(), samples.working->size(), 0));
-  cut(samples.verdict, kVerdictPart, kVerdictRuns, "the verdict");
+  cut(samples.verdict, Task::verdict, kVerdictRuns, "the verdict");
   const auto judged = static_cast<double>((samples.verdict ? samples.verdict : samples.working)->size());
   return run * (kVerdictRuns * judged + kLastRuns) + kSecondsPerByte * static_cast<double>(report.original.bytes) +
          kFixedSeconds;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "calibration/plausible_preparations.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/hash.h"
 #include "core/log.h"
 #include "pipeline/sample_source.h"
@@ -23,8 +23,6 @@ constexpr size_t kLeastToHoldOut = 12;
 constexpr size_t kLeastTexts = 8;
 // Pictures are used under more than one preparation until each has this many.
 constexpr size_t kLeastOfEachPreparation = 32;
-// Reading the samples once may take this part of --total-time, or else this long, which no one notices.
-constexpr double kReadingPart = 0.1, kLeastReadingSeconds = 0.25;
 
 DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
   if (options.max_examples <= 0) return samples;
@@ -32,14 +30,13 @@ DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
 }
 
 DatasetPtr readable_in_time(const DatasetPtr& samples) {
-  if (std::isinf(seconds_left()) || samples->size() <= kLeastToHoldOut) return samples;
+  if (!ComputeBudget::has_deadline() || samples->size() <= kLeastToHoldOut) return samples;
   samples->load(0);  // which may start a processor
   const double start = now_seconds();
   samples->load(1);
-  const double affordable = std::max<double>(
-      std::max(kReadingPart * seconds_left(), kLeastReadingSeconds) / (now_seconds() - start), kLeastToHoldOut);
-  if (affordable >= static_cast<double>(samples->size())) return samples;
-  const auto count = static_cast<size_t>(affordable);
+  const size_t count =
+      ComputeBudget::affordable_in_time(Task::reading, now_seconds() - start, kLeastToHoldOut, samples->size());
+  if (count == samples->size()) return samples;
   log_warning(cat("--total-time leaves time to read ", count, " of ", counted(samples->size(), "sample")));
   return subset(samples, choose_indices(samples->size(), count, 0));
 }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/cast.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "data/signature.h"
@@ -31,8 +31,7 @@ constexpr double kUnpackingBytes = 800;  // the nodes that join two bit planes
 constexpr double kMostLoaded = 1.15;
 // The tokens that the probed codes are fitted on.
 constexpr int64_t kRoughTokens = 3072;
-// The multiply-adds of all probes: about a minute on two cores. Each runs half of the model, on average.
-constexpr double kProbeWork = 2e12, kLeastProbeTokens = 32, kMostProbeTokens = 2048;
+constexpr size_t kLeastProbeTokens = 32, kMostProbeTokens = 2048;
 // The estimate of the KL rests on a few hundred tokens, so it is aimed below the budget.
 constexpr double kKlMargin = 0.7;
 constexpr double kUsualKl = 0.1;  // of a small model in 4 bits, for when there is no time to measure it
@@ -197,7 +196,7 @@ class Packer {
 
   // For each matrix, in its present width: the sum over its readers.
   std::vector<Sensitivity> measure() const {
-    const TimeLimit limit(seconds_left() / 3);
+    const ComputeBudget compute(Task::sensitivity);
     std::map<const Node*, size_t> owners;
     double weights = 0;
     for (size_t index = 0; index < matrices_.size(); ++index) {
@@ -215,8 +214,9 @@ class Packer {
     if (context_.settings.int8.optimize_weights && !products.empty()) {
       fit_in_order(model_, products, take_tokens(model_, samples, kRoughTokens, run.seed), run, false);
     }
-    const double tokens = std::clamp(kProbeWork / (weights / 2 * static_cast<double>(layers.size())), kLeastProbeTokens,
-                                     kMostProbeTokens);
+    // Each probe runs half of the model, on average.
+    const size_t tokens = ComputeBudget::affordable(Task::sensitivity, weights / 2 * static_cast<double>(layers.size()),
+                                                    kLeastProbeTokens, kMostProbeTokens);
     std::vector<int64_t> blocks(std::begin(kBlocks), std::end(kBlocks));
     if (!target_profile(context_.settings.target).rounds_activations) blocks.clear();
     const std::vector<Sensitivity> each = measure_sensitivities(

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/cast.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "kernels/gemm.h"
@@ -89,7 +89,7 @@ class Fitter {
     std::set<const Value*> seen;
     for (const CodedLayer& layer : layers_) {
       progress.advance();
-      if (seconds_left() <= 0 || !seen.insert(layer.node->input(0)).second) continue;
+      if (ComputeBudget::is_out_of_time() || !seen.insert(layer.node->input(0)).second) continue;
       const size_t position = positions_.at(layer.node);
       exact_->advance(position);
       if (rounded_) rounded_->advance(position);
@@ -236,8 +236,8 @@ class Fitter {
 }  // namespace
 
 int64_t affordable_tokens(std::span<const CodedLayer> layers) {
-  // About a minute and a half on two cores, and half of the default cache.
-  constexpr double kMostWork = 2.2e12, kMostBytes = 4e8, kLeastTokens = 4096, kMostTokens = 65536;
+  constexpr double kMostBytes = 4e8;  // half of the default cache
+  constexpr size_t kLeastTokens = 4096, kMostTokens = 65536;
   double weights = 0, widest = 0, narrowest = INFINITY;
   for (const CodedLayer& layer : layers) {
     weights += static_cast<double>(layer.codes->codes.size());
@@ -246,8 +246,8 @@ int64_t affordable_tokens(std::span<const CodedLayer> layers) {
   }
   // Each of the two models holds the widest input, the residual stream and one more value like it.
   const double token_bytes = 2 * sizeof(float) * (widest + 2 * narrowest);
-  return static_cast<int64_t>(
-      std::clamp(std::min(kMostWork / weights, kMostBytes / token_bytes), kLeastTokens, kMostTokens));
+  const size_t fitting = std::clamp(static_cast<size_t>(kMostBytes / token_bytes), kLeastTokens, kMostTokens);
+  return static_cast<int64_t>(ComputeBudget::affordable(Task::weight_fitting, weights, kLeastTokens, fitting));
 }
 
 size_t fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/cast.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "kernels/gemm.h"
@@ -85,7 +85,7 @@ std::vector<Sensitivity> measure_sensitivities(const Model& model, std::span<con
     Frame frame = interpreter.start(samples[sample], nullptr, sample);
     const Tensor expected = logits_of(interpreter, frame);
     for (size_t first = 0; first < layers.size(); first += kAtOnce) {
-      if (seconds_left() <= 0) return {};
+      if (ComputeBudget::is_out_of_time()) return {};
       std::vector<Probe> probes;
       for (const CodedLayer& layer : layers.subspan(first, std::min(kAtOnce, layers.size() - first))) {
         interpreter.advance(frame, positions.at(layer.node));

@@ -3,8 +3,9 @@
 #include <cmath>
 
 #include "calibration/layer_inputs.h"
+#include "calibration/work.h"
 #include "core/cast.h"
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/text.h"
 #include "data/signature.h"
 #include "graph/sparse.h"
@@ -31,7 +32,9 @@ HessianSettings hessian_settings(DType format, const std::vector<ObservedLayer>&
   const double rows_per_sample = std::max(work / weights / static_cast<double>(statistics.sample_count), 1.0);
   const size_t wanted = std::max(kUsuallyFitted, static_cast<size_t>(kWantedRows / rows_per_sample));
   return {
-      .widest_segment = 512, .most_samples = statistics.affordable_samples(kLeastFitted, wanted), .all_rows = false};
+      .widest_segment = 512,
+      .most_samples = ComputeBudget::affordable(Task::extra_pass, work_per_sample(statistics), kLeastFitted, wanted),
+      .all_rows = false};
 }
 
 bool is_plain_product(const ObservedLayer& layer) {
@@ -88,8 +91,9 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     }
     return;
   }
-  const TimeLimit limit(seconds_left() / 2);
-  if (seconds_left() <= 0) return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
+  const ComputeBudget compute(Task::weight_fitting);
+  if (ComputeBudget::is_out_of_time())
+    return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
   if (!requested.is_quantized() && info(requested.weights).bits < 8 && signature_of(prepared)->is_language_model() &&
       std::ranges::all_of(layers, is_plain_product)) {
     std::vector<CodedLayer> coded;
@@ -102,20 +106,20 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   HessianSettings wanted = hessian_settings(requested.weights, layers, *context.statistics);
   if (!settings.optimize_weights) wanted.widest_segment = 0;
   size_t count = 0;
-  collect_hessians(prepared, layers, wanted, *context.samples, context.run,
-                   [&](size_t index, std::span<const Hessian> hessians) {
-                     const Ladder& ladder = *fitted[index][0];
-                     QuantizedWeight& codes = *ladder.rungs[0].codes[0];
-                     // Codes that different layers share can't suit the inputs of one.
-                     if (settings.optimize_weights && products[&codes] == fitted[index].size() && seconds_left() > 0) {
-                       codes.fit(ladder.weights[0], hessians);
-                       ++count;
-                     }
-                     if (corrects && codes.rules.form.block == 0) {
-                       const std::vector<float> shift = codes.bias_shift(ladder.weights[0], hessians);
-                       for (Ladder* each : fitted[index]) each->bias_shift = shift;
-                     }
-                   });
+  collect_hessians(
+      prepared, layers, wanted, *context.samples, context.run, [&](size_t index, std::span<const Hessian> hessians) {
+        const Ladder& ladder = *fitted[index][0];
+        QuantizedWeight& codes = *ladder.rungs[0].codes[0];
+        // Codes that different layers share can't suit the inputs of one.
+        if (settings.optimize_weights && products[&codes] == fitted[index].size() && !ComputeBudget::is_out_of_time()) {
+          codes.fit(ladder.weights[0], hessians);
+          ++count;
+        }
+        if (corrects && codes.rules.form.block == 0) {
+          const std::vector<float> shift = codes.bias_shift(ladder.weights[0], hessians);
+          for (Ladder* each : fitted[index]) each->bias_shift = shift;
+        }
+      });
   if (count > 0) context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by GPTQ on the samples."));
 }
 

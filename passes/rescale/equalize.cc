@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/deadline.h"
+#include "calibration/work.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "core/text.h"
@@ -112,7 +113,9 @@ void observe_again(const Model& model, const std::vector<Rescaled>& rescaled, Mo
   const CalibrationMethod method = context.settings.int8.method;
   const bool needs_all = method != CalibrationMethod::automatic && method != CalibrationMethod::naive;
   const size_t count = context.samples->size();
-  const size_t wanted = needs_all ? count : statistics.affordable_samples(kLeastSamples, kMostSamples);
+  const size_t wanted =
+      needs_all ? count
+                : ComputeBudget::affordable(Task::extra_pass, work_per_sample(statistics), kLeastSamples, kMostSamples);
   const DatasetPtr samples = subset(context.samples, choose_indices(count, wanted, context.run.seed));
   ModelStatistics fresh = collect_statistics(model, *prefetched(samples), context.run,
                                              [&](const Value& value) { return watched.contains(&value); });
@@ -136,9 +139,9 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
   }
   const std::vector<ChannelGroup> groups = find_channel_groups(*prepared.graph);
   std::vector<ChannelFactors> factors(groups.size());
-  const TimeLimit limit(seconds_left() / 4);
+  const ComputeBudget compute(Task::equalization);
   parallel_tasks(std::ssize(groups), [&](int64_t index) {
-    if (is_allowed(groups[index], context.settings) && seconds_left() > 0)
+    if (is_allowed(groups[index], context.settings) && !ComputeBudget::is_out_of_time())
       factors[index] = choose_factors(groups[index], statistics, context.settings);
   });
 

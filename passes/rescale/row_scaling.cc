@@ -11,6 +11,8 @@
 #include <cmath>
 #include <map>
 
+#include "calibration/work.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "graph/edit.h"
@@ -208,8 +210,10 @@ void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext&
     return;
   Candidates candidates = find_candidates(prepared, statistics, context);
   if (candidates.empty()) return;
-  const std::vector<size_t> seen =
-      observe_rows(prepared, candidates, statistics.affordable_samples(kLeastRowSamples, kMostRowSamples), context);
+  const std::vector<size_t> seen = observe_rows(
+      prepared, candidates,
+      ComputeBudget::affordable(Task::extra_pass, work_per_sample(statistics), kLeastRowSamples, kMostRowSamples),
+      context);
   size_t layers = 0;
   for (const auto& [name, candidate] : candidates) {
     if (candidate.rows == 0) continue;

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <numeric>
 
-#include "core/deadline.h"
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/stage.h"
 #include "data/hugging_face/processor.h"
@@ -170,7 +170,7 @@ Report convert_folder(const Options& given) {
     const std::string output = each[i].output = result.prepare(files.models[i]);
     const std::string& manifest = each[i].folder->manifest = i == 0 ? result.manifest() : "";
     each[i].folder->converted_folder = fs::path(output).parent_path();
-    const TimeLimit limit(seconds_left() / static_cast<double>(each.size() - i));
+    const auto compute = ComputeBudget::one_of(each.size() - i);
     const TemporaryPath own_report(each[i].folder->converted_folder + '/');
     each[i].report = own_report.path();
     if (options.max_size) {

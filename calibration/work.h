@@ -1,0 +1,17 @@
+// What running a model costs, in the multiply-adds that ComputeBudget counts.
+#pragma once
+
+#include "calibration/statistics.h"
+
+namespace mpconvert {
+
+double total_work(const WorkTable& multiply_adds);
+// The multiply-adds of one sample, on average.
+double work_per_sample(const ModelStatistics& statistics);
+// One sample's run in the interpreter: its multiply-adds, and the equivalent of its memory traffic and dispatch.
+// Without statistics, activations are not counted.
+double work_of_run(const Model& model, const WorkTable& multiply_adds, const ModelStatistics* statistics);
+// Applying a plan to the model, and compiling the result.
+double work_of_rewrite(const Model& model);
+
+}  // namespace mpconvert

@@ -1,0 +1,56 @@
+// How much computing a run allows itself. Work is counted in multiply-adds, so that every machine writes the same
+// model; only --total-time and --time-limit look at the clock.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace mpconvert {
+
+// What is bounded. Each has an allowance of work and a part of the time, in compute_budget.cc.
+enum class Task : uint8_t {
+  reading,         // the samples, once
+  calibration,     // all runs of the samples that calibrate and search
+  extra_pass,      // one more pass with observers: Hessians, the ranges of rescaled tensors
+  equalization,    // of channels
+  weight_fitting,  // GPTQ and Qronos
+  sensitivity,     // forward probes of a language model's layers
+  pricing,         // the gradient measurements that fill the cost table
+  check,           // one check of a plan on the search samples
+  screening,       // the first timing of each strategy
+  verdict,         // on held-out samples
+  layer_errors,    // the report's comparison of each layer
+};
+
+// An instance brings the deadline forward for as long as it lives. They nest, on one thread; any thread may ask.
+class ComputeBudget {
+ public:
+  explicit ComputeBudget(std::optional<double> seconds);
+  // The task's part of the time that is left.
+  explicit ComputeBudget(Task task);
+  // The first of `count` equal parts of the time that is left.
+  static ComputeBudget one_of(size_t count);
+  // All of the time that is left but `seconds`.
+  static ComputeBudget reserving(double seconds);
+  ComputeBudget(const ComputeBudget&) = delete;
+  ComputeBudget& operator=(const ComputeBudget&) = delete;
+  ~ComputeBudget();
+
+  static double allowance(Task task);
+  // How many items the task's allowance of work pays for, within these bounds. If they conflict, `most` holds.
+  static size_t affordable(Task task, double work_of_each, size_t least, size_t most);
+  // The same for the task's part of the time that is left.
+  static size_t affordable_in_time(Task task, double seconds_of_each, size_t least, size_t most);
+
+  static bool has_deadline();
+  // Optional work then gives way.
+  static bool is_out_of_time();
+  // Infinite without a deadline, and negative past it.
+  static double seconds_left();
+
+ private:
+  double outer_deadline_;
+};
+
+}  // namespace mpconvert
