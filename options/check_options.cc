@@ -130,9 +130,10 @@ void check_calibration(const Options& options) {
   }
 }
 
-void check_objective(const Options& options) {
-  if (options.max_size && options.objective != Objective::share) {
-    throw InputError("--max-size asks for the most accurate model of that size, so it can't take an --objective");
+void resolve_objective(Options& options) {
+  check_choice(options, "objective", true);
+  if (options.objective == Objective::automatic) {
+    options.objective = options.max_size ? Objective::accuracy : Objective::share;
   }
   if (options.objective == Objective::speed && !options.search && !options.plan) {
     throw InputError("--objective speed is a search; drop --no-search");
@@ -221,7 +222,7 @@ Options resolve_options(Options options) {
     options.stats = options.output;
   }
   if (!options.stats_only) check_budget(options);
-  check_objective(options);
+  resolve_objective(options);
   drop_idle_settings(options);
   if (!options.stats_only) check_target(options);
   options = with_default_paths(std::move(options));

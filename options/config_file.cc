@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kMaxNesting = 16;
 // Rises when a saved value changes its meaning; upgrade_settings() says how. A recipe that states none is of version 1.
-constexpr int64_t kRecipeVersion = 2;
+constexpr int64_t kRecipeVersion = 3;
 // JSON can't hold bytes that are not UTF-8, which a file's name can. Such text is an object with this one key.
 constexpr const char* kEncodedKey = "percent_encoded";
 
@@ -247,10 +247,14 @@ void find_inputs_beside(const std::string& config_path, Options& options) {
 
 void upgrade_settings(Settings& settings, int64_t version) {
   if (version > kRecipeVersion) throw InputError("its recipe_version, ", version, ", needs a newer mpconvert");
-  // Version 1 saved `write` whether or not it was asked for, as it was the default.
-  const auto on_miss = settings.find("on_miss");
-  if (version < 2 && on_miss != settings.end() && on_miss->second.values == Values{"write"})
-    on_miss->second.values = {"auto"};
+  // These were saved whether or not they were asked for, as they were the defaults.
+  const auto was_default = [&](const char* key, const char* value, int64_t last_version) {
+    const auto setting = settings.find(key);
+    if (version <= last_version && setting != settings.end() && setting->second.values == Values{value})
+      setting->second.values = {"auto"};
+  };
+  was_default("on_miss", "write", 1);
+  was_default("objective", "share", 2);
 }
 
 void apply_config(Options& options, const Json& json) {

@@ -169,9 +169,10 @@ OptionGroup objective_options() {
   return {"The objective",
           kConversions,
           {
-              {"objective", "", choice(FIELD(objective), {"share", "speed", "size"}),
-               "Within the budget: reduce the most, be the fastest in the runtime, or be the smallest"},
-              {"max_size", "SIZE", max_size_binding(), "Write the most accurate model that is no larger, as in 450kB"},
+              {"objective", "", choice(FIELD(objective), {"share", "speed", "size", "accuracy", "auto"}),
+               "Within the limits: convert the most, be the fastest in the runtime, the smallest, or the most "
+               "accurate. auto is accuracy with --max-size, else share"},
+              {"max_size", "SIZE", max_size_binding(), "The largest that the model may be, as in 450kB"},
               {"contrib_ops", "", choice(FIELD(contrib_ops), {"auto", "on", "off"}),
                "Whether ONNX Runtime's own operators may be written"},
           }};

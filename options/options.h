@@ -34,8 +34,9 @@ struct PinnedPlan {
   std::string way;  // the variant of the settings that an objective chose; empty: none
 };
 
-// What the search maximizes within the budget.
-enum class Objective : uint8_t { share, speed, size };
+// What the search seeks within the limits. resolve_options() replaces `automatic`: by `accuracy` if there is a
+// max_size, and else by `share`.
+enum class Objective : uint8_t { share, speed, size, accuracy, automatic };
 enum class Switch : uint8_t { automatic, on, off };
 // Whether a model that missed its budget is written: unless one that passed is there, never, or always.
 enum class OnMiss : uint8_t { automatic, keep, write };
@@ -75,7 +76,7 @@ struct Options {
   bool require_proof = false;
   std::optional<double> min_speedup;
   std::optional<double> total_time;  // seconds
-  Objective objective = Objective::share;
+  Objective objective = Objective::automatic;
   std::optional<uint64_t> max_size;  // bytes
   Switch contrib_ops = Switch::automatic;
   std::vector<std::string> configs_read, reports_read;  // the files that these options came from

@@ -1,5 +1,7 @@
 #include "pipeline/objectives.h"
 
+#include <limits>
+
 #include "search/fit_size.h"
 #include "search/pinned_plan.h"
 #include "search/regions.h"
@@ -18,7 +20,7 @@ PrecisionPlan weights_alone(const Draft& draft) {
 }
 
 void spend_bytes(const Source& source, Draft& draft) {
-  const uint64_t limit = *source.options.max_size;
+  const uint64_t limit = source.options.max_size.value_or(std::numeric_limits<int64_t>::max());
   PrecisionPlan plan = weights_alone(draft);
   if (const uint64_t size = draft.size(plan); size > limit && draft.size(draft.first) < size) plan = draft.first;
   SearchReport report;
@@ -39,7 +41,7 @@ std::unique_ptr<Draft> find_best(const Source& source, const std::string& model_
                                  std::vector<std::string>& warnings) {
   const Options& options = source.options;
   if (options.objective == Objective::speed && !options.plan) return find_fastest(source, warnings);
-  const bool wants_bytes = options.max_size || options.objective == Objective::size;
+  const bool wants_bytes = options.objective == Objective::accuracy || options.objective == Objective::size;
   const bool drops_activations =
       wants_bytes && target_profile(options.passes.target).pairs != PairPlacement::everywhere;
   auto draft =
@@ -48,7 +50,7 @@ std::unique_ptr<Draft> find_best(const Source& source, const std::string& model_
     PrecisionPlan plan = draft->first;
     replay_plan(*options.plan, model_sha256, plan);
     draft->judge(std::move(plan));
-  } else if (options.max_size) {
+  } else if (options.objective == Objective::accuracy) {
     spend_bytes(source, *draft);
   } else if (source.observed.why_not_run.empty()) {
     SearchInput input = draft->search_input();

@@ -2,8 +2,19 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace mpconvert {
+
+// A plan that the search can reach, as the solver predicts it.
+struct Tradeoff {
+  double sqnr_db = 0, share = 0;
+  uint64_t bytes = 0;
+  std::optional<double> speedup;  // none if nothing was timed
+  std::string flags;              // that write it
+  bool is_chosen = false;
+};
 
 struct SearchReport {
   bool ran = false, timed_out = false;
@@ -12,6 +23,7 @@ struct SearchReport {
   int64_t runtime_trials = 0, nodes_mended = 0;  // plans run in the real runtime, and nodes changed for its sake
   std::optional<double> first_sqnr_db;           // of the plan that it started from
   bool saw_verdict = false;                      // the samples of the last verdict have steered it
+  std::vector<Tradeoff> frontier;                // empty if no search ran
 };
 
 }  // namespace mpconvert

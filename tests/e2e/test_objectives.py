@@ -65,6 +65,24 @@ def test_max_size_keeps_a_stated_budget_and_the_default_one(tmp_path):
     assert "the budget is at least 20 dB" in coarse.report["reason"]
 
 
+@pytest.mark.parametrize(
+    ("recipe", "flags", "objective"),
+    [
+        ({}, (), "share"),
+        ({}, ("--max-size", "70kB"), "accuracy"),
+        ({}, ("--max-size", "1MB", "--objective", "share"), "share"),
+        ({}, ("--max-size", "1MB", "--objective", "size"), "size"),
+        ({}, ("--objective", "accuracy"), "accuracy"),
+        ({"recipe_version": 2, "max_size": 70000, "objective": "share"}, (), "accuracy"),
+        ({"recipe_version": 3, "max_size": 1000000, "objective": "share"}, (), "share"),
+    ],
+)
+def test_a_size_goes_with_any_objective_and_asks_for_accuracy_by_default(tmp_path, recipe, flags, objective):
+    (tmp_path / "given.json").write_text(json.dumps(recipe))
+    result = convert(tmp_path, layers(), SAMPLES, "--dtype", "int8", "--config", tmp_path / "given.json", *flags)
+    assert result.report["options"]["objective"] == objective
+
+
 def test_the_size_objective_gives_a_smaller_file_within_the_same_budget(tmp_path):
     case = (tmp_path, layers(), SAMPLES, "--dtype", "int8", "--min-sqnr", 35)
     by_share, by_size = convert(*case), convert(*case, "--objective", "size")
@@ -87,7 +105,6 @@ def test_a_speed_search_meets_the_budget_and_its_recipe_replays_it_without_a_run
     [
         (("--objective", "speed"), "must time the model in a runtime"),
         (("--objective", "speed", "--no-search"), "drop --no-search"),
-        (("--objective", "size", "--max-size", "1MB"), "can't take an --objective"),
     ],
 )
 def test_an_objective_that_cannot_be_pursued_is_refused(tmp_path, options, cause):
