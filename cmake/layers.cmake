@@ -31,7 +31,8 @@ function(add_layer name heat)
 endfunction()
 
 add_layer(core HOT LIBRARIES hwy::hwy OpenMP::OpenMP_CXX OpenSSL::Crypto fmt::fmt simdutf::simdutf found::uv)
-add_layer(graph WARM USES core LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+add_layer(solver WARM USES core)
+add_layer(graph WARM USES solver LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 add_layer(kernels HOT USES graph LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 add_layer(runtime WARM USES kernels LIBRARIES nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_layer(data WARM USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG

@@ -5,8 +5,8 @@
 #include "core/log.h"
 #include "passes/quantize/ladder.h"
 #include "passes/speed/kernel_forms.h"
-#include "search/min_cut.h"
 #include "search/search.h"
+#include "solver/min_cut.h"
 
 namespace mpconvert {
 namespace {
@@ -159,7 +159,7 @@ PrecisionPlan Regions::settle(const Model& prepared, PrecisionPlan plan, std::op
     index[node->name] = gains.size();
     gains.push_back(is_lost ? -kCertain : entry.pinned || !border ? kCertain : gain(node->name));
   }
-  std::vector<Border> borders;
+  std::vector<CutEdge> borders;
   for (const IntegerLink& link : border ? links_ : std::vector<IntegerLink>{}) {
     borders.push_back({index.at(link.source), index.at(link.reader), kKernelStart + *border * link.elements});
   }

@@ -5,7 +5,6 @@
 #include "core/random.h"
 #include "search/culprits.h"
 #include "search/loads.h"
-#include "search/min_cut.h"
 #include "validation/metrics.h"
 
 namespace mpconvert {
@@ -56,32 +55,6 @@ TEST(Culprits, AreFoundExactlyInFewTrials) {
     EXPECT_THAT(find_culprits(1000, covers, 1000), testing::UnorderedElementsAreArray(guilty));
     EXPECT_LE(trials, 60);
     EXPECT_TRUE(covers(find_culprits(1000, covers, round)));
-  }
-}
-
-TEST(MinCut, FindsTheBestOfAllRegions) {
-  constexpr size_t kItems = 8;
-  Random random(2);
-  for (int round = 0; round < 50; ++round) {
-    std::vector<double> gains;
-    std::vector<Border> borders;
-    for (size_t item = 0; item < kItems; ++item) {
-      gains.push_back(random.normal());
-      borders.push_back({item, random.below(kItems), random.uniform()});
-    }
-    const auto worth = [&](const std::vector<bool>& chosen) {
-      double sum = 0;
-      for (size_t item = 0; item < kItems; ++item) sum += chosen[item] ? gains[item] : 0;
-      for (const Border& border : borders) sum -= chosen[border.first] != chosen[border.second] ? border.cost : 0;
-      return sum;
-    };
-    double best = 0;
-    for (size_t bits = 0; bits < 1U << kItems; ++bits) {
-      std::vector<bool> chosen;
-      for (size_t item = 0; item < kItems; ++item) chosen.push_back((bits >> item & 1) != 0);
-      best = std::max(best, worth(chosen));
-    }
-    EXPECT_NEAR(worth(best_region(gains, borders)), best, 1e-9);
   }
 }
 
