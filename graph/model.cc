@@ -27,19 +27,17 @@ class Cloner {
     return outputs;
   }
 
-  void isolate(const Node& node, const std::vector<Value*>& arguments, Graph& graph) {
+  void isolate(const std::vector<const Node*>& nodes, const std::vector<Value*>& arguments, Graph& graph) {
     std::vector<Value*> inputs;
     for (const Value* argument : arguments) {
       inputs.push_back(copies_[argument] = graph.add_value(argument->name, argument->type));
     }
     graph.set_inputs(std::move(inputs));
-    for (const auto& read : {node.inputs(), captured_values(node)}) {
-      for (const Value* value : read) {
-        if (value) define(*value, graph);
-      }
+    for (const Node* node : nodes) {
+      for (const Value* value : distinct_arguments(*node)) define(*value, graph);
+      copy(*node, graph, nullptr);
     }
-    copy(node, graph, nullptr);
-    for (Value* output : node.outputs()) {
+    for (Value* output : nodes.back()->outputs()) {
       if (output) graph.set_output(graph.outputs().size(), copy_of(output));
     }
   }
@@ -87,12 +85,28 @@ class Cloner {
 
 std::vector<Value*> copy_out_of(const Graph& subgraph) { return Cloner().copy_before(subgraph, subgraph.parent()); }
 
+void replace_with_branch(const Graph& branch) {
+  Node& node = *branch.parent();
+  Graph& graph = node.graph();
+  const std::vector<Value*> results = copy_out_of(branch), outputs = node.outputs();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) continue;
+    graph.add_node(&node, "Identity", graph.unique_node_name(node.name), {results[i]})->set_output(0, outputs[i]);
+  }
+  graph.erase(&node);
+}
+
 void copy_graph(const Graph& from, Graph& to) { Cloner().copy(from, to); }
 
 Model isolate_node(const Node& node, const std::vector<Value*>& arguments,
                    const std::map<std::string, int64_t>& opsets) {
+  return isolate_nodes({&node}, arguments, opsets);
+}
+
+Model isolate_nodes(const std::vector<const Node*>& nodes, const std::vector<Value*>& arguments,
+                    const std::map<std::string, int64_t>& opsets) {
   Model model{.opsets = opsets};
-  Cloner().isolate(node, arguments, *model.graph);
+  Cloner().isolate(nodes, arguments, *model.graph);
   return model;
 }
 
