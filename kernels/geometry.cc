@@ -76,6 +76,33 @@ Geometry window_geometry(const Window& window, Shape input, Shape kernel, bool c
   return geometry;
 }
 
+Geometry transposed_geometry(const Window& window, const Shape& sizes, Shape kernel, Shape extra, Shape wanted) {
+  using enum Window::AutoPad;
+  Geometry geometry = unplaced_geometry(window, sizes, std::move(kernel));
+  geometry.output = sizes;
+  if (extra.empty()) extra.resize(sizes.size());
+  if (wanted.size() == sizes.size() + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
+  if (extra.size() != sizes.size() || (!wanted.empty() && wanted.size() != sizes.size())) {
+    throw InputError("output_padding and output_shape must have one entry for each spatial axis");
+  }
+  element_count(extra);
+  element_count(wanted);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t stretched = element_count(Shape{sizes[axis], geometry.strides[axis]});
+    const int64_t full = stretched - geometry.strides[axis] + extra[axis] + geometry.reach(axis);
+    const bool same = window.auto_pad == same_upper || window.auto_pad == same_lower;
+    if (same || !wanted.empty()) {
+      geometry.input[axis] = wanted.empty() ? stretched : wanted[axis];
+      split_padding(geometry, axis, std::max<int64_t>(full - geometry.input[axis], 0), window.auto_pad == same_upper);
+    } else {
+      geometry.input[axis] = full - geometry.pad_begin[axis] - geometry.pad_end[axis];
+    }
+    // Negative where the result reaches beyond the last window.
+    geometry.pad_end[axis] = full - extra[axis] - geometry.input[axis] - geometry.pad_begin[axis];
+  }
+  return geometry;
+}
+
 Shape spatial_axes(const Tensor& channels_last) {
   return {channels_last.shape().begin() + 1, channels_last.shape().end() - 1};
 }

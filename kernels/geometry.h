@@ -18,6 +18,9 @@ struct Geometry {
 Geometry unplaced_geometry(const Window& window, Shape input, Shape kernel);
 // For convolutions and pools.
 Geometry window_geometry(const Window& window, Shape input, Shape kernel, bool ceil_mode = false);
+// For ConvTranspose, the geometry of the convolution that it is the transpose of: its `input` is the result.
+// `extra` and `wanted` are the attributes output_padding and output_shape.
+Geometry transposed_geometry(const Window& window, const Shape& sizes, Shape kernel, Shape extra, Shape wanted);
 // Splits the total padding of an axis, the odd element going last if `upper`.
 void split_padding(Geometry& geometry, size_t axis, int64_t total, bool upper);
 
