@@ -7,7 +7,7 @@ set_target_properties(mpconvert PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/mpconve
 install(TARGETS mpconvert DESTINATION bin)
 
 # In the order that a linker needs.
-set(layers pipeline report search options passes targets validation calibration data runtime kernels graph solver core)
+set(layers pipeline report search options passes targets validation calibration data gradients runtime kernels graph solver core)
 list(TRANSFORM layers PREPEND mpconvert_)
 install(TARGETS ${layers} DESTINATION lib/mpconvert)
 set(dependencies)

@@ -35,9 +35,10 @@ add_layer(solver WARM USES core)
 add_layer(graph WARM USES solver LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 add_layer(kernels HOT USES graph LIBRARIES DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 add_layer(runtime WARM USES kernels LIBRARIES nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-add_layer(data WARM USES runtime LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG
-                                           found::webp found::webpdemux found::sndfile found::soxr simdutf::simdutf
-                                           found::mpg123 RapidJSON)
+add_layer(gradients WARM USES runtime)
+add_layer(data WARM USES gradients LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG
+                                             found::webp found::webpdemux found::sndfile found::soxr simdutf::simdutf
+                                             found::mpg123 RapidJSON)
 add_layer(calibration WARM USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy simdutf::simdutf)
 add_layer(validation WARM USES calibration LIBRARIES hwy::hwy)
 add_layer(targets COLD USES validation)

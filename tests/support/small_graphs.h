@@ -20,7 +20,8 @@ inline Tensor normal_tensor(const Shape& shape, uint64_t seed, float spread = 1)
 
 // Each node is named after its first output. Inputs whose names begin with a capital become seeded weights.
 inline Model small_graph(std::string_view text, int opset = 21) {
-  Model model = parse_model(cat("<ir_version: 10, opset_import: [\"\" : ", opset, "]>\n", text));
+  const char* microsoft = text.find("com.microsoft.") == std::string_view::npos ? "" : ", \"com.microsoft\" : 1";
+  Model model = parse_model(cat("<ir_version: 10, opset_import: [\"\" : ", opset, microsoft, "]>\n", text));
   std::vector<Value*> inputs = model.graph->inputs();
   std::erase_if(inputs, [seed = uint64_t{0}](Value* input) mutable {
     if (!std::isupper(input->name[0])) return false;
