@@ -36,14 +36,15 @@ Term Vjp::gradient(size_t output) const { return graph_.gradient(node.output(out
 
 bool Vjp::wants(size_t input) const { return graph_.needs_gradient(node.input(input)); }
 
+// A masked element has a gradient of 0, which times its -inf or NaN would spread NaN.
+Term Vjp::guarded(Term gradient) const { return read_non_finite_ ? finite_part(gradient) : gradient; }
+
 void Vjp::add(size_t input, Term gradient) {
-  // A masked element has a gradient of 0, which times its -inf or NaN would spread NaN.
-  if (wants(input) && gradient)
-    graph_.accumulate(node.input(input), read_non_finite_ ? finite_part(gradient) : gradient);
+  if (wants(input) && gradient) graph_.accumulate(node.input(input), guarded(gradient));
 }
 
 void Vjp::add_broadcast(size_t input, Term gradient) {
-  if (wants(input)) add(input, sum_to_shape(gradient, output_shape(), shape(input)));
+  if (wants(input)) graph_.accumulate(node.input(input), sum_to_shape(guarded(gradient), output_shape(), shape(input)));
 }
 
 const Rule* find_rule(const Node& node) {

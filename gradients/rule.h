@@ -43,6 +43,8 @@ class Vjp {
   void chain(Term derivative) { add(0, gradient() * derivative); }
 
  private:
+  Term guarded(Term gradient) const;
+
   BackwardBuilder& graph_;
   bool read_non_finite_ = false;
 };
