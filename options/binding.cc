@@ -394,6 +394,19 @@ Binding max_size_binding() {
       [](Options& options) { return options.max_size ? cat(*options.max_size) : ""; });
 }
 
+// A program may register a target after the option table is made.
+Binding target_binding() {
+  Binding binding = single(
+      ValueKind::text,
+      [](Options& options, const std::string& value) {
+        const std::vector<std::string> names = target_names();
+        options.passes.target = *Target::find(names[parse_choice(value, names)]);
+      },
+      [](Options& options) { return std::string(options.passes.target.name()); });
+  binding.choices = target_names();
+  return binding;
+}
+
 Binding threads_binding() {
   return single(
       ValueKind::scalar,

@@ -90,5 +90,6 @@ Binding seed_binding();
 Binding memory_binding();
 Binding max_size_binding();
 Binding threads_binding();
+Binding target_binding();
 
 }  // namespace mpconvert

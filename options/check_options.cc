@@ -48,7 +48,7 @@ void resolve_types(Options& options) {
     passes.keeps_compute_type = passes.dtype == DType::fp32 && weights != DType::fp32;
   }
   check_choice(options, "dtype", !passes.keeps_compute_type);
-  for (const char* key : {"float_dtype", "target", "out_type", "calib_mode"}) check_choice(options, key, true);
+  for (const char* key : {"float_dtype", "out_type", "calib_mode"}) check_choice(options, key, true);
   check_choice(options, "weights_dtype", passes.weights_dtype.has_value());
   if (has_scales(passes.dtype) && passes.weights_dtype.value_or(passes.dtype) != passes.dtype) {
     throw InputError("--dtype ", format_name(passes.dtype), " computes on ", format_name(passes.dtype),
@@ -57,34 +57,22 @@ void resolve_types(Options& options) {
                                          : "; --float-dtype sets the type of what is not quantized");
   }
   const DType stored = passes.weights_dtype.value_or(passes.dtype);
-  if (passes.target == Target::generic && has_scales(stored) && is_float(stored)) passes.target = Target::tensorrt;
+  passes.target = target_profile(passes.target).defers_to(stored).value_or(passes.target);
 }
 
 void check_block_size(Options& options, const Scheme& scheme) {
-  // ONNX Runtime's low-bit MatMul takes powers of two between these, and miscomputes larger ones.
-  constexpr int64_t kLeastFusedBlock = 16, kLargestBlock = 256;
+  const TargetProfile& target = target_profile(options.passes.target);
   const int64_t block = options.passes.block_size;
   if (block == 0 || scheme.is_quantized() || !has_scales(scheme.weights)) return;
   if (const NumberFormat& format = format_of(scheme.weights);
       format.block_scale != DType::undefined && block != format.block) {
     throw InputError(format.name, " has blocks of ", format.block, ", so it can't take --block-size ", block);
   }
-  if (block > kLargestBlock) {
-    throw InputError("--block-size ", block, " is above ", kLargestBlock,
-                     ", the most that ONNX Runtime computes correctly");
+  if (block > target.largest_block) {
+    throw InputError("--block-size ", block, " is above ", target.largest_block, ", the most that --target ",
+                     target.name, " is known to compute correctly");
   }
-  if (block < kLeastFusedBlock || !std::has_single_bit(static_cast<uint64_t>(block))) {
-    warn(options, cat("ONNX Runtime will not fuse blocks of ", block,
-                      " into its low-bit MatMul: it takes powers of two from ", kLeastFusedBlock));
-  }
-}
-
-// The interpreter rounds where the target's kernels do.
-void emulate_target(Options& options) {
-  const TargetProfile& target = target_profile(options.passes.target);
-  options.run.native_accumulation |= target.sums_in_half;
-  options.run.rounds_each_term = target.sums_in_half;
-  options.run.fuses_block_weights = target.rounds_activations;
+  if (const std::string caveat = target.block_caveat(block); !caveat.empty()) warn(options, caveat);
 }
 
 void check_target(Options& options) {
@@ -103,14 +91,15 @@ void check_target(Options& options) {
       throw InputError("--target ", target.name, " can't find ranges at run time: calibrate with --data or --stats");
     }
     if (is_half(scheme.compute) && (info(scheme.activations).bits == 16 || target.pairs == PairPlacement::everywhere)) {
-      throw InputError("--float-dtype ", scheme.compute,
-                       " can't hold the scales of 16-bit activations or of --target qnn; leave it out");
+      throw InputError("--float-dtype ", scheme.compute, " can't hold the scales of ",
+                       info(scheme.activations).bits == 16 ? "16-bit activations" : cat("--target ", target.name),
+                       "; leave it out");
     }
   } else if (has_scales(scheme.weights) && std::ranges::count(target.weights, scheme.weights) == 0) {
     refuse(scheme.weights, "weights beside float activations", target.weights);
   }
   options.fix_shapes |= target.static_shapes;
-  emulate_target(options);
+  target.emulate(options.run);
   check_block_size(options, scheme);
 }
 
@@ -191,9 +180,7 @@ std::string missing_kernels(const PassSettings& passes) {
     return cat("this target has no ", asked, " kernels, so the model ",
                scheme.weights == asked ? cat("stores ", asked, " weights and ") : "", "computes in fp32");
   }
-  if (passes.dtype != DType::bf16 || passes.target != Target::generic) return {};
-  return "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
-         "in fp32";
+  return target_profile(passes.target).dtype_caveat(passes.dtype);
 }
 
 void drop_idle_settings(Options& options) {
@@ -238,7 +225,7 @@ Options resolve_validation_options(Options options, const std::string& converted
   options.stats_only = false;
   check_values(options);
   check_budget(options);
-  emulate_target(options);
+  target_profile(options.passes.target).emulate(options.run);
   check_files(options, converted_path);
   return options;
 }

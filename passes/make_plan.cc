@@ -109,7 +109,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
   }
   if (has_scales(scheme.weights)) {
     plan_quantization(prepared, context, plan);
-    plan.raises_through_fp16 = target_profile(settings.target).runs_on_ort_cpu;
+    plan.raises_through_fp16 = target_profile(settings.target).stores_fp16_weights;
   } else if (scheme.weights != scheme.compute) {
     plan_storage(prepared, scheme.weights, [](const Node&) { return true; }, context, plan);
   } else if (is_half(scheme.weights)) {

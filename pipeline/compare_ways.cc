@@ -45,7 +45,7 @@ std::vector<std::pair<std::string, PassSettings>> offered_ways(const PassSetting
       add(cat(format.name), format.element);
   }
   std::vector<DType> stored = target.weights;
-  if (target.runs_on_ort_cpu) stored.push_back(DType::fp16);
+  if (target.stores_fp16_weights) stored.push_back(DType::fp16);
   for (const DType weights : stored) add(cat(format_name(weights), " weights"), DType::fp32).weights_dtype = weights;
   return ways;
 }

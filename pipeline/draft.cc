@@ -89,11 +89,10 @@ const Way& find_way(std::string_view name) {
 
 bool allows_contrib_ops(const Options& options, const Model& original) {
   if (options.contrib_ops != Switch::automatic) return options.contrib_ops == Switch::on;
-  const Target target = options.passes.target;
-  const bool is_ort = target_profile(target).runs_on_ort_cpu || target == Target::cuda || target == Target::webgpu;
-  const auto is_contrib = [](const Node* node) { return node->domain == "com.microsoft"; };
-  return is_ort && (options.objective != Objective::share || options.max_size ||
-                    std::ranges::any_of(original.graph->all_nodes(), is_contrib));
+  const std::string& domain = target_profile(options.passes.target).contrib_domain;
+  const auto is_contrib = [&](const Node* node) { return node->domain == domain; };
+  return !domain.empty() && (options.objective != Objective::share || options.max_size ||
+                             std::ranges::any_of(original.graph->all_nodes(), is_contrib));
 }
 
 ExternalData external_data_of(const Options& options) {
@@ -118,8 +117,8 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
   way.adapt(settings);
   const bool may_rewrite = options.simplify && !source.is_converted;
   if (settings.dtype != options.passes.dtype) raise_opset_checked(prepared, needed_opset(prepared, settings), options);
-  if (may_rewrite && options.objective == Objective::speed && target_profile(settings.target).runs_on_ort_cpu &&
-      allows_contrib_ops(options, source.original) && fuse_fast_gelus(prepared) > 0) {
+  if (may_rewrite && options.objective == Objective::speed && allows_contrib_ops(options, source.original) &&
+      fuse_fast_gelus(prepared, target_profile(settings.target)) > 0) {
     notes.emplace_back("Written-out GELUs became ONNX Runtime's FastGelu.");
   }
   if (const size_t count = may_rewrite && options.objective == Objective::speed ? make_reshapes_constant(prepared) : 0)

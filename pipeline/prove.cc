@@ -25,7 +25,8 @@ constexpr RoundLimits kGateTiming{.least = 15, .most = 2000, .seconds = 2};
 constexpr double kNoticeablySlower = 0.95;
 
 bool targets_the_cpu(const Options& options) {
-  return target_profile(options.passes.target).runs_on_ort_cpu && options.passes.target != Target::generic;
+  const TargetProfile& target = target_profile(options.passes.target);
+  return target.runs_on_ort_cpu && !target.is_portable;
 }
 
 std::string why_not_by_default(const Options& options, const Model& original) {
@@ -34,10 +35,7 @@ std::string why_not_by_default(const Options& options, const Model& original) {
   uint64_t bytes = 0;
   for (const auto& file : original.files) bytes += file->bytes().size();
   if (bytes >= kLargestByDefault) return "the original is over 2 GB; give --runtime bundled";
-  if (targets_the_cpu(options)) return {};
-  if (options.passes.target != Target::generic)
-    return "the bundled one is not this target's; give --runtime and --provider";
-  return options.passes.dtype == DType::bf16 ? "ONNX Runtime's CPU provider lacks kernels for bf16" : "";
+  return target_profile(options.passes.target).bundled_runtime_obstacle(options.passes.dtype);
 }
 
 // Its verdict would then prove nothing of the target, and its timings would be of other kernels.

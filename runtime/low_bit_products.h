@@ -1,4 +1,4 @@
-// ONNX Runtime fuses MatMul(x, DequantizeLinear(integer weights)) into MatMulNBits, which rounds x to 8 bits in blocks.
+// A runtime's kernel for low-bit weights may round its float input to 8 bits, in blocks.
 #pragma once
 
 #include "runtime/program.h"
@@ -6,6 +6,6 @@
 namespace mpconvert {
 
 // Makes the step round its first input as that kernel would, if it is such a product.
-void round_as_fused(Step& step);
+void round_as_fused(Step& step, int64_t (*block_of)(const Node&));
 
 }  // namespace mpconvert

@@ -252,7 +252,7 @@ class Planner {
       step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
       skip_large_transpose(step);
-      if (settings_.fuses_block_weights) round_as_fused(step);
+      if (settings_.activation_block) round_as_fused(step, settings_.activation_block);
       compute_on_codes(step, [&](const Value* value) { return find(value); });
       return;
     }

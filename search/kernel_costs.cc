@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "graph/traits.h"
-#include "passes/speed/kernel_forms.h"
+#include "targets/onnxruntime/kernel_forms.h"
 
 namespace mpconvert {
 namespace {

@@ -3,10 +3,11 @@
 #include <utility>
 
 #include "core/log.h"
+#include "passes/apply_plan.h"
 #include "passes/quantize/ladder.h"
-#include "passes/speed/kernel_forms.h"
 #include "search/search.h"
 #include "solver/min_cut.h"
+#include "targets/profile.h"
 
 namespace mpconvert {
 namespace {
@@ -99,7 +100,7 @@ void Regions::profile(const Model& prepared, const PrecisionPlan& first, const P
   const bool is_cpu = target.runs_on_ort_cpu && runtime.process().provider() == "CPU";
   const std::vector<const Node*> products = products_of(prepared, first);
   for (const Node* node : products) {
-    if (is_cpu && contrib_ops && node->is("MatMul") && node->constant_input(1)) fused_[node->name] = 1;
+    if (const auto form = target.contrib_form(*node); form && is_cpu && contrib_ops) fused_[node->name] = *form;
   }
   struct Variant {
     std::map<std::string, Form>* best;
@@ -120,8 +121,7 @@ void Regions::profile(const Model& prepared, const PrecisionPlan& first, const P
       for (const Node* node : is_cpu ? products : std::vector<const Node*>{}) {
         const Scheme& scheme = plan.nodes.at(node->name).scheme;
         if (plan.nodes.at(node->name).pinned) continue;
-        std::vector<int> forms = foldable_pixels(*node, scheme.is_quantized(), target);
-        if (contrib_ops && has_integer_cell(*node, scheme)) forms = {1};
+        const std::vector<int> forms = target.kernel_forms(*node, scheme, contrib_ops);
         if (index < forms.size()) plan.kernel_forms[node->name] = forms[index];
       }
       if (plan.kernel_forms.empty()) break;

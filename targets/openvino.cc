@@ -53,9 +53,6 @@ class OpenVino : public TargetProfile {
 
 }  // namespace
 
-const TargetProfile& openvino_target() {
-  static const OpenVino profile;
-  return profile;
-}
+std::unique_ptr<const TargetProfile> openvino_target() { return std::make_unique<OpenVino>(); }
 
 }  // namespace mpconvert

@@ -2,19 +2,6 @@
 
 namespace mpconvert {
 
-// Each is defined in its runtime's file.
-using ProfileGetter = const TargetProfile&();
-ProfileGetter generic_target, ort_cpu_target, ort_cpu_vnni_target, tensorrt_target, openvino_target, cuda_target,
-    qnn_target, webgpu_target;
-
-namespace {
-
-// In the order of the enum.
-constexpr ProfileGetter* kTargets[] = {generic_target,  ort_cpu_target, ort_cpu_vnni_target, tensorrt_target,
-                                       openvino_target, cuda_target,    qnn_target,          webgpu_target};
-
-}  // namespace
-
 // A Gather can't read 4-bit codes. Blocks of 8-bit codes pay only where a low-bit MatMul takes them.
 std::optional<WeightForm> TargetProfile::weight_form(const WeightOperand& weight, DType format, int64_t block) const {
   if (info(format).bits >= 8) return WeightForm{.block = weight.role == WeightRole::factor ? block : 0};
@@ -24,14 +11,6 @@ std::optional<WeightForm> TargetProfile::weight_form(const WeightOperand& weight
   if (weight.role == WeightRole::table || (is_expanded && weight.constant->constant->size() < kLeastExpanded))
     return std::nullopt;
   return WeightForm{.block = block, .zero_points = is_integer(format)};
-}
-
-const TargetProfile& target_profile(Target target) { return kTargets[static_cast<size_t>(target)](); }
-
-std::vector<std::string> target_names() {
-  std::vector<std::string> names;
-  for (ProfileGetter* target : kTargets) names.emplace_back(target().name);
-  return names;
 }
 
 std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block) {

@@ -6,6 +6,7 @@
 
 #include "core/number_format.h"
 #include "graph/product.h"
+#include "runtime/run_settings.h"
 #include "targets/target.h"
 
 namespace mpconvert {
@@ -40,6 +41,12 @@ struct WeightForm {
   bool zero_points = false;
 };
 
+// What writing a node in one of its kernel forms has done.
+struct WrittenForm {
+  std::string note;
+  DType activations = DType::undefined;  // if the node became a kernel that quantizes its own input
+};
+
 class TargetProfile {
  public:
   virtual ~TargetProfile() = default;
@@ -49,15 +56,29 @@ class TargetProfile {
   std::vector<DType> activations, weights;
   PairPlacement pairs = PairPlacement::inputs;
   Pairing saturation = Pairing::none;
-  bool runs_on_ort_cpu = false;     // ONNX Runtime's CPU provider can stand for it
-  bool run_time_ranges = true;      // a quantizer's scale may be computed from its input
-  bool computes_on_codes = true;    // stored codes may feed a Cast, Gather or Transpose, not only a DequantizeLinear
-  bool rounds_activations = false;  // to 8 bits, in its fused kernel for a float input and quantized weights
-  bool folds_dequantizers = true;   // a weight's DequantizeLinear runs once, on loading, or inside a kernel
-  bool sums_in_half = false;        // fp16 products round each term and each running sum
+  std::string contrib_domain;   // of the runtime's own operators; empty if none may be written
+  std::string fast_gelu;        // the one of those that is the tanh approximation of GELU, if it is the faster
+  int64_t largest_block = 256;  // ONNX Runtime's low-bit MatMul miscomputes larger ones, and no other was tried on them
+  bool is_portable = false;     // it names no one runtime, so its obstacles give way to the user's word
+  bool stores_fp16_weights = false;  // beside fp32 arithmetic, at no cost in time: they are widened once, on loading
+  bool runs_on_ort_cpu = false;      // ONNX Runtime's CPU provider can stand for it
+  bool run_time_ranges = true;       // a quantizer's scale may be computed from its input
+  bool computes_on_codes = true;     // stored codes may feed a Cast, Gather or Transpose, not only a DequantizeLinear
+  bool rounds_activations = false;   // to 8 bits, in its fused kernel for a float input and quantized weights
+  bool folds_dequantizers = true;    // a weight's DequantizeLinear runs once, on loading, or inside a kernel
   bool static_shapes = false;
 
   bool has_activations(DType format) const { return std::ranges::count(activations, format) > 0; }
+
+  // The target to use instead for weights in `format`, if this one leaves that format to another.
+  virtual std::optional<Target> defers_to(DType /*format*/) const { return std::nullopt; }
+  // What the user should know of a model that computes in `dtype`, or has blocks of this size; empty if nothing.
+  virtual std::string dtype_caveat(DType /*dtype*/) const { return {}; }
+  virtual std::string block_caveat(int64_t /*block*/) const { return {}; }
+  // Why the bundled runtime is not asked to check a model in `dtype`; empty if it is.
+  virtual std::string bundled_runtime_obstacle(DType /*dtype*/) const {
+    return "the bundled one is not this target's; give --runtime and --provider";
+  }
 
   // Why the node can't compute in a 16-bit type that ONNX allows; empty if it can.
   virtual std::string half_obstacle(const Node& /*node*/, DType /*dtype*/) const { return {}; }
@@ -68,6 +89,13 @@ class TargetProfile {
   virtual ProductForm product_form(const Product& /*product*/, DType /*format*/) const { return {}; }
   // Absent if the weight can't be stored in `format`. `block` is the user's size, or the format's.
   virtual std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const;
+  // The other ways to write a node of the fp32 graph in this scheme, which only a measurement can rank. A plan records
+  // the number of the one that it takes.
+  virtual std::vector<int> kernel_forms(const Node& /*node*/, const Scheme& /*scheme*/, bool /*contrib_ops*/) const {
+    return {};
+  }
+  // The form that it takes unmeasured once quantized, where contrib operators are allowed.
+  virtual std::optional<int> contrib_form(const Node& /*node*/) const { return std::nullopt; }
 
   // Rewrites the fp32 graph without the operators that the runtime lacks. A rewrite that moves more work into reduced
   // precision is made only for the nodes that `may_reduce`.
@@ -75,13 +103,17 @@ class TargetProfile {
   // Rewrites the converted graph around the faults of the runtime's optimizer or importer. `quantized` names the
   // products whose activations this conversion has quantized.
   virtual void legalize(Model& /*model*/, const std::set<std::string>& /*quantized*/) const {}
+  // Rewrites a node of the converted graph in a kernel form, if it fits. `original` is that node in the fp32 graph.
+  virtual WrittenForm write_kernel_form(Model& /*model*/, Node& /*node*/, const Node& /*original*/,
+                                        const Scheme& /*scheme*/, int /*form*/) const {
+    return {};
+  }
   // The integer kernel that a node of the converted graph becomes; empty if none, or if that is not known.
   virtual std::string fused_kernel(const Node& /*node*/) const { return {}; }
-};
 
-const TargetProfile& target_profile(Target target);
-// In the order of the enum.
-std::vector<std::string> target_names();
+  // Makes the interpreter round where the runtime's kernels do.
+  virtual void emulate(RunSettings& /*run*/) const {}
+};
 
 // For runtimes whose blocks must divide their axis: the largest power of two from 16 up to `block` that does.
 std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block);

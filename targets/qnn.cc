@@ -85,9 +85,6 @@ class Qnn : public TargetProfile {
 
 }  // namespace
 
-const TargetProfile& qnn_target() {
-  static const Qnn profile;
-  return profile;
-}
+std::unique_ptr<const TargetProfile> qnn_target() { return std::make_unique<Qnn>(); }
 
 }  // namespace mpconvert

@@ -71,9 +71,6 @@ class TensorRt : public TargetProfile {
 
 }  // namespace
 
-const TargetProfile& tensorrt_target() {
-  static const TensorRt profile;
-  return profile;
-}
+std::unique_ptr<const TargetProfile> tensorrt_target() { return std::make_unique<TensorRt>(); }
 
 }  // namespace mpconvert

@@ -30,8 +30,7 @@ bool is_in_quantized_group(const Node& node) {
 // Empty if nothing stands in the way.
 std::string obstacle(const Node& node, DType dtype, const Model& model, const PassSettings& settings, bool is_forced) {
   if (has_trait(node, kQuantized) || is_in_quantized_group(node)) return "already quantized";
-  // `generic` names no runtime, so there the user's word stands.
-  const bool is_overruled = is_forced && settings.target == Target::generic;
+  const bool is_overruled = is_forced && target_profile(settings.target).is_portable;
   if (std::string veto = target_obstacle(node, dtype, settings); !veto.empty() && !is_overruled) return veto;
   if (can_compute_in(node, dtype, model.opset())) return {};
   if (!node.domain.empty() || !find_signature("", node.op_type, model.opset())) return "not a standard ONNX operator";
@@ -66,7 +65,7 @@ void HalfPlanner::keep(const Node& node, std::string_view reason) const {
 }
 
 std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings) {
-  if ((settings.half.pure && settings.target == Target::generic) || native_dtype(node) == dtype) return {};
+  if ((settings.half.pure && target_profile(settings.target).is_portable) || native_dtype(node) == dtype) return {};
   return target_profile(settings.target).half_obstacle(node, dtype);
 }
 

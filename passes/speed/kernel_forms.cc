@@ -1,6 +1,5 @@
 #include "passes/speed/kernel_forms.h"
 
-#include "core/text.h"
 #include "graph/edit.h"
 #include "graph/onnx_tools.h"
 
@@ -15,19 +14,13 @@ void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const Preci
   for (Node* node : model.graph->all_nodes()) {
     const auto form = plan.kernel_forms.find(node->name);
     if (node->is_erased() || form == plan.kernel_forms.end() || !plan.nodes.contains(node->name)) continue;
-    const Node& original = *originals.at(node->name);
-    const Scheme& scheme = plan.nodes.at(node->name).scheme;
-    if (std::ranges::count(foldable_pixels(original, scheme.is_quantized(), target), form->second) > 0) {
-      fold_pixels(*node, original.constant_input(1)->shape(), form->second, model.opset());
-      rewritten.notes.push_back(cat(original, form->second == 1
-                                                  ? " has its input channels padded."
-                                                  : cat(" computes ", form->second, " pixels at each step.")));
-    } else if (node->is("MatMul") && scheme.is_quantized()) {
-      fuse_bias(model, *node);
-    } else if (has_integer_cell(original, scheme)) {
-      use_integer_cell(model, *node, original, target);
+    const WrittenForm written = target.write_kernel_form(model, *node, *originals.at(node->name),
+                                                         plan.nodes.at(node->name).scheme, form->second);
+    if (written.activations != DType::undefined) {
       rewritten.outcomes[node->name] = {
-          .activations = DType::uint8, .fuses_as = node->op_type, .note = "the runtime's integer cell is faster"};
+          .activations = written.activations, .fuses_as = node->op_type, .note = written.note};
+    } else if (!written.note.empty()) {
+      rewritten.notes.push_back(written.note);
     }
   }
   remove_dead_nodes(*model.graph);

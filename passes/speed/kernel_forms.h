@@ -1,9 +1,7 @@
-// Other ways to write a product, which suit the kernels of ONNX Runtime's CPU provider. A speed search chooses among
-// them by measurement.
+// Rewrites that change only how fast the target runs a model.
 #pragma once
 
 #include "passes/apply_plan.h"
-#include "targets/onnxruntime_optimizer.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -12,24 +10,8 @@ namespace mpconvert {
 void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const PrecisionPlan& plan,
                         const TargetProfile& target);
 
-// The numbers of output pixels that a Conv of the fp32 graph might compute at each step, in rising order. 1 only pads
-// its input channels. Empty if its kernel is well filled as it is.
-std::vector<int> foldable_pixels(const Node& node, bool is_quantized, const TargetProfile& target);
-// Rewrites a Conv of the converted graph, with the same result. It is then named folded_name() of its name.
-// `filters` is the shape of its weights. Nothing happens if its Q/DQ pairs would not fuse into it.
-void fold_pixels(Node& conv, const Shape& filters, int pixels, int64_t opset);
-std::string folded_name(const std::string& name);
-
-// Whether an LSTM of the fp32 graph can become a DynamicQuantizeLSTM in this scheme.
-bool has_integer_cell(const Node& node, const Scheme& scheme);
-// Makes `lstm` one, with the weights that `original` has in the fp32 graph.
-void use_integer_cell(Model& model, Node& lstm, const Node& original, const TargetProfile& target);
-
-// Makes a quantized MatMul and the Add of its bias one MatMulIntegerToFloat, if it has that form.
-void fuse_bias(Model& model, Node& product);
-
-// Replaces each written-out tanh approximation of GELU by ONNX Runtime's FastGelu, and returns how many.
-size_t fuse_fast_gelus(Model& model);
+// Replaces each written-out tanh approximation of GELU by the target's own operator, and returns how many.
+size_t fuse_fast_gelus(Model& model, const TargetProfile& target);
 // Where the computed sizes are provably the input's own. Returns the number of nodes that this frees.
 size_t make_reshapes_constant(Model& model);
 

@@ -5,7 +5,7 @@
 
 #include "core/cast.h"
 #include "core/parallel.h"
-#include "targets/onnxruntime_optimizer.h"
+#include "targets/onnxruntime/optimizer.h"
 
 namespace mpconvert {
 namespace {

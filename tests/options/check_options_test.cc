@@ -27,7 +27,6 @@ TEST(Options, FromCppAreHeldToTheFlagsRules) {
   EXPECT_THAT(complaint({.passes = {.dtype = int64}}), HasSubstr("--dtype must be one of"));
   EXPECT_THAT(complaint({.passes = {.dtype = fp16, .weights_dtype = uint8}}), HasSubstr("--weights-dtype"));
   EXPECT_THAT(complaint({.passes = {.dtype = int8, .float_dtype = int8}}), HasSubstr("--float-dtype"));
-  EXPECT_THAT(complaint({.passes = {.dtype = fp16, .target = static_cast<Target>(99)}}), HasSubstr("--target"));
   EXPECT_THAT(complaint({.passes = {.dtype = int8, .int8 = {.percentile = 101}}}), HasSubstr("--percentile"));
   EXPECT_THAT(complaint({.passes = {.dtype = fp16}, .min_share = 2}), HasSubstr("--min-share"));
 }

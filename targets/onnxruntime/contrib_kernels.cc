@@ -4,13 +4,11 @@
 
 #include "core/cast.h"
 #include "graph/splice.h"
-#include "passes/simplify/patterns.h"
-#include "passes/speed/kernel_forms.h"
+#include "targets/onnxruntime/kernel_forms.h"
 
 namespace mpconvert {
 namespace {
 
-constexpr const char* kContrib = "com.microsoft";
 constexpr size_t kFirstScaleInput = 8;  // of DynamicQuantizeLSTM: W's scale and zero point, then R's
 
 // [directions, gates, inputs] becomes codes [directions, inputs, gates], with a scale and a zero point for each gate.
@@ -53,9 +51,9 @@ void use_integer_cell(Model& model, Node& lstm, const Node& original, const Targ
     }
   }
   lstm.op_type = "DynamicQuantizeLSTM";
-  lstm.domain = kContrib;
+  lstm.domain = kContribDomain;
   lstm.attributes.erase("layout");
-  model.opsets.emplace(kContrib, 1);
+  model.opsets.emplace(kContribDomain, 1);
 }
 
 void fuse_bias(Model& model, Node& product) {
@@ -71,27 +69,12 @@ void fuse_bias(Model& model, Node& product) {
     return;
   }
   product.op_type = "MatMulIntegerToFloat";
-  product.domain = kContrib;
+  product.domain = kContribDomain;
   product.set_inputs({input->input(0), weights->input(0), input->input(1), weights->input(1), input->input(2),
                       weights->input(2), bias});
   product.set_output(0, add->output());
   add->graph().erase(add);
-  model.opsets.emplace(kContrib, 1);
-}
-
-size_t fuse_fast_gelus(Model& model) {
-  size_t count = 0;
-  for (const Pattern& pattern : find_patterns(*model.graph)) {
-    if (pattern.kind != Pattern::Kind::gelu_tanh || pattern.input->dtype() != DType::fp32) continue;
-    Node* last = pattern.nodes.back();
-    Node* fused = last->graph().add_node(last, "FastGelu", last->name, {pattern.input});
-    fused->domain = kContrib;
-    fused->set_output(0, pattern.output);
-    for (Node* node : pattern.nodes) node->graph().erase(node);
-    model.opsets.emplace(kContrib, 1);
-    ++count;
-  }
-  return count;
+  model.opsets.emplace(kContribDomain, 1);
 }
 
 }  // namespace mpconvert

@@ -1,4 +1,4 @@
-#include "targets/onnxruntime_optimizer.h"
+#include "targets/onnxruntime/optimizer.h"
 
 #include <algorithm>
 

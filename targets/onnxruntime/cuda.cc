@@ -2,8 +2,8 @@
 #include <ranges>
 
 #include "core/text.h"
-#include "targets/onnxruntime_optimizer.h"
-#include "targets/profile.h"
+#include "targets/onnxruntime/optimizer.h"
+#include "targets/onnxruntime/provider.h"
 
 namespace mpconvert {
 namespace {
@@ -18,13 +18,11 @@ constexpr std::string_view kBf16Operators =
     "ScatterND Shape Sigmoid Sign SimplifiedLayerNormalization Sin Size SkipSimplifiedLayerNormalization Slice Softmax "
     "Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Unsqueeze Where";
 
-class Cuda : public TargetProfile {
+class Cuda : public OrtProvider {
  public:
   Cuda() {
     name = "cuda";
-    folds_dequantizers = false;
     activations = {int8, uint8, fp16, bf16};
-    weights = {int4, int8};
   }
 
   std::string half_obstacle(const Node& node, DType dtype) const override {
@@ -39,16 +37,13 @@ class Cuda : public TargetProfile {
   }
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {
-    avoid_optimizer_faults(model, quantized);
+    OrtProvider::legalize(model, quantized);
     quantize_in_fp32(model, bf16, true);
   }
 };
 
 }  // namespace
 
-const TargetProfile& cuda_target() {
-  static const Cuda profile;
-  return profile;
-}
+std::unique_ptr<const TargetProfile> cuda_target() { return std::make_unique<Cuda>(); }
 
 }  // namespace mpconvert

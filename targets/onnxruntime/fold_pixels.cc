@@ -11,7 +11,7 @@
 
 #include "graph/node_rewriter.h"
 #include "graph/splice.h"
-#include "passes/speed/kernel_forms.h"
+#include "targets/onnxruntime/kernel_forms.h"
 
 namespace mpconvert {
 namespace {

@@ -1,0 +1,131 @@
+// ONNX Runtime's CPU provider, and `generic`, which must load in its CUDA provider too.
+#include "core/text.h"
+#include "targets/onnxruntime/kernel_forms.h"
+#include "targets/onnxruntime/optimizer.h"
+#include "targets/onnxruntime/provider.h"
+
+namespace mpconvert {
+namespace {
+
+using enum DType;
+
+// It fuses MatMul(x, DequantizeLinear(integer weights)) into MatMulNBits, which rounds x to 8 bits in blocks.
+int64_t low_bit_activation_block(const Node& node) {
+  constexpr int64_t kBlockOfChannelScales = 32;
+  const Node* dequantizer = dequantizer_of(node.input(1));
+  if (!dequantizer || !is_integer(dequantizer->input(0)->dtype()) || is_dequantized(node.input(0))) return 0;
+  const int64_t stated = dequantizer->integer("block_size", 0), block = stated > 0 ? stated : kBlockOfChannelScales;
+  const bool is_plain = node.integer("transA", 0) == 0 && node.integer("transB", 0) == 0 &&
+                        node.real("alpha", 1) == 1 && node.real("beta", 1) == 1;
+  return is_plain && is_fused_block(block) ? block : 0;
+}
+
+class OrtCpu : public OrtProvider {
+ public:
+  OrtCpu(std::string_view own_name, Pairing pairing) {
+    name = own_name;
+    activations = {uint8, int8, uint16, fp16};
+    pairs = PairPlacement::chains;
+    saturation = pairing;
+    fast_gelu = "FastGelu";
+    runs_on_ort_cpu = rounds_activations = stores_fp16_weights = true;
+  }
+
+  std::string bundled_runtime_obstacle(DType /*dtype*/) const override { return {}; }
+
+  ProductForm product_form(const Product& product, DType format) const override {
+    const Node& node = *product.node;
+    const WeightOperand& weight = *product.weight;
+    const bool is_left = weight.use.index == 0, has_kernel = !node.is("ConvTranspose") && info(format).bits == 8;
+    // Only a MatMul that can become a Gemm takes its bias in. Any other would dequantize it on each call.
+    const ValueType& input = node.input(0)->type;
+    const bool takes_bias = !node.is("MatMul") || !input.shape || input.shape->size() <= 2 || input.static_shape();
+    return {
+        // Depthwise kernels widen before they multiply, and so do those for two unsigned operands.
+        .pairing = has_kernel && !product.is_depthwise() && !is_left ? saturation : Pairing::none,
+        // The integer MatMul fails on a stack of matrices with a scale for each column.
+        .per_channel = product.is_convolution() || weight.role == WeightRole::factor,
+        .integer_bias = has_kernel && takes_bias,
+        // There is no kernel for a signed left operand and an unsigned right one.
+        .unsigned_weights = is_left,
+    };
+  }
+
+  std::vector<int> kernel_forms(const Node& node, const Scheme& scheme, bool contrib_ops) const override {
+    if (contrib_ops && has_integer_cell(node, scheme)) return {1};
+    return foldable_pixels(node, scheme.is_quantized(), *this);
+  }
+
+  std::optional<int> contrib_form(const Node& node) const override {
+    return node.is("MatMul") && node.constant_input(1) ? std::optional(1) : std::nullopt;
+  }
+
+  void legalize(Model& model, const std::set<std::string>& quantized) const override {
+    OrtProvider::legalize(model, quantized);
+    quantize_in_fp32(model, fp16, false);  // 1.26 truncates there, where it should round
+  }
+
+  WrittenForm write_kernel_form(Model& model, Node& node, const Node& original, const Scheme& scheme,
+                                int form) const override {
+    if (std::ranges::count(foldable_pixels(original, scheme.is_quantized(), *this), form) > 0) {
+      fold_pixels(node, original.constant_input(1)->shape(), form, model.opset());
+      return {cat(original,
+                  form == 1 ? " has its input channels padded." : cat(" computes ", form, " pixels at each step."))};
+    }
+    if (node.is("MatMul") && scheme.is_quantized()) {
+      fuse_bias(model, node);
+    } else if (has_integer_cell(original, scheme)) {
+      use_integer_cell(model, node, original, *this);
+      return {"the runtime's integer cell is faster", uint8};
+    }
+    return {};
+  }
+
+  std::string fused_kernel(const Node& node) const override { return expected_kernel(node); }
+
+  void emulate(RunSettings& run) const override { run.activation_block = low_bit_activation_block; }
+};
+
+// The CPU provider has no bf16 kernels, so bf16 answers to CUDA alone.
+class Generic : public OrtCpu {
+ public:
+  Generic() : OrtCpu("generic", Pairing::flat) {
+    activations.push_back(bf16);
+    is_portable = true;
+  }
+
+  std::optional<Target> defers_to(DType format) const override {
+    return has_scales(format) && is_float(format) ? std::optional(Target::tensorrt) : std::nullopt;
+  }
+
+  std::string dtype_caveat(DType dtype) const override {
+    if (dtype != bf16) return {};
+    return "ONNX Runtime's CPU provider has no bf16 kernels; for it, --target ort-cpu stores bf16 weights and computes "
+           "in fp32";
+  }
+
+  std::string bundled_runtime_obstacle(DType dtype) const override {
+    return dtype == bf16 ? "ONNX Runtime's CPU provider lacks kernels for bf16" : "";
+  }
+
+  std::string half_obstacle(const Node& node, DType dtype) const override {
+    return target_profile(Target::cuda).half_obstacle(node, dtype);
+  }
+
+  void legalize(Model& model, const std::set<std::string>& quantized) const override {
+    OrtCpu::legalize(model, quantized);
+    quantize_in_fp32(model, bf16, true);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<const TargetProfile> generic_target() { return std::make_unique<Generic>(); }
+
+std::unique_ptr<const TargetProfile> ort_cpu_target() { return std::make_unique<OrtCpu>("ort-cpu", Pairing::flat); }
+
+std::unique_ptr<const TargetProfile> ort_cpu_vnni_target() {
+  return std::make_unique<OrtCpu>("ort-cpu-vnni", Pairing::none);
+}
+
+}  // namespace mpconvert

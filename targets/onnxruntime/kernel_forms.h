@@ -1,0 +1,26 @@
+// Other ways to write a product, which suit the kernels of ONNX Runtime's CPU provider. A speed search chooses among
+// them by measurement.
+#pragma once
+
+#include "targets/onnxruntime/optimizer.h"
+#include "targets/onnxruntime/provider.h"
+
+namespace mpconvert {
+
+// The numbers of output pixels that a Conv of the fp32 graph might compute at each step, in rising order. 1 only pads
+// its input channels. Empty if its kernel is well filled as it is.
+std::vector<int> foldable_pixels(const Node& node, bool is_quantized, const TargetProfile& target);
+// Rewrites a Conv of the converted graph, with the same result. It is then named folded_name() of its name.
+// `filters` is the shape of its weights. Nothing happens if its Q/DQ pairs would not fuse into it.
+void fold_pixels(Node& conv, const Shape& filters, int pixels, int64_t opset);
+std::string folded_name(const std::string& name);
+
+// Whether an LSTM of the fp32 graph can become a DynamicQuantizeLSTM in this scheme.
+bool has_integer_cell(const Node& node, const Scheme& scheme);
+// Makes `lstm` one, with the weights that `original` has in the fp32 graph.
+void use_integer_cell(Model& model, Node& lstm, const Node& original, const TargetProfile& target);
+
+// Makes a quantized MatMul and the Add of its bias one MatMulIntegerToFloat, if it has that form.
+void fuse_bias(Model& model, Node& product);
+
+}  // namespace mpconvert
