@@ -5,8 +5,8 @@
 
 #include "calibration/statistics_state.h"
 #include "core/error.h"
-#include "core/hash.h"
 #include "core/log.h"
+#include "core/random.h"
 #include "graph/traits.h"
 #include "runtime/layout_observer.h"
 
@@ -140,7 +140,7 @@ ModelStatistics collect_statistics(const Model& model, const Dataset& samples, c
     try {
       // Seeded by name rather than position, so that a sample draws the same numbers in any shard.
       const std::string name = samples.name(index);
-      interpreter.run(feed, &collector, mix(0, std::string_view(name).substr(name.rfind('/') + 1)));
+      interpreter.run(feed, &collector, seed_of(0, std::string_view(name).substr(name.rfind('/') + 1)));
     } catch (const UnsupportedError&) {
       throw;
     } catch (const InputError& error) {

@@ -6,7 +6,6 @@
 
 #include "calibration/statistics.h"
 #include "core/compute_budget.h"
-#include "core/hash.h"
 #include "core/log.h"
 #include "core/random.h"
 
@@ -123,7 +122,7 @@ class Batch : public Observer {
     inputs_.push_back({&layer,
                        {index},
                        std::vector(matrix.groups, Hessian(matrix.columns(), settings_.widest_segment)),
-                       Random(mix(0, product.node->input(0)->name))});
+                       Random(seed_of(0, product.node->input(0)->name))});
     return true;
   }
 

@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include <array>
+#include <functional>
 
 #include "core/error.h"
 #include "core/mapped_file.h"
@@ -41,9 +42,6 @@ uint64_t mix(uint64_t seed, uint64_t value) {
   return bits ^ bits >> 31;
 }
 
-uint64_t mix(uint64_t seed, std::string_view text) {
-  for (const char character : text) seed = mix(seed, static_cast<unsigned char>(character));
-  return mix(seed, text.size());
-}
+uint64_t mix(uint64_t seed, std::string_view bytes) { return mix(seed, std::hash<std::string_view>{}(bytes)); }
 
 }  // namespace mpconvert

@@ -26,6 +26,7 @@ class Sha256 {
 
 // Quick, stable across runs and not cryptographic: for cache keys and seeds.
 uint64_t mix(uint64_t seed, uint64_t value);
-uint64_t mix(uint64_t seed, std::string_view text);
+// For cache keys alone, as it differs between standard libraries. Seeds come from seed_of().
+uint64_t mix(uint64_t seed, std::string_view bytes);
 
 }  // namespace mpconvert

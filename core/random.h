@@ -7,6 +7,12 @@
 
 namespace mpconvert {
 
+// A seed for the thing of this name, the same everywhere.
+inline uint64_t seed_of(uint64_t seed, std::string_view name) {
+  for (const char character : name) seed = mix(seed, static_cast<unsigned char>(character));
+  return mix(seed, name.size());
+}
+
 // Seeded draws that, unlike <random>'s distributions, are the same with every standard library.
 class Random {
  public:

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "core/error.h"
-#include "core/hash.h"
+#include "core/random.h"
 
 namespace mpconvert {
 namespace {
@@ -26,7 +26,7 @@ Tensor string_tensor(Shape shape, std::span<const std::string> strings) {
   const std::lock_guard lock(table.mutex);
   std::vector<uint64_t> keys;
   for (const std::string& text : strings) {
-    uint64_t key = text.empty() ? 0 : mix(0, text);
+    uint64_t key = text.empty() ? 0 : seed_of(0, text);
     while (table.by_key.try_emplace(key, text).first->second != text) ++key;  // linear probing
     keys.push_back(key);
   }

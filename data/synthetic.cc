@@ -81,7 +81,7 @@ class SyntheticDataset : public Dataset {
         throw InputError("input ", quote(inputs_[i].name), " of shape ", shape, " exceeds the limit of ",
                          byte_count(kMaxSampleBytes), " for a sample");
       }
-      Random random(mix(mix(seed_, index), inputs_[i].name));
+      Random random(seed_of(mix(seed_, index), inputs_[i].name));
       if (inputs_[i].dtype() == DType::string) {
         feed[inputs_[i].name] = words(shape, random);
         continue;

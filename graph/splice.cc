@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/cast.h"
-#include "core/hash.h"
+#include "core/random.h"
 #include "core/text.h"
 
 namespace mpconvert {
@@ -20,7 +20,7 @@ std::string short_stem(const std::string& name) {
   if (name.size() <= kLongest) return name;
   size_t start = name.size() - kTail;
   while (start < name.size() && (name[start] & 0xC0) == 0x80) ++start;  // not inside a UTF-8 sequence
-  return cat(mix(0, name) % 100000, '~', name.substr(start));
+  return cat(seed_of(0, name) % 100000, '~', name.substr(start));
 }
 
 Value* detach_result(Value& value, std::string_view suffix) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/hash.h"
+#include "core/random.h"
 #include "graph/edit.h"
 #include "graph/function_body.h"
 #include "kernels/gemm.h"
@@ -199,7 +199,7 @@ class Planner {
   void add_step(Block& block, const Node& node, const Opsets& opsets) {
     Step& step = block.steps.emplace_back();
     step.node = &node;
-    step.seed = mix(settings_.seed, node.name.empty() && node.output() ? node.output()->name : node.name);
+    step.seed = seed_of(settings_.seed, node.name.empty() && node.output() ? node.output()->name : node.name);
     step.inputs.reserve(node.inputs().size());
     for (const Value* input : node.inputs()) step.inputs.push_back(find(input));
     const int64_t opset = opset_of(opsets, node.domain);

@@ -223,7 +223,7 @@ TEST(OnnxSuiteSpoiled, OddShapesIndicesAndAttributesRunOrAreInputErrors) {
     }
     for (int round = 0; round < (rounds ? std::atoi(rounds) : 6) && !sound.empty(); ++round) {
       if (rounds) std::fprintf(stderr, "%s, round %d\n", name.c_str(), round);
-      Random random(mix(round, name));
+      Random random(seed_of(round, name));
       const Model model = original.clone();
       Node& node = *model.graph->first_node();
       Feed feed = sound;
