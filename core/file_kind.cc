@@ -1,6 +1,7 @@
 #include "core/file_kind.h"
 
 #include <array>
+#include <filesystem>
 
 #include "core/mapped_file.h"
 #include "core/text.h"
@@ -71,6 +72,11 @@ std::string_view recognize(std::string_view bytes) {
 }
 
 }  // namespace
+
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
 
 std::string mistaken_file(std::string_view bytes) {
   const std::string_view meaning = recognize(bytes);

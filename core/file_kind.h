@@ -6,6 +6,8 @@
 
 namespace mpconvert {
 
+bool is_folder(const std::string& path);
+
 // What a file with these bytes really is and what to do about it, such as "it is a Git LFS pointer; ...".
 // Empty if it is none of the usual mistakes.
 std::string mistaken_file(std::string_view bytes);

@@ -9,6 +9,7 @@
 #include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/file_guard.h"
+#include "core/file_kind.h"
 #include "core/log.h"
 #include "core/mapped_file.h"
 #include "core/stage.h"
@@ -245,7 +246,7 @@ class Conversion {
 Report convert_sharing(const Options& options, SharedStatistics* shared) {
   const FileGuard guard;
   const ComputeBudget compute(options.total_time);
-  if (is_folder(options.model)) return convert_folder(options);
+  if (is_folder(options.model)) return convert_folder(options, convert);
   Report report = Conversion(options, shared).run();
   report.budget.task.reset();
   return report;

@@ -5,6 +5,7 @@
 
 #include "calibration/statistics.h"
 #include "pipeline/samples.h"
+#include "report/report.h"
 
 namespace mpconvert {
 
@@ -23,8 +24,6 @@ struct SharedStatistics {
   std::vector<std::string> names;
   std::optional<ModelStatistics> statistics;
 };
-// As convert(), for several conversions of one model and one set of samples. `shared` may be null.
-Report convert_sharing(const Options& options, SharedStatistics* shared);
 
 // A model that can't be run is an error only for `calibrate`. The user's own samples must fit it.
 Observations observe(const Model& original, const Model& prepared, const std::shared_future<std::string>& model_sha256,

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "core/error.h"
+#include "core/file_kind.h"
 #include "core/log.h"
 #include "core/mapped_file.h"
 #include "core/stage.h"
@@ -260,7 +261,7 @@ class Comparison {
 }  // namespace
 
 Report validate_models(const Options& options, const std::string& converted_path) {
-  if (is_folder(options.model)) return validate_folders(options, converted_path);
+  if (is_folder(options.model)) return validate_folders(options, converted_path, validate_models);
   Report report = Comparison(options, converted_path).run();
   report.budget.task.reset();
   return report;

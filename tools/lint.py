@@ -1,6 +1,7 @@
 """Formats or checks the sources. Run it as ./dev format or ./dev lint, which supply the tools."""
 
 import argparse
+import graphlib
 import hashlib
 import os
 import re
@@ -13,6 +14,19 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = re.findall(r"^add_layer\((\w+)", (ROOT / "cmake" / "layers.cmake").read_text(), re.MULTILINE)
 LIBRARY_OWNERS = {"onnx/": "graph", "google/protobuf": "graph", "oneapi/": "kernels", "dnnl": "kernels"}
+# The cycles that are let stand, each by the include that closes it. Add none.
+BACK_EDGES = {
+    ("calibration/scan.cc", "calibration/histogram.cc"),
+    ("calibration/scan.cc", "calibration/statistics.cc"),
+    ("core/minifloat.cc", "core/cast.cc"),
+    ("data/text/text_records.cc", "data/sample_files.cc"),
+    ("gradients/rule.cc", "gradients/backward_builder.cc"),
+    ("graph/extra_schemas.cc", "graph/schema.cc"),
+    ("kernels/product_precision.cc", "kernels/onednn.cc"),
+    ("passes/quantize/needless_products.cc", "passes/rescale/row_scaling.cc"),
+    ("passes/quantize/ranges.cc", "passes/rescale/row_scaling.cc"),
+    ("runtime/multiply_adds.cc", "runtime/interpreter.cc"),
+}
 INCLUDE = re.compile(r'^#include [<"]([^>"]+)[>"]', re.MULTILINE)
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "mpconvert" / "tidy"
 
@@ -44,6 +58,20 @@ def check_layering(files: list[Path]) -> bool:
     for fault in faults:
         print(fault)
     return not faults
+
+
+def check_cycles(files: list[Path]) -> bool:
+    """Among headers, and among sources, each of which needs the sources of the headers that it includes."""
+    needs = {}
+    for file in (file for file in files if file.parts[0] in LAYERS):
+        needed = {str(Path(header).with_suffix(file.suffix)) for header in includes(file)}
+        needs[str(file)] = {other for other in needed if other != str(file) and (str(file), other) not in BACK_EDGES}
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        print("these include each other in a cycle:", " -> ".join(reversed(error.args[1])))
+        return False
+    return True
 
 
 def stamp_for(file: Path) -> Path:
@@ -98,7 +126,7 @@ def main() -> int:
             results += [run("ruff", "format", "-q", *python), run("ruff", "check", "-q", "--fix", *python)]
         return 0 if all(results) else 1
 
-    results = [not cpp or run(clang_format, "--dry-run", "--Werror", *cpp), check_layering(cpp)]
+    results = [not cpp or run(clang_format, "--dry-run", "--Werror", *cpp), check_layering(cpp), check_cycles(cpp)]
     if python:
         results += [run("ruff", "format", "--check", *python), run("ruff", "check", *python)]
     results.append(not typed or run("mypy", *typed))

@@ -6,17 +6,16 @@
 #include <numeric>
 
 #include "core/compute_budget.h"
+#include "core/file_kind.h"
 #include "core/log.h"
 #include "core/stage.h"
 #include "data/hugging_face/processor.h"
 #include "graph/onnx_io.h"
 #include "options/paths.h"
 #include "options/run_files.h"
-#include "pipeline/convert.h"
 #include "pipeline/folder/folder_context.h"
 #include "pipeline/folder/folder_files.h"
 #include "pipeline/folder/result_folder.h"
-#include "pipeline/validate_models.h"
 #include "report/folder_report.h"
 #include "report/report_files.h"
 
@@ -149,12 +148,7 @@ Options resolve_folder_options(Options options) {
 
 }  // namespace
 
-bool is_folder(const std::string& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
-Report convert_folder(const Options& given) {
+Report convert_folder(const Options& given, Report (*convert_model)(const Options&)) {
   const Options options = resolve_folder_options(given);
   check_result_place(options);
   const FolderFiles files = list_folder(options.model, options.report);
@@ -177,7 +171,7 @@ Report convert_folder(const Options& given) {
       const uint64_t allowance = size_allowance(*options.max_size, files, reports);
       each[i].max_size = allowance > manifest.size() ? allowance - manifest.size() : allowance;
     }
-    Report& report = reports.emplace_back(convert(each[i]));
+    Report& report = reports.emplace_back(convert_model(each[i]));
     report.options.output = report.converted.path = cat(options.output, '/', files.models[i]);
     report.options.report.clear();
   }
@@ -198,7 +192,8 @@ Report convert_folder(const Options& given) {
   return report;
 }
 
-Report validate_folders(const Options& given, const std::string& converted_folder) {
+Report validate_folders(const Options& given, const std::string& converted_folder,
+                        Report (*validate_model)(const Options&, const std::string&)) {
   if (!is_folder(converted_folder))
     throw InputError(quote(given.model), " is a folder, so ", quote(converted_folder), " must be one too");
   Options options = given;
@@ -211,7 +206,7 @@ Report validate_folders(const Options& given, const std::string& converted_folde
   for (const Options& own : options_for_models(options, files)) {
     const fs::path converted = fs::path(converted_folder) / files.models[reports.size()];
     own.folder->converted_folder = converted.parent_path();
-    reports.push_back(validate_models(own, converted));
+    reports.push_back(validate_model(own, converted));
   }
   Report report = folder_report(options, files.models, std::move(reports));
   report.converted.path = converted_folder;

@@ -5,10 +5,9 @@
 
 namespace mpconvert {
 
-bool is_folder(const std::string& path);
-
-// As convert() and validate_models(), where options.model is a folder.
-Report convert_folder(const Options& options);
-Report validate_folders(const Options& options, const std::string& converted_folder);
+// As convert() and validate_models(), where options.model is a folder. The last argument does so for each model.
+Report convert_folder(const Options& options, Report (*convert_model)(const Options&));
+Report validate_folders(const Options& options, const std::string& converted_folder,
+                        Report (*validate_model)(const Options&, const std::string&));
 
 }  // namespace mpconvert

@@ -7,8 +7,8 @@
 #include "core/patience.h"
 #include "core/subprocess.h"
 #include "core/temporary_folder.h"
-#include "pipeline/run_model.h"
 #include "validation/compare.h"
+#include "validation/write_outputs.h"
 
 namespace mpconvert {
 namespace {
