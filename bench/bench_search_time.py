@@ -12,7 +12,9 @@ import numpy as np
 import onnx
 from processes import measure_process
 
-SAMPLES, TIGHTER_DB, WIDTH = 36, 4, 16
+SAMPLES, WIDTH = 36, 16
+# In dB. Each is about 4 above its model's first plan, and is fixed so that two builds are given the same task.
+BUDGETS = {"vit-base": 32.8, "resnet50": 24.8, "distilbert-sst2": 49.5}
 Weights = dict[str, np.ndarray]
 
 
@@ -24,10 +26,10 @@ def convert(tool: Path, model: Path, scratch: Path, *options: str | Path) -> tup
 def beside_the_runtime(arguments: argparse.Namespace, scratch: Path) -> None:
     print("| Model | Budget, dB | Share | Seconds | ONNX Runtime, s | Ratio |\n|---|---:|---:|---:|---:|---:|")
     for model in (model for folder in arguments.models for model in folders.find_models(folder)):
-        files = folders.sample_files(model)[:SAMPLES]
+        if model.name not in BUDGETS:
+            raise SystemExit(f"{model.name} has no budget here; the models are {', '.join(BUDGETS)}")
+        budget, files = str(BUDGETS[model.name]), folders.sample_files(model)[:SAMPLES]
         options = ("--dtype", "int8", "--data", folders.link_samples(files, scratch / model.name))
-        _, first = convert(arguments.tool, model / "model.onnx", scratch, *options, "--no-search", "--min-sqnr", "0")
-        budget = f"{first['min_sqnr_db'] + TIGHTER_DB:.1f}"
         seconds, report = convert(arguments.tool, model / "model.onnx", scratch, *options, "--min-sqnr", budget)
         start = time.perf_counter()
         session = folders.open_session(model, 0)
@@ -84,7 +86,7 @@ def growth(arguments: argparse.Namespace, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     folders.add_arguments(parser)
-    parser.set_defaults(models=[folders.EXPORTED / name for name in ("vit-base", "resnet50", "distilbert-sst2")])
+    parser.set_defaults(models=[folders.EXPORTED / name for name in BUDGETS])
     folders.run_parts(parser, {"runtime": beside_the_runtime, "growth": growth})
 
 
