@@ -36,6 +36,49 @@ std::string label(const char* anchor, double x, double y, const std::string& tex
              "</text>");
 }
 
+// Spans these figures and the budget. Exact and ruined ones sit on the edges, and don't flatten the rest.
+Axis sqnr_axis(const std::vector<double>& figures, std::optional<double> budget_db) {
+  double low = budget_db.value_or(30), high = low;
+  for (const double sqnr_db : figures) {
+    low = std::min(low, sqnr_db);
+    if (sqnr_db < 100) high = std::max(high, sqnr_db);
+  }
+  return {std::floor(std::clamp(low - 2, -20.0, 180.0) / 10) * 10,
+          std::ceil(std::clamp(high + 2, 0.0, 200.0) / 10) * 10, 250, 14};
+}
+
+std::string sqnr_grid(const Axis& y, std::optional<double> budget_db) {
+  std::string svg;
+  for (double tick = y.low; tick <= y.high; tick += y.high - y.low > 100 ? 20 : 10) {
+    svg += line("grid", 60, y(tick), 995, y(tick)) + label("end", 54, y(tick) + 4, cat(tick, " dB"));
+  }
+  return budget_db ? svg + line("budget", 60, y(*budget_db), 995, y(*budget_db)) : svg;
+}
+
+std::string dot(std::string_view style, double x, double y, double radius, const std::string& title) {
+  return cat("<circle class=\"", style, '"', attribute("cx", x), attribute("cy", y), attribute("r", radius), "><title>",
+             escape_markup(title), "</title></circle>");
+}
+
+// What a frontier is drawn against.
+struct Gain {
+  const char* name;
+  double (*of)(const Tradeoff&);
+  std::string (*text)(double);
+};
+
+Gain gain_of(Objective objective, const std::vector<Tradeoff>& frontier) {
+  if (objective == Objective::speed &&
+      std::ranges::all_of(frontier, [](const Tradeoff& each) { return each.speedup.has_value(); })) {
+    return {"speed", [](const Tradeoff& each) { return each.speedup.value_or(1); }, speed_text};
+  }
+  if (objective == Objective::size || objective == Objective::accuracy) {
+    return {"size", [](const Tradeoff& each) { return static_cast<double>(each.bytes); },
+            [](double bytes) { return byte_count(std::llround(bytes)); }};
+  }
+  return {"share", [](const Tradeoff& each) { return each.share; }, percent};
+}
+
 // The worst of each run of layers, so that a huge graph still gives a small page.
 std::vector<size_t> worst_of_runs(const std::vector<LayerResult>& layers) {
   constexpr size_t kMaxPoints = 600;
@@ -52,24 +95,12 @@ std::vector<size_t> worst_of_runs(const std::vector<LayerResult>& layers) {
 
 std::string error_chart(const std::vector<LayerResult>& layers, const std::map<std::string, DType>& formats,
                         std::optional<double> budget_db) {
-  // Exact and ruined layers sit on the edges, and don't flatten the rest.
-  double low = budget_db.value_or(30), high = low;
-  for (const LayerResult& layer : layers) {
-    low = std::min(low, layer.error.sqnr_db);
-    if (layer.error.sqnr_db < 100) high = std::max(high, layer.error.sqnr_db);
-  }
-  const Axis x{0, static_cast<double>(layers.size() - 1), 70, 985};
-  const Axis y{std::floor(std::clamp(low - 2, -20.0, 180.0) / 10) * 10,
-               std::ceil(std::clamp(high + 2, 0.0, 200.0) / 10) * 10, 250, 14};
-
+  std::vector<double> figures;
+  for (const LayerResult& layer : layers) figures.push_back(layer.error.sqnr_db);
+  const Axis x{0, static_cast<double>(layers.size() - 1), 70, 985}, y = sqnr_axis(figures, budget_db);
   std::string svg = "<svg id=\"errors\" viewBox=\"0 0 1000 280\" role=\"img\" aria-label=\"SQNR after each layer\">";
-  for (double tick = y.low; tick <= y.high; tick += y.high - y.low > 100 ? 20 : 10) {
-    svg += line("grid", 60, y(tick), 995, y(tick)) + label("end", 54, y(tick) + 4, cat(tick, " dB"));
-  }
-  svg += label("start", 60, 272, "first layer") + label("end", 995, 272, cat("layer ", layers.size()));
-  if (budget_db) {
-    svg += line("budget", 60, y(*budget_db), 995, y(*budget_db));
-  }
+  svg += sqnr_grid(y, budget_db) + label("start", 60, 272, "first layer") +
+         label("end", 995, 272, cat("layer ", layers.size()));
   std::string path, points;
   for (const size_t index : worst_of_runs(layers)) {
     const LayerResult& layer = layers[index];
@@ -79,10 +110,32 @@ std::string error_chart(const std::vector<LayerResult>& layers, const std::map<s
                               : format == formats.end() ? "fp32"
                                                         : cat(format->second);
     path += cat(fixed(across, 1), ',', fixed(down, 1), ' ');
-    points += cat("<circle class=\"", style, '"', attribute("cx", across), attribute("cy", down),
-                  attribute("r", layers.size() > 150 ? 2.5 : 4), "><title>",
-                  escape_markup(cat(layer.node, " (", layer.op_type, "): ", decibels(layer.error.sqnr_db))),
-                  "</title></circle>");
+    points += dot(style, across, down, layers.size() > 150 ? 2.5 : 4,
+                  cat(layer.node, " (", layer.op_type, "): ", decibels(layer.error.sqnr_db)));
+  }
+  return cat(svg, "<polyline points=\"", path, "\"/>", points, "</svg>\n");
+}
+
+std::string frontier_chart(std::vector<Tradeoff> frontier, Objective objective, std::optional<double> budget_db) {
+  constexpr int kTicks = 4;
+  const Gain gain = gain_of(objective, frontier);
+  std::ranges::stable_sort(frontier, {}, gain.of);
+  std::vector<double> figures;
+  for (const Tradeoff& tradeoff : frontier) figures.push_back(tradeoff.sqnr_db);
+  const Axis x{gain.of(frontier.front()), gain.of(frontier.back()), 90, 965}, y = sqnr_axis(figures, budget_db);
+  std::string svg =
+      cat("<svg id=\"tradeoffs\" viewBox=\"0 0 1000 296\" role=\"img\" aria-label=\"SQNR against ", gain.name, "\">",
+          sqnr_grid(y, budget_db), label("middle", (x.start + x.end) / 2, 291, gain.name));
+  for (int tick = 0; tick <= (x.high > x.low ? kTicks : 0); ++tick) {
+    const double value = std::lerp(x.low, x.high, static_cast<double>(tick) / kTicks);
+    svg += label("middle", x(value), 272, gain.text(value));
+  }
+  std::string path, points;
+  for (const Tradeoff& tradeoff : frontier) {
+    const double across = x(gain.of(tradeoff)), down = y(tradeoff.sqnr_db);
+    path += cat(fixed(across, 1), ',', fixed(down, 1), ' ');
+    points += dot(tradeoff.is_chosen ? "chosen" : "other", across, down, tradeoff.is_chosen ? 7 : 4,
+                  cat(gain.text(gain.of(tradeoff)), " at ", sqnr_text(tradeoff.sqnr_db), ": ", tradeoff.flags));
   }
   return cat(svg, "<polyline points=\"", path, "\"/>", points, "</svg>\n");
 }

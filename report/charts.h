@@ -9,6 +9,9 @@ namespace mpconvert {
 std::string error_chart(const std::vector<LayerResult>& layers, const std::map<std::string, DType>& formats,
                         std::optional<double> budget_db);
 
+// Each trade-off's SQNR against the figure that the objective seeks, with the budget as a line.
+std::string frontier_chart(std::vector<Tradeoff> frontier, Objective objective, std::optional<double> budget_db);
+
 // A value's histogram on a logarithmic axis, with the range that was chosen for it. It needs `observed`.
 std::string histogram_chart(const ValueReport& value);
 

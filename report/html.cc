@@ -158,6 +158,30 @@ std::string outputs_section(const Report& report) {
                                     rows);
 }
 
+const char* budget_legend(std::optional<double> budget_db) {
+  return budget_db ? " &nbsp; <span class=\"fail\">- - the outputs' budget</span>" : "";
+}
+
+std::string frontier_section(const Report& report) {
+  const std::vector<Tradeoff>& frontier = report.search.frontier;
+  if (frontier.empty()) return "";
+  std::vector<std::string> rows;
+  for (const Tradeoff& tradeoff : frontier) {
+    rows.push_back(cat(
+        number_cell(tradeoff.sqnr_db, sqnr_text), number_cell(tradeoff.share, percent),
+        number_cell(static_cast<double>(tradeoff.bytes), [](double bytes) { return byte_count(std::llround(bytes)); }),
+        number_cell(tradeoff.speedup, speed_text), cell(tradeoff.flags),
+        word_cell(tradeoff.is_chosen ? "this model" : "", "chosen")));
+  }
+  const std::optional<double> budget_db = report.budget.all.min_sqnr_db;
+  return cat(heading("Other trade-offs",
+                     "What the search predicts for other limits. Convert with a row's flags to measure it."),
+             frontier_chart(frontier, report.options.objective, budget_db),
+             "<p class=\"hint\"><span class=\"chosen\">&#9679; this model</span> &nbsp; &#9679; others",
+             budget_legend(budget_db), "</p>\n",
+             table("frontier", {"#SQNR", "#Share", "#Size", "#Speed", "Flags", "Chosen"}, rows));
+}
+
 std::string chart_section(const Report& report) {
   if (report.validation.layers.empty()) return "";
   std::map<std::string, DType> formats;
@@ -170,7 +194,7 @@ std::string chart_section(const Report& report) {
       "<p class=\"hint\"><span class=\"int8\">&#9679; quantized</span> &nbsp; <span class=\"fp16\">&#9679; 16 "
       "bits</span>"
       " &nbsp; &#9679; fp32 &nbsp; <span class=\"broken\">&#9679; not finite</span>",
-      report.budget.all.min_sqnr_db ? " &nbsp; <span class=\"fail\">- - the outputs' budget</span>" : "", "</p>\n");
+      budget_legend(report.budget.all.min_sqnr_db), "</p>\n");
 }
 
 std::string range_text(Range range) { return cat(range.min == 0 ? "0" : brief(range.min), " to ", brief(range.max)); }
@@ -251,8 +275,8 @@ std::string html_report(const Report& report) {
              "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n", element("title", "", title),
              "\n<style>", kPageStyle, "</style>\n", element("h1", "", title), '\n', overview(report),
              proof_section(report), models_section(report), budget_section(report.validation), outputs_section(report),
-             chart_section(report), worst_section(report), notes_section(report), decisions_section(report),
-             footer(report), "<script>", kPageScript, "</script>\n</html>\n");
+             frontier_section(report), chart_section(report), worst_section(report), notes_section(report),
+             decisions_section(report), footer(report), "<script>", kPageScript, "</script>\n</html>\n");
 }
 
 }  // namespace mpconvert

@@ -146,6 +146,11 @@ Json search_json(const SearchReport& search) {
   return out.number("first_sqnr_db", search.first_sqnr_db).take();
 }
 
+void describe_tradeoff(Object& out, const Tradeoff& tradeoff) {
+  out.number("sqnr_db", tradeoff.sqnr_db).number("share", tradeoff.share).count("bytes", tradeoff.bytes);
+  out.number("speedup", tradeoff.speedup).text("flags", tradeoff.flags).put("chosen", tradeoff.is_chosen);
+}
+
 Json runtime_json(const RuntimeResult& runtime) {
   const Validation& validation = runtime.validation;
   const auto timed = [&](double Speed::* figure) {
@@ -189,7 +194,8 @@ void describe_report(Object& out, const Report& report) {
   out.put("domain", domain_json(report.domain)).list("states", report.states, describe_state);
   out.list("checks", validation.checks, describe_check).list("outputs", validation.outputs, describe_output);
   out.put("runtime", report.runtime ? runtime_json(*report.runtime) : Json());
-  out.put("search", search_json(report.search)).put("timings", timings_json(report));
+  out.put("search", search_json(report.search)).list("frontier", report.search.frontier, describe_tradeoff);
+  out.put("timings", timings_json(report));
   out.put("options", options_json(report.options)).put("plan", report.plan ? plan_json(*report.plan) : Json());
   out.list("nodes", report.nodes, describe_node).list("values", report.values, describe_value);
   out.list("layers", validation.layers, describe_layer);

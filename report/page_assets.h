@@ -48,6 +48,7 @@ circle, .bar { fill: var(--dim); }
 .range { fill: var(--int); opacity: .2; }
 .fp16, .bf16 { fill: var(--half); color: var(--half); }
 .int8, .uint8, .int4, .fp8, .nvfp4 { fill: var(--int); color: var(--int); }
+.chosen { fill: var(--half); color: var(--half); font-weight: 600; }
 .broken { fill: var(--fail); color: var(--fail); }
 )css";
 

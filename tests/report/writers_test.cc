@@ -38,6 +38,25 @@ TEST(Writers, ShowWhatTheRuntimeMeasured) {
   EXPECT_THAT(json_report(report), HasSubstr(R"("speedup": 2.0)"));
 }
 
+TEST(Writers, ShowTheFrontierAgainstTheObjective) {
+  Report report = passed();
+  EXPECT_THAT(json_report(report), HasSubstr(R"("frontier": [])"));
+  EXPECT_THAT(html_report(report), Not(HasSubstr("trade-offs")));
+  report.search.frontier = {{14, 1, 250'000, 2.5, "--min-sqnr 14"},
+                            {24, 0.75, 400'000, 1.5, "<b>", true},
+                            {200, 0, 1'000'000, 1, "--min-sqnr 200"}};
+  EXPECT_THAT(json_report(report), AllOf(HasSubstr(R"("bytes": 400000)"), HasSubstr(R"("speedup": 1.5)"),
+                                         HasSubstr(R"("flags": "--min-sqnr 14")"), HasSubstr(R"("chosen": true)")));
+  // The figures span 90 to 965 across, and 10 to 40 dB span 250 to 14 down.
+  for (const auto& [objective, across] :
+       {std::pair(Objective::share, "746.2"), {Objective::size, "265.0"}, {Objective::speed, "381.7"}}) {
+    report.options.objective = objective;
+    EXPECT_THAT(html_report(report),
+                AllOf(HasSubstr(std::string(R"(class="chosen" cx=")") + across + R"(" cy="139.9")"),
+                      HasSubstr("<td>&#60;b&#62;</td>")));
+  }
+}
+
 TEST(Summary, PutsTheMainOutputBeforeNoisierCaches) {
   Report report = passed();
   report.validation.outputs.insert(report.validation.outputs.begin(), 60,
