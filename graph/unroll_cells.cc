@@ -17,14 +17,8 @@ bool can_unroll(const Node& node, int64_t most_steps) {
   if (!has_trait(node, kRecurrent) || !is_fp32(kW) || !is_fp32(kR) || (node.input(kBias) && !is_fp32(kBias)))
     return false;
   const std::optional<Shape> shape = node.input(kX)->type.static_shape();
-  const std::vector<std::string> stated = node.texts("activations"), usual{"Sigmoid", "Tanh", "Tanh"};
-  const size_t functions = node.is("LSTM") ? 3 : node.is("GRU") ? 2 : 1;
-  for (size_t at = 0; at < stated.size(); ++at) {
-    if (stated[at] != usual[functions == 1 ? 1 : at % functions]) return false;
-  }
   return shape && shape->size() == 3 && (*shape)[0] > 0 && (*shape)[0] <= most_steps && !node.input(kLengths) &&
-         !node.input(kPeepholes) && !node.has("clip") && node.integer("layout", 0) == 0 &&
-         node.integer("input_forget", 0) == 0;
+         is_plain_cell(node);
 }
 
 // One direction of one cell. States are [batch, hidden].
@@ -119,6 +113,16 @@ void unroll(Node& node, int64_t opset) {
 }
 
 }  // namespace
+
+bool is_plain_cell(const Node& node) {
+  const std::vector<std::string> stated = node.texts("activations"), usual{"Sigmoid", "Tanh", "Tanh"};
+  const size_t functions = node.is("LSTM") ? 3 : node.is("GRU") ? 2 : 1;
+  for (size_t at = 0; at < stated.size(); ++at) {
+    if (stated[at] != usual[functions == 1 ? 1 : at % functions]) return false;
+  }
+  return !node.input(kPeepholes) && !node.has("clip") && node.integer("layout", 0) == 0 &&
+         node.integer("input_forget", 0) == 0;
+}
 
 size_t unroll_cells(Model& model, int64_t most_steps, FunctionRef<bool(const Node&)> is_wanted) {
   constexpr int64_t kLeastOpset = 13;
