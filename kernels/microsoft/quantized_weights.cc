@@ -91,13 +91,18 @@ struct PackedWeights {
   }
 };
 
-Kernel matmul_n_bits(Setup& setup) {
-  constexpr int64_t kInt8Level = 4, kLargestInt8Block = 256;
-  require_compute_float(setup);
+PackedWeights read_packed_weights(Setup& setup) {
   const PackedWeights packed{positive_attribute(setup, "K"), positive_attribute(setup, "N"), bits_attribute(setup),
                              positive_attribute(setup, "block_size")};
   if (packed.block % 8 != 0) throw UnsupportedError("block_size=", packed.block);
   if (setup.has_input(4)) throw UnsupportedError("g_idx");
+  return packed;
+}
+
+Kernel matmul_n_bits(Setup& setup) {
+  constexpr int64_t kInt8Level = 4, kLargestInt8Block = 256;
+  require_compute_float(setup);
+  const PackedWeights packed = read_packed_weights(setup);
   // The lower levels allow 16-bit floats, which x86 does not use.
   const bool rounds = setup.integer("accuracy_level", 0) == kInt8Level && packed.block <= kLargestInt8Block &&
                       !is_float(setup.input_dtype(3));
@@ -230,6 +235,17 @@ Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale
     return dequantize(matrix, spread(scales), &zero_points, {-1});
   };
   return times_dequantized(x, call, {codes, scale, zero_point}, shape_of(operand(call, codes)), false, 0, by_column);
+}
+
+Weight dequantized_n_bits(Setup& setup, const Weight& codes, const Weight& scales, const Weight* zero_points) {
+  const PackedWeights packed = read_packed_weights(setup);
+  const auto produce = [=, zeros = zero_points ? std::optional(*zero_points) : std::nullopt] {
+    const Tensor loaded = zeros ? dense({zeros->load()}) : Tensor();
+    return packed.unpack(codes.load(), dense({scales.load()}), zeros ? &loaded : nullptr);
+  };
+  const uint64_t id = mix(mix(codes.id(), scales.id()), zero_points ? zero_points->id() : 0);
+  return Weight::deferred(DType::fp32, {packed.columns, packed.depth}, produce,
+                          mix(id, cat(Shape{packed.depth, packed.columns, packed.bits, packed.block})));
 }
 
 OperatorRows quantized_weight_operators() { return kQuantizedWeightRows; }

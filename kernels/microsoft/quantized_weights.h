@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/weight.h"
 #include "kernels/kernel.h"
 
 namespace mpconvert {
@@ -7,6 +8,9 @@ namespace mpconvert {
 // `x` times a matrix of 8-bit codes, whose scale and zero point are one for all or one for each column. The three are
 // the call's inputs at these positions, and may be unloaded.
 Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale, size_t zero_point);
+
+// The weights of a MatMulNBits node as fp32 [N, K], computed on demand. `zero_points` may be null.
+Weight dequantized_n_bits(Setup& setup, const Weight& codes, const Weight& scales, const Weight* zero_points);
 
 // As MLAS prepares activations for its int8 kernels: each block of a row is scaled so that its peak is ±127.
 Tensor rounded_in_blocks(const Tensor& x, int64_t block);
