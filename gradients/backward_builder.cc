@@ -55,13 +55,12 @@ void BackwardBuilder::differentiate(const Node& node) {
   if (!targets.empty()) cut_at(node, targets, false);
 }
 
-void BackwardBuilder::cut_at(const Node& node, std::vector<Value*> targets, bool may_decompose) {
+void BackwardBuilder::cut_at(const Node& node, const std::vector<Value*>& targets, bool may_decompose) {
   Cut& cut = result_.cuts.emplace_back();
   const Model& model = trace_.activity().model();
   const Region region(node);
-  const auto known_tensor = [&](const Value* value) { return known(value); };
   if (may_decompose && region.nodes.size() == 1)
-    cut.gradients = by_decomposition(node, targets, trace_, known_tensor, settings_);
+    cut.gradients = by_function_body(node, model.opset(), targets, settings_);
   cut.arguments = region.arguments;
   if (!cut.gradients) {
     std::erase_if(cut.arguments, [](const Value* value) { return value->constant.has_value(); });

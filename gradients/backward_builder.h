@@ -41,7 +41,7 @@ class BackwardBuilder {
  private:
   Term add_input(DType dtype, const Shape& shape);
   void differentiate(const Node& node);
-  void cut_at(const Node& node, std::vector<Value*> targets, bool may_decompose);
+  void cut_at(const Node& node, const std::vector<Value*>& targets, bool may_decompose);
   void report(const Value* value);
 
   const Trace& trace_;

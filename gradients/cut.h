@@ -9,10 +9,9 @@ namespace mpconvert {
 // arguments. All go by their names in the forward model, and a target that is left out has a gradient of 0.
 using CutFunction = std::function<Feed(const Feed& arguments, const Feed& seeds, uint64_t sample)>;
 
-// Exact, through the operators that the node is defined by: a function body, or a recurrent cell's steps. Empty if
-// there are none. `known` gives the elements that the result may depend on.
-CutFunction by_decomposition(const Node& node, const std::vector<Value*>& targets, const Trace& trace,
-                             FunctionRef<Tensor(const Value*)> known, const RunSettings& settings);
+// Exact, through the operators that ONNX defines the node by. Empty if there are none.
+CutFunction by_function_body(const Node& node, int64_t opset, const std::vector<Value*>& targets,
+                             const RunSettings& settings);
 
 // Random signs, with the true gradient's expected square norm. `isolated` is the node as a model.
 CutFunction by_probing(Model isolated, const std::vector<Value*>& targets, const RunSettings& settings);

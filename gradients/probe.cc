@@ -40,7 +40,8 @@ class Prober {
       : model_(std::move(model)), interpreter_(model_, settings), targets_(targets), seed_(settings.seed) {}
 
   Feed gradients(const Feed& arguments, const Feed& seeds, uint64_t sample) const {
-    const std::vector<Datum> before = interpreter_.run(arguments, nullptr, sample);
+    const std::vector<Datum> before = run(arguments, sample);
+    if (before.empty()) return {};
     Feed results;
     for (size_t index = 0; index < targets_.size(); ++index) {
       const std::string& name = targets_[index]->name;
@@ -61,6 +62,15 @@ class Prober {
   }
 
  private:
+  // Empty if the node fails.
+  std::vector<Datum> run(const Feed& arguments, uint64_t sample) const {
+    try {
+      return interpreter_.run(arguments, nullptr, sample);
+    } catch (const InputError&) {
+      return {};
+    }
+  }
+
   uint64_t hash_of(const Feed& seeds) const {
     uint64_t hash = 0;
     for (const Value* output : model_.graph->outputs()) {
@@ -73,12 +83,7 @@ class Prober {
 
   // g_out · Δout. A jump has no slope: it counts for nothing if the node fails, or an output changes its shape.
   double response(const Feed& perturbed, const std::vector<Datum>& before, const Feed& seeds, uint64_t sample) const {
-    std::vector<Datum> after;
-    try {
-      after = interpreter_.run(perturbed, nullptr, sample);
-    } catch (const InputError&) {
-      return 0;
-    }
+    const std::vector<Datum> after = run(perturbed, sample);
     double sum = 0;
     for (size_t index = 0; index < after.size(); ++index) {
       const auto seed = seeds.find(model_.graph->outputs()[index]->name);

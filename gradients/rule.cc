@@ -51,7 +51,7 @@ const Rule* find_rule(const Node& node) {
   static const auto table = [] {
     std::map<std::pair<std::string_view, std::string_view>, const Rule*> rules;
     for (const RuleRows rows : {attention_rules(), elementwise_rules(), image_rules(), matrix_rules(), movement_rules(),
-                                normalization_rules(), quantization_rules(), reduction_rules()}) {
+                                normalization_rules(), quantization_rules(), recurrent_rules(), reduction_rules()}) {
       for (const Rule& rule : rows) {
         for (const auto name : std::views::split(rule.operators, ' '))
           rules[{rule.domain, {name.begin(), name.end()}}] = &rule;

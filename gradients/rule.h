@@ -55,8 +55,12 @@ inline constexpr Reads kReadsInputs = 1, kReadsOutputs = 2;
 inline constexpr Reads kReadsOtherInputs = 4;  // each only for the gradients of the others, as in a product
 inline constexpr Reads kReadsLaterInputs = 8;  // all but the first
 
-// A bit for each input.
-inline constexpr uint32_t kAllButFirst = ~uint32_t{1};
+constexpr uint32_t input_bits(std::initializer_list<int> inputs) {
+  uint32_t bits = 0;
+  for (const int input : inputs) bits |= 1U << input;
+  return bits;
+}
+inline constexpr uint32_t kAllButFirst = ~input_bits({0});
 
 struct Rule {
   std::string_view operators;  // separated by spaces
@@ -77,6 +81,7 @@ RuleRows matrix_rules();
 RuleRows movement_rules();
 RuleRows normalization_rules();
 RuleRows quantization_rules();
+RuleRows recurrent_rules();
 RuleRows reduction_rules();
 
 // Null if there is none.

@@ -10,6 +10,13 @@ Term Term::constant(Weight weight) const { return {value->graph().add_constant("
 
 Term Term::zeros(const Shape& shape) const { return emit("ConstantOfShape", {integers(shape)}, {}, DType::fp32); }
 
+Term Term::add_sibling(DType dtype) const {
+  Graph& graph = value->graph();
+  Value* sibling = graph.add_value(graph.unique_value_name(value->name), {ValueType::Kind::tensor, dtype});
+  value->producer()->set_output(value->producer()->outputs().size(), sibling);
+  return {sibling};
+}
+
 Term emit(const std::string& op_type, const std::vector<Term>& inputs, Attributes attributes, DType dtype) {
   std::vector<Value*> values;
   for (const Term input : inputs) values.push_back(input.value);
@@ -56,6 +63,8 @@ Term matrix_transpose(Term x, size_t rank) {
 Term slice(Term x, int64_t axis, int64_t start, int64_t length) {
   return emit("Slice", {x, x.integers({start}), x.integers({start + length}), x.integers({axis})});
 }
+
+Term concat(const std::vector<Term>& parts, int64_t axis) { return emit("Concat", parts, {{"axis", axis}}); }
 
 Term embed(Term x, const Shape& shape, const Shape& starts, const Shape& whole) {
   if (shape == whole && starts == Shape(shape.size())) return x;

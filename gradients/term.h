@@ -18,6 +18,8 @@ struct Term {
   Term number(float number) const { return constant(Tensor::scalar(number)); }
   Term integers(const Shape& list) const { return constant(Tensor::vector(list)); }
   Term zeros(const Shape& shape) const;
+  // One more output of the node that computes this.
+  Term add_sibling(DType dtype) const;
 };
 
 // The result has the first input's type, unless one is given.
@@ -51,6 +53,7 @@ Term permute(Term x, const Shape& perm);
 // Swaps the last two axes.
 Term matrix_transpose(Term x, size_t rank);
 Term slice(Term x, int64_t axis, int64_t start, int64_t length);
+Term concat(const std::vector<Term>& parts, int64_t axis);
 // Puts x, of `shape`, at `starts` in zeros of shape `whole`.
 Term embed(Term x, const Shape& shape, const Shape& starts, const Shape& whole);
 // Adds each element of x to zeros of `shape`, at the flat position that `positions` holds for it.

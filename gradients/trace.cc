@@ -35,12 +35,15 @@ class Trace::Recorder : public LayoutObserver {
   }
 
  private:
-  void note(const Value& value, const Datum& datum) {
+  void note(const Value& value, Datum datum) {
     const ValueUse& use = *trace_.activity_.find(&value);
     const DType dtype = datum.tensor.dtype();
+    if (is_float(dtype) && (use.wanted || use.root)) {
+      datum = {dense(datum)};  // one copy serves both purposes
+      trace_.values_[value.name] = as_fp32(datum.tensor);
+    }
     trace_.records_[use.index] = {dtype, shape_of(datum), use.kept ? datum : Datum(),
                                   !use.kept || dtype != DType::fp32 || is_all_finite(datum.tensor)};
-    if (is_float(dtype) && (use.wanted || use.root)) trace_.values_[value.name] = as_fp32(dense(datum));
   }
 
   Trace& trace_;

@@ -32,7 +32,7 @@ Term from_heads(Term x, const Shape& shape) { return shape.size() == 4 ? x : res
 // With the first `length` steps of a cache in front.
 Heads after_cache(Vjp& v, size_t cache, int64_t length, Heads fresh) {
   if (length == 0) return fresh;
-  fresh.term = emit("Concat", {slice(v.input(cache), 2, 0, length), fresh.term}, {{"axis", int64_t{2}}});
+  fresh.term = concat({slice(v.input(cache), 2, 0, length), fresh.term}, 2);
   fresh.shape[2] += length;
   return fresh;
 }
@@ -68,7 +68,7 @@ Term hiding_bias(Term visible, float hidden) {
 
 using HeadTriple = std::array<Heads, 3>;  // queries, keys, values
 
-// The gradients of all three, from those of the outputs: the result, and if `has_caches` the keys and the values.
+// The gradients of all three, from those of the outputs: the result, and the caches of keys and values.
 // `bias` is added to the scores, and holds the input `bias_input` as it is.
 std::array<Term, 3> attention_gradients(Vjp& v, const HeadTriple& heads, Term bias, std::optional<size_t> bias_input) {
   const auto& [query, key, value] = heads;
@@ -188,7 +188,7 @@ void vjp_projecting_attention(Vjp& v) {
   std::vector<Term> parts;
   for (const Term gradient : attention_gradients(v, heads, microsoft_bias(v, heads, kMask, kAdded), kAdded))
     parts.push_back(from_heads(gradient, shape_of_part(parts.size())));
-  v.add(0, times_matrix(emit("Concat", parts, {{"axis", int64_t{2}}}), v.input(1), true, v.shape()));
+  v.add(0, times_matrix(concat(parts, 2), v.input(1), true, v.shape()));
 }
 
 void vjp_group_query_attention(Vjp& v) {
@@ -240,7 +240,7 @@ void vjp_group_query_attention(Vjp& v) {
     parts.push_back(index < 2 ? rotated_by(gradient, -1) : gradient);
     if (!packed.term && v.wants(index)) v.add(index, from_heads(parts.back(), v.shape(index)));
   }
-  if (packed.term) v.add(0, from_heads(emit("Concat", parts, {{"axis", int64_t{1}}}), v.shape()));
+  if (packed.term) v.add(0, from_heads(concat(parts, 1), v.shape()));
 }
 
 // The transpose of a rotation turns the other way.
@@ -257,9 +257,9 @@ void vjp_rotary_embedding(Vjp& v) {
 constexpr Rule kAttentionRules[] = {
     {"Attention", vjp_attention, kReadsInputs},
     {"RotaryEmbedding", vjp_rotary_embedding<2>, 0, kAllButFirst},
-    {"Attention", vjp_projecting_attention, kReadsInputs, 1 << 1 | 1 << 2, kMicrosoftDomain},
-    {"MultiHeadAttention", vjp_multi_head_attention, kReadsInputs, 1 << 3, kMicrosoftDomain},
-    {"GroupQueryAttention", vjp_group_query_attention, kReadsInputs, 1 << 7 | 1 << 8, kMicrosoftDomain},
+    {"Attention", vjp_projecting_attention, kReadsInputs, input_bits({1, 2}), kMicrosoftDomain},
+    {"MultiHeadAttention", vjp_multi_head_attention, kReadsInputs, input_bits({3}), kMicrosoftDomain},
+    {"GroupQueryAttention", vjp_group_query_attention, kReadsInputs, input_bits({7, 8}), kMicrosoftDomain},
     {"RotaryEmbedding", vjp_rotary_embedding<3>, 0, kAllButFirst, kMicrosoftDomain},
 };
 

@@ -84,10 +84,8 @@ void vjp_average_pool(Vjp& v) {
 void vjp_max_pool(Vjp& v) {
   Attributes attributes = v.node.attributes;
   attributes.erase("storage_order");
-  Node& pool = *emit("MaxPool", {v.input()}, attributes).value->producer();
-  Graph& graph = pool.graph();
-  pool.set_output(1, graph.add_value(graph.unique_value_name("indices"), {ValueType::Kind::tensor, DType::int64}));
-  v.add(0, scatter_add(v.gradient(), {pool.output(1)}, v.shape()));
+  const Term positions = emit("MaxPool", {v.input()}, attributes).add_sibling(DType::int64);
+  v.add(0, scatter_add(v.gradient(), positions, v.shape()));
 }
 
 // Resizing is linear along each axis, and resizing the identity gives its matrix: [from, to].

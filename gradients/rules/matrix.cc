@@ -1,4 +1,4 @@
-// MatMul, Gemm and Einsum.
+// Matrix products and Einsum.
 #include "gradients/rules/matrix.h"
 
 #include <algorithm>
@@ -6,7 +6,9 @@
 #include <ranges>
 
 #include "gradients/rule.h"
+#include "graph/schema.h"
 #include "kernels/broadcast.h"
+#include "kernels/microsoft/quantized_weights.h"
 
 namespace mpconvert {
 namespace {
@@ -53,6 +55,15 @@ void vjp_matmul(Vjp& v) {
   }
   if (v.wants(1))
     v.add(1, reshape(sum_to_shape(emit("MatMul", {flipped(0, a), gradient}), batched(k, n), b), v.shape(1)));
+}
+
+void vjp_matmul_n_bits(Vjp& v) {
+  const Weight *codes = v.node.constant_input(1), *scales = v.node.constant_input(2), *zeros = v.node.constant_input(3);
+  if (!codes || !scales || (v.node.input(3) && !zeros)) throw UnsupportedError("computed weights");
+  Setup setup(v.node, v.opset());
+  const Term weights = v.gradient().constant(dequantized_n_bits(setup, *codes, *scales, zeros));
+  v.add(0, times_matrix(v.gradient(), weights, false, v.shape()));
+  v.add_broadcast(5, v.gradient());
 }
 
 void vjp_gemm(Vjp& v) {
@@ -126,6 +137,7 @@ void vjp_einsum(Vjp& v) {
 
 constexpr Rule kMatrixRules[] = {
     {"MatMul MatMulInteger", vjp_matmul, kReadsOtherInputs},
+    {"MatMulNBits", vjp_matmul_n_bits, kReadsInputs, 0, kMicrosoftDomain},
     {"Gemm", vjp_gemm, kReadsOtherInputs},
     {"Einsum", vjp_einsum, kReadsInputs},
 };

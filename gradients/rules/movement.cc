@@ -35,7 +35,7 @@ void vjp_split(Vjp& v) {
   for (size_t index = 0; index < parts.size(); ++index) {
     if (!parts[index]) parts[index] = any.zeros(v.output_shape(index));
   }
-  v.add(0, emit("Concat", parts, {{"axis", v.node.integer("axis", 0)}}));
+  v.add(0, concat(parts, v.node.integer("axis", 0)));
 }
 
 // Moving each element's position in its place shows where the element went. Positions count from 1 through the
@@ -115,7 +115,7 @@ constexpr Rule kMovementRules[] = {
     {"Concat", vjp_concat},
     {"Split", vjp_split},
     {"Slice", vjp_slice},
-    {"Pad", vjp_pad, 0, 1 << 2},
+    {"Pad", vjp_pad, 0, input_bits({2})},
     {"Trilu", [](Vjp& v) { v.add(0, emit("Trilu", {v.gradient(), v.input(1)}, v.node.attributes)); }},
     {"CenterCropPad Compress DepthToSpace Gather GatherElements GatherND ReverseSequence SpaceToDepth Tile",
      vjp_by_positions<0>},

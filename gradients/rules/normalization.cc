@@ -93,8 +93,9 @@ constexpr Rule kNormalizationRules[] = {
     {"GroupNormalization InstanceNormalization", vjp_group_normalization, kReadsInputs, kAllButFirst},
     {"BatchNormalization", vjp_batch_normalization, kReadsInputs, kAllButFirst},
     {"LpNormalization", vjp_lp_normalization, kReadsInputs | kReadsOutputs},
-    {"SkipLayerNormalization", vjp_skip_normalization<true>, kReadsInputs, 1 << 2 | 1 << 3, kMicrosoftDomain},
-    {"SkipSimplifiedLayerNormalization", vjp_skip_normalization<false>, kReadsInputs, 1 << 2, kMicrosoftDomain},
+    {"SkipLayerNormalization", vjp_skip_normalization<true>, kReadsInputs, input_bits({2, 3}), kMicrosoftDomain},
+    {"SkipSimplifiedLayerNormalization", vjp_skip_normalization<false>, kReadsInputs, input_bits({2}),
+     kMicrosoftDomain},
 };
 
 }  // namespace

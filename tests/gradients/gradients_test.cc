@@ -148,6 +148,7 @@ TEST(Probes, GiveTheTrueGradientsMeanSquare) {
           (bool d, float[12] next) { d = Identity(c) m = Add(s, x) next = Sin(m) }>)"},
       {"float[3,4] x", "s = SplitToSequence(x) c = ConcatFromSequence<axis=1>(s) y = Add(c, c)"},
       {"float[1,2,4,4] X, float[2,2,2,2] x", "y = Conv(X, x)"},
+      {"float[3,4] x, float[2,4] W", "d = com.microsoft.CDist(x, W) y = Sqrt(d)"},  // runs in ONNX Runtime
       {"float[4,4] x", R"(y = Einsum<equation="ii->i">(x))"},
   };
   for (const auto& [inputs, nodes] : cases) {

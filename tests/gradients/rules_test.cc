@@ -84,6 +84,9 @@ TEST(Rules, MatrixProducts) {
       {"float[2,1,3,4] a, float[3,4,2] b", "y = MatMul(a, b)"},
       {"float[4] a, float[3,4,2] b", "y = MatMul(a, b)"},
       {"float[2,3,4] a, float[4] b", "y = MatMul(a, b) z = MatMul(b, b)"},
+      {"float[2,16] a, float[2] S, float[2] c",
+       "q = Constant<value=uint8[2,1,8]{1,35,69,103,137,171,205,239,250,7,90,31,160,77,18,201}>() "
+       "y = com.microsoft.MatMulNBits<K=16, N=2, bits=4, block_size=16>(a, q, S, , , c)"},
       {"float[3,4] a, float[4,2] b, float[2] c", "y = Gemm<alpha=0.5, beta=2.0>(a, b, c)"},
       {"float[4,3] a, float[2,4] b", "y = Gemm<transA=1, transB=1>(a, b)"},
       {"float[3,4] a, float[2,4] b", "y = Gemm<transB=1>(a, b)"},
@@ -191,9 +194,21 @@ TEST(Rules, RecurrentCellsAndFunctionBodies) {
       {"float[3,1,2] x, float[1,9,2] W, float[1,9,3] R",
        "n = Constant<value=int32[1]{3}>() y, z = GRU<hidden_size=3, linear_before_reset=1>(x, W, R, , n)"},
       {"float[3,1,2] x, float[1,3,2] W, float[1,3,3] R", R"(y = RNN<hidden_size=3, direction="reverse">(x, W, R))", 7},
+      {"float[4,2,2] x, float[2,9,2] W, float[2,9,3] R, float[2,18] B, float[2,2,3] h",
+       R"(y, z = GRU<hidden_size=3, direction="bidirectional">(x, W, R, B, , h))"},
+      {"float[4,2,2] x, float[1,9,2] W, float[1,9,3] R, float[1,18] B, float[1,2,3] h",
+       R"(unused, y = GRU<hidden_size=3, linear_before_reset=1>(x, W, R, B, , h))"},
+      {"float[1,1,2] x, float[1,12,2] W, float[1,12,3] R", "unused, last, y = LSTM<hidden_size=3>(x, W, R)"},
       {"float[2,2,2,2] x", "y = MeanVarianceNormalization(x)"},
       {"float[2,3] x", "l = Constant<value_ints=[2,0]>() y = SoftmaxCrossEntropyLoss(x, l)"},
   });
+}
+
+TEST(Rules, CellsThatOmitTheirSequence) {
+  const Model model =
+      test_model("float[3,1,2] x, float[1,9,2] W, float[1,9,3] R", "unused, y = GRU<hidden_size=3>(x, W, R)");
+  node_named(model, "unused").set_output(0, nullptr);
+  expect_central_differences(model);
 }
 
 TEST(Rules, Attention) {
