@@ -1,14 +1,13 @@
 // Everything that a flag, the environment or a configuration can set.
 #pragma once
 
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "data/data_settings.h"
 #include "passes/pass_settings.h"
+#include "passes/recipe_plan.h"
 #include "runtime/ort/ort_settings.h"
 #include "runtime/run_settings.h"
 #include "validation/budget.h"
@@ -16,23 +15,6 @@
 namespace mpconvert {
 
 struct FolderContext;
-
-// The part of a plan that a search changed, so that a configuration can replay it without searching.
-struct PinnedPlan {
-  struct Node {
-    DType format = DType::fp32;
-    std::optional<DType> weights_dtype;
-    bool float_output = false;
-    bool expanded = false;  // as in Scheme
-  };
-  std::string model_sha256;
-  std::map<std::string, Node> nodes;
-  std::map<std::string, Range> ranges;
-  std::map<std::string, int> scale_exponents;
-  std::set<std::string> fenced;  // nodes that the runtime must not fuse with those before them
-  std::map<std::string, int> kernel_forms;
-  std::string way;  // the variant of the settings that an objective chose; empty: none
-};
 
 // What the search seeks within the limits. resolve_options() replaces `automatic`: by `accuracy` if there is a
 // max_size, and else by `share`.

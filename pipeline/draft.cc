@@ -3,19 +3,19 @@
 #include <cmath>
 #include <utility>
 
+#include "calibration/language_model.h"
 #include "calibration/work.h"
 #include "core/compute_budget.h"
 #include "core/log.h"
 #include "data/signature.h"
 #include "graph/edit.h"
 #include "graph/saved_size.h"
-#include "passes/low_bit/language_model.h"
-#include "passes/low_bit/packed_plan.h"
-#include "passes/low_bit/tie_tables.h"
-#include "passes/low_bit/trim_decoding.h"
 #include "passes/make_plan.h"
+#include "passes/quantize/packed_plan.h"
 #include "passes/rescale/rescale.h"
+#include "passes/simplify/tie_tables.h"
 #include "passes/speed/kernel_forms.h"
+#include "passes/speed/trim_decoding.h"
 #include "pipeline/raise_checked.h"
 #include "pipeline/tasks/decoding_check.h"
 #include "report/describe_plan.h"

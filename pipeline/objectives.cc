@@ -2,8 +2,8 @@
 
 #include <limits>
 
+#include "passes/pinned_plan.h"
 #include "search/fit_size.h"
-#include "search/pinned_plan.h"
 #include "search/regions.h"
 #include "validation/metrics.h"
 

@@ -1,10 +1,10 @@
 #include "pipeline/prove.h"
 
+#include "calibration/language_model.h"
 #include "core/mapped_file.h"
 #include "core/parallel.h"
 #include "data/signature.h"
-#include "passes/low_bit/language_model.h"
-#include "passes/low_bit/packed_plan.h"
+#include "passes/quantize/packed_plan.h"
 #include "report/describe_plan.h"
 #include "report/wording.h"
 #include "targets/profile.h"

@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "calibration/rows.h"
 #include "graph/edit.h"
 #include "graph/traits.h"
-#include "passes/low_bit/rows.h"
 
 namespace mpconvert {
 

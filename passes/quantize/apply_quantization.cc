@@ -4,7 +4,7 @@
 //   y = MatMul(x, w)    ->   y = MatMul(x, DQ(int4 w))
 #include "core/cast.h"
 #include "graph/edit.h"
-#include "passes/low_bit/packed_writer.h"
+#include "passes/quantize/packed_writer.h"
 #include "passes/quantize/placement.h"
 #include "passes/quantize/quantize.h"
 #include "passes/quantize/weight_writer.h"

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "calibration/language_model.h"
 #include "calibration/layer_inputs.h"
 #include "calibration/work.h"
 #include "core/cast.h"
@@ -9,9 +10,8 @@
 #include "core/text.h"
 #include "data/signature.h"
 #include "graph/sparse.h"
-#include "passes/low_bit/language_model.h"
-#include "passes/low_bit/qronos.h"
 #include "passes/quantize/grid.h"
+#include "passes/quantize/qronos.h"
 
 namespace mpconvert {
 namespace {

@@ -1,6 +1,6 @@
 #include "passes/quantize/needless_products.h"
 
-#include "passes/rescale/row_scaling.h"
+#include "passes/simplify/patterns.h"
 #include "targets/profile.h"
 
 namespace mpconvert {

@@ -11,7 +11,6 @@
 #include "graph/product.h"
 #include "passes/quantize/attention_range.h"
 #include "passes/quantize/grid.h"
-#include "passes/rescale/row_scaling.h"
 #include "passes/simplify/patterns.h"
 #include "targets/profile.h"
 

@@ -15,7 +15,7 @@
 #include "graph/splice.h"
 #include "passes/rescale/channel_factors.h"
 #include "passes/rescale/rescale.h"
-#include "passes/rescale/row_scaling.h"
+#include "passes/simplify/patterns.h"
 
 namespace mpconvert {
 namespace {

@@ -5,8 +5,6 @@
 // After a GELU or a Softmax, a few tokens reach values tens of times those of the others, and the next input does so
 // in other channels than the samples did. It costs two passes over x, so it is done only where most rows would be left
 // with few codes.
-#include "passes/rescale/row_scaling.h"
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -189,18 +187,6 @@ const Value* rewrite(const Candidate& candidate, int64_t opset) {
 }
 
 }  // namespace
-
-std::optional<RowScaling> find_row_scaling(const Node& node) {
-  const auto made_by = [](const Value* value, std::string_view op_type) {
-    return value && value->producer() && value->producer()->is(op_type) ? value->producer() : nullptr;
-  };
-  const Node* floor = node.is("Div") ? made_by(node.input(1), "Max") : nullptr;
-  const Node* peak = floor && scalar_constant(floor->input(1)) > 0.0 ? made_by(floor->input(0), "ReduceMax") : nullptr;
-  if (!peak || peak->integer("keepdims", 1) == 0) return std::nullopt;
-  if (peak->input(0) == node.input(0)) return RowScaling{false};
-  const Node* magnitudes = made_by(peak->input(0), "Abs");
-  return magnitudes && magnitudes->input(0) == node.input(0) ? std::optional(RowScaling{true}) : std::nullopt;
-}
 
 void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext& context) {
   const PassSettings& settings = context.settings;

@@ -251,4 +251,16 @@ std::vector<Pattern> find_patterns(const Graph& graph, bool any_gain) {
   return patterns;
 }
 
+std::optional<RowScaling> find_row_scaling(const Node& node) {
+  const auto made_by = [](const Value* value, std::string_view op_type) {
+    return value && value->producer() && value->producer()->is(op_type) ? value->producer() : nullptr;
+  };
+  const Node* floor = node.is("Div") ? made_by(node.input(1), "Max") : nullptr;
+  const Node* peak = floor && scalar_constant(floor->input(1)) > 0.0 ? made_by(floor->input(0), "ReduceMax") : nullptr;
+  if (!peak || peak->integer("keepdims", 1) == 0) return std::nullopt;
+  if (peak->input(0) == node.input(0)) return RowScaling{false};
+  const Node* magnitudes = made_by(peak->input(0), "Abs");
+  return magnitudes && magnitudes->input(0) == node.input(0) ? std::optional(RowScaling{true}) : std::nullopt;
+}
+
 }  // namespace mpconvert

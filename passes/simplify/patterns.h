@@ -1,4 +1,4 @@
-// Normalizations and GELU that an exporter wrote out as small operators.
+// Normalizations, GELU and row scaling that are written out as small operators.
 #pragma once
 
 #include "graph/graph.h"
@@ -23,5 +23,12 @@ struct Pattern {
 // Those of `graph` and of all graphs nested in it. No two share a node.
 // With `any_gain`, a GELU may have any constant for its ½, as equalization leaves it.
 std::vector<Pattern> find_patterns(const Graph& graph, bool any_gain = false);
+
+struct RowScaling {
+  bool is_signed;  // the peak is the largest magnitude, not the largest value
+};
+
+// For a Div of a value by no less than the peak of each of its rows.
+std::optional<RowScaling> find_row_scaling(const Node& node);
 
 }  // namespace mpconvert

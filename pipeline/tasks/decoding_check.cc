@@ -1,9 +1,9 @@
 #include "pipeline/tasks/decoding_check.h"
 
+#include "calibration/rows.h"
 #include "core/cast.h"
 #include "core/error.h"
 #include "kernels/movement/copy.h"
-#include "passes/low_bit/rows.h"
 
 namespace mpconvert {
 namespace {

@@ -1,8 +1,8 @@
 // Recording what a search changed, and replaying it.
 #pragma once
 
-#include "options/options.h"
 #include "passes/plan.h"
+#include "passes/recipe_plan.h"
 
 namespace mpconvert {
 

@@ -4,7 +4,7 @@
 //   codes = ((nibbles << [0, 4]) & 0xF0) | (((low_bits << [0, 1 … 7]) >> 4) & 0x08)
 //
 // Codes of 2 or 3 bits likewise become the high bits of each nibble.
-#include "passes/low_bit/packed_writer.h"
+#include "passes/quantize/packed_writer.h"
 
 #include <bit>
 #include <cmath>

@@ -4,7 +4,7 @@
 
 #include "calibration/hessian.h"
 #include "core/random.h"
-#include "passes/low_bit/spend_bits.h"
+#include "passes/quantize/spend_bits.h"
 
 namespace mpconvert {
 namespace {

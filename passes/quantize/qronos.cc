@@ -1,16 +1,16 @@
-#include "passes/low_bit/qronos.h"
+#include "passes/quantize/qronos.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
+#include "calibration/language_model.h"
+#include "calibration/rows.h"
 #include "core/cast.h"
 #include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/parallel.h"
 #include "kernels/gemm.h"
-#include "passes/low_bit/language_model.h"
-#include "passes/low_bit/rows.h"
 
 namespace mpconvert {
 namespace {

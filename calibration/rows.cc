@@ -1,4 +1,4 @@
-#include "passes/low_bit/rows.h"
+#include "calibration/rows.h"
 
 #include <algorithm>
 #include <cmath>

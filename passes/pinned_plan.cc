@@ -1,4 +1,4 @@
-#include "search/pinned_plan.h"
+#include "passes/pinned_plan.h"
 
 #include "core/error.h"
 #include "passes/quantize/ladder.h"

@@ -1,4 +1,4 @@
-#include "passes/low_bit/language_model.h"
+#include "calibration/language_model.h"
 
 #include <algorithm>
 

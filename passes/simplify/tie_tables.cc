@@ -1,7 +1,7 @@
 // Before:  e = Gather(T, ids)             y = MatMul(h, W), where W holds Tᵀ
 //     or:  e = Gather(Transpose(W), ids)  y = MatMul(h, W)
 // After:   e = Gather(T, ids)             y = MatMul(h, Transpose(T))
-#include "passes/low_bit/tie_tables.h"
+#include "passes/simplify/tie_tables.h"
 
 #include "core/spill.h"
 #include "graph/edit.h"

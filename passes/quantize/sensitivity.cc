@@ -1,8 +1,10 @@
-#include "passes/low_bit/sensitivity.h"
+#include "passes/quantize/sensitivity.h"
 
 #include <cmath>
 #include <set>
 
+#include "calibration/language_model.h"
+#include "calibration/rows.h"
 #include "core/cast.h"
 #include "core/compute_budget.h"
 #include "core/log.h"
@@ -10,8 +12,6 @@
 #include "kernels/gemm.h"
 #include "kernels/microsoft/quantized_weights.h"
 #include "kernels/quantized/quantize_linear.h"
-#include "passes/low_bit/language_model.h"
-#include "passes/low_bit/rows.h"
 
 namespace mpconvert {
 namespace {

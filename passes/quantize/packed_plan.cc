@@ -1,7 +1,9 @@
-#include "passes/low_bit/packed_plan.h"
+#include "passes/quantize/packed_plan.h"
 
 #include <cmath>
 
+#include "calibration/language_model.h"
+#include "calibration/rows.h"
 #include "core/cast.h"
 #include "core/compute_budget.h"
 #include "core/log.h"
@@ -10,12 +12,10 @@
 #include "graph/sparse.h"
 #include "kernels/gemm.h"
 #include "kernels/quantized/quantize_linear.h"
-#include "passes/low_bit/language_model.h"
-#include "passes/low_bit/rows.h"
-#include "passes/low_bit/sensitivity.h"
-#include "passes/low_bit/spend_bits.h"
 #include "passes/make_plan.h"
 #include "passes/quantize/fit_weights.h"
+#include "passes/quantize/sensitivity.h"
+#include "passes/quantize/spend_bits.h"
 
 namespace mpconvert {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "passes/low_bit/qronos.h"
+#include "passes/quantize/qronos.h"
 
 namespace mpconvert {
 

@@ -2,7 +2,7 @@
 //
 //   Gather(x, [0, 0, 0, 1, 1, 1], axis=1)   in place of   Reshape(Expand(Unsqueeze(x, 2), [b, 2, 3, s, d]), [b, 6, s,
 //   d])
-#include "passes/low_bit/trim_decoding.h"
+#include "passes/speed/trim_decoding.h"
 
 #include "graph/edit.h"
 #include "graph/symbolic_shapes.h"

@@ -1,4 +1,4 @@
-#include "passes/low_bit/spend_bits.h"
+#include "passes/quantize/spend_bits.h"
 
 #include <algorithm>
 #include <optional>
