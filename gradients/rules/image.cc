@@ -133,8 +133,9 @@ void vjp_resize(Vjp& v) {
     const Term matrix = resize_matrix(v, from, to, scales.empty() ? std::nullopt : std::optional(scales[index]));
     const int64_t inner = element_count(std::span(shape).subspan(axis + 1));
     shape[axis] = from;
-    gradient = inner == 1 ? times_matrix(gradient, matrix, true, shape)
-                          : reshape(emit("MatMul", {matrix, reshape(gradient, {-1, to, inner})}), shape);
+    gradient = axis + 1 == std::ssize(shape)
+                   ? times_matrix(gradient, matrix, true, shape)
+                   : reshape(emit("MatMul", {matrix, reshape(gradient, {-1, to, inner})}), shape);
   }
   v.add(0, gradient);
 }

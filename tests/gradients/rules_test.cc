@@ -126,6 +126,7 @@ TEST(Rules, PoolsAndResize) {
       {"float[1,2,3,8] x",
        R"(s = Constant<value_ints=[3]>() y = Resize<mode="linear", axes=[-1], antialias=1>(x, , , s))"},
       {"float[1,2,3,4] x", R"(y = Upsample<mode="linear", scales=[1.0,1.0,2.0,2.0]>(x))", 7},
+      {"float[1,2,4,4] x", R"(s = Constant<value_ints=[1,2,3,1]>() y = Resize<mode="linear">(x, , , s))"},
       {"float[1,1,5,4] x", "s = Constant<value=float[4]{1,1,0.6,1.5}>() y = Resize(x, s)", 10},
   });
 }
