@@ -1,9 +1,11 @@
 // Runs a model on its samples and observes its values.
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "calibration/statistics_state.h"
+#include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/random.h"
@@ -135,6 +137,8 @@ ModelStatistics collect_statistics(const Model& model, const Dataset& samples, c
   Collector collector(*model.graph, watched);
   const Interpreter interpreter(model, settings, [&](const Value& value) { return collector.watches(value); });
   Progress progress("Calibrating", static_cast<int64_t>(samples.size()));
+  const double start = now_seconds();
+  std::atomic<int> done = 0;
   interpreter.for_each_sample(samples.size(), [&](size_t index) {
     const Feed feed = samples.load(index);
     try {
@@ -146,6 +150,8 @@ ModelStatistics collect_statistics(const Model& model, const Dataset& samples, c
     } catch (const InputError& error) {
       throw InputError("sample ", quote(samples.name(index)), ": ", error.what());
     }
+    // The first run packs the weights, and a pass that watches only some values is quicker than calibration.
+    if (const int count = ++done; count > 1 && !watched) ComputeBudget::set_pace((now_seconds() - start) / count);
     progress.advance();
   });
   ModelStatistics statistics = collector.take_result();

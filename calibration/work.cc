@@ -38,4 +38,12 @@ double work_of_run(const Model& model, const WorkTable& multiply_adds, const Mod
 
 double work_of_rewrite(const Model& model) { return kPerNodeRewrite * node_count(model); }
 
+// From the stages' times on ResNet-50, DistilBERT and six small models. The passes after the first take few samples.
+double runs_of_conversion(size_t working_samples, size_t verdict_samples, bool is_quantized) {
+  constexpr double kLaterSamples = 32, kFittingRuns = 3.5, kCheckRuns = 1, kVerdictRuns = 2.5;
+  const auto working = static_cast<double>(working_samples);
+  return working + std::min(working, kLaterSamples) * (kCheckRuns + (is_quantized ? kFittingRuns : 0)) +
+         kVerdictRuns * static_cast<double>(verdict_samples ? verdict_samples : working_samples);
+}
+
 }  // namespace mpconvert

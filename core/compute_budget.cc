@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cmath>
 
-#include "core/log.h"
+#include "core/clock.h"
 
 namespace mpconvert {
 namespace {
@@ -34,6 +34,7 @@ constexpr Allowance kAllowances[] = {
 // clang-format on
 
 std::atomic<double> deadline = INFINITY;
+std::atomic<double> forecast_start = 0, forecast_runs = 0, forecast_pace = 0;
 
 const Allowance& allowance_of(Task task) { return *std::ranges::find(kAllowances, task, &Allowance::task); }
 
@@ -75,5 +76,23 @@ bool ComputeBudget::has_deadline() { return std::isfinite(deadline.load()); }
 bool ComputeBudget::is_out_of_time() { return seconds_left() <= 0; }
 
 double ComputeBudget::seconds_left() { return deadline - now_seconds(); }
+
+void ComputeBudget::start_forecast(double runs) {
+  forecast_start = now_seconds();
+  forecast_runs = runs;
+  forecast_pace = 0;
+}
+
+void ComputeBudget::extend_forecast(double runs) {
+  if (forecast_pace > 0)
+    forecast_runs = std::max<double>(forecast_runs, (now_seconds() - forecast_start) / forecast_pace) + runs;
+}
+
+void ComputeBudget::set_pace(double seconds_per_run) { forecast_pace = seconds_per_run; }
+
+std::optional<double> ComputeBudget::seconds_expected() {
+  const double left = forecast_start + forecast_runs * forecast_pace - now_seconds();
+  return left > 0 ? std::optional(left) : std::nullopt;
+}
 
 }  // namespace mpconvert

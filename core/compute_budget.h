@@ -49,6 +49,14 @@ class ComputeBudget {
   // Infinite without a deadline, and negative past it.
   static double seconds_left();
 
+  // The forecast that the progress line shows. It counts runs of the model on one sample, at the pace of calibration.
+  static void start_forecast(double runs);
+  // For work that was not foreseen, such as a search.
+  static void extend_forecast(double runs);
+  static void set_pace(double seconds_per_run);
+  // Absent until the pace is known, and once the forecast has passed.
+  static std::optional<double> seconds_expected();
+
  private:
   double outer_deadline_;
 };

@@ -8,11 +8,11 @@
 #include <cmath>
 #include <condition_variable>
 #include <cstdio>
-#include <ctime>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "core/compute_budget.h"
 #include "core/stage.h"
 #include "core/text.h"
 #include "core/warning_record.h"
@@ -36,6 +36,13 @@ std::jthread heartbeat;
 std::string duration_text(double seconds) {
   const auto whole = std::lround(std::min(seconds, 1e9));
   return whole < 100 ? cat(whole, " s") : cat((whole + 30) / 60, " min");
+}
+
+// Of the whole run if that is known, and else of the step that is shown.
+std::string time_left_text(double step_seconds) {
+  const std::optional<double> whole = ComputeBudget::seconds_expected();
+  const double left = std::max(whole.value_or(0), step_seconds);
+  return left < 1 ? "" : cat(", about ", duration_text(left), whole ? " left" : " left in this step");
 }
 
 void clear_line() {
@@ -63,7 +70,8 @@ void beat(const std::stop_token& stop) {
   std::unique_lock lock(terminal_mutex);
   while (!timer.wait_for(lock, stop, std::chrono::seconds(1), [&] { return stop.stop_requested(); })) {
     const bool is_overdue = !is_line_drawn && now_seconds() - logged_at > 2 * kLogLineSeconds;
-    if (!shown || is_overdue) show_status("", "", duration_text(now_seconds() - stage_since) + " so far");
+    if (!shown || is_overdue)
+      show_status("", "", cat(duration_text(now_seconds() - stage_since), " so far", time_left_text(0)));
   }
 }
 
@@ -138,13 +146,7 @@ void Progress::advance() {
   const double left = elapsed * static_cast<double>(total_ - done_) / static_cast<double>(done_);
   const int64_t filled = kWidth * done_ / total_;
   show_status(label_, cat(" [", std::string(filled, '#'), std::string(kWidth - filled, '.'), ']'),
-              cat(done_, '/', total_, elapsed > 1 && left >= 1 ? cat(", about ", duration_text(left), " left") : ""));
-}
-
-double now_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+              cat(done_, '/', total_, time_left_text(elapsed > 1 ? left : 0)));
 }
 
 }  // namespace mpconvert

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/clock.h"
+
 namespace mpconvert {
 
 enum class Verbosity : uint8_t { quiet, normal, verbose };
@@ -27,8 +29,5 @@ class Progress {
   int64_t total_, done_ = 0;
   double drawn_at_ = 0;
 };
-
-// Seconds on a clock that never goes back.
-double now_seconds();
 
 }  // namespace mpconvert

@@ -127,6 +127,11 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       if (!inputs_stated) observed.samples = split_samples(options, original, nullptr);
       if (!options.stats_only) observed.seconds_to_finish = ration_samples(original, observed.samples, report);
+      const SampleSplit& split = observed.samples;
+      ComputeBudget::start_forecast(
+          options.stats_only ? 0
+                             : runs_of_conversion(split.working->size(), split.verdict ? split.verdict->size() : 0,
+                                                  has_scales(requested_scheme(options.passes).weights)));
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);
       } else if (!reads_file) {
