@@ -16,7 +16,7 @@
 #include "options/check_options.h"
 #include "options/run_files.h"
 #include "options/text_io.h"
-#include "pipeline/compare_ways.h"
+#include "pipeline/compare_strategies.h"
 #include "pipeline/convert.h"
 #include "pipeline/inspect.h"
 #include "pipeline/run_model.h"
@@ -68,7 +68,7 @@ int validate_command(const Invocation& call) {
 }
 
 int compare_command(const Invocation& call) {
-  const ComparisonTable table = compare_ways(call.options);
+  const ComparisonTable table = compare_strategies(call.options);
   if (call.options.report == "-" && !call.options.quiet) std::fputs(comparison_text(table).c_str(), stderr);
   if (call.options.report != "-" && !call.options.quiet) print_to_standard_output(comparison_text(table));
   return table.exit_code();
@@ -150,8 +150,9 @@ const std::vector<Command>& commands() {
       {"compare",
        kCompare,
        "compare MODEL --data DIR",
-       "Convert in each way that the target offers, and show size, speed and error",
-       {"compare model.onnx --data samples/", "compare model.onnx --data samples/ --min-sqnr 30 --html ways.html"},
+       "Convert with each strategy that the target offers, and show size, speed and error",
+       {"compare model.onnx --data samples/",
+        "compare model.onnx --data samples/ --min-sqnr 30 --html strategies.html"},
        0,
        1,
        compare_command},

@@ -218,7 +218,7 @@ OptionGroup budget_options() {
           {"labels", "FILE", text(FIELD(labels)), "True classes: CSV or TSV of file and class, or .npy"},
           {"eval_data", "DIR", text(FIELD(eval_data)),
            "Judge on these samples; the search learns only how far they miss"},
-          {"min_share", "F", number(FIELD(min_share), kFraction), "Fail if less than this fraction is reduced"},
+          {"min_share", "F", number(FIELD(min_share), kFraction), "Fail if less than this fraction is converted"},
           {"search", "", toggle(FIELD(search)), "Don't repair a missed budget", kConversions},
           {"time_limit", "SECONDS", number(FIELD(time_limit), kNotNegative),
            "End the search with the best passing plan so far", kConversions},

@@ -150,7 +150,7 @@ std::string scatter_chart(const std::vector<ScatterPoint>& points, double origin
   const double step = original / kTicks * std::ceil(widest / original);
   const Axis x{0, step * (kTicks + 1), kLeft, kRight},
       y{0, std::ceil(std::min(highest + 1, kExactDb) / 10) * 10, kBottom, kTop};
-  std::string svg = "<svg viewBox=\"0 0 1000 280\" role=\"img\" aria-label=\"SQNR of each way\">";
+  std::string svg = "<svg viewBox=\"0 0 1000 280\" role=\"img\" aria-label=\"SQNR of each strategy\">";
   for (int tick = 0; tick <= y.high; tick += 10)
     svg += line("grid", kLeft, y(tick), kRight, y(tick)) + label("end", kLeft - 6, y(tick) + 4, cat(tick, " dB"));
   for (int tick = 0; tick <= kTicks; ++tick)

@@ -12,7 +12,9 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-bool passes(const ComparedWay& way) { return way.refusal.empty() && way.report.validation.verdict == Verdict::pass; }
+bool passes(const ComparedStrategy& strategy) {
+  return strategy.refusal.empty() && strategy.report.validation.verdict == Verdict::pass;
+}
 
 std::optional<double> speedup_of(const Report& report) {
   return report.runtime && report.runtime->speed ? std::optional(report.runtime->speed->speedup) : std::nullopt;
@@ -25,8 +27,8 @@ double size_ratio(const Report& report) {
 
 // The first holds the titles.
 std::vector<Row> table_rows(const ComparisonTable& table) {
-  std::vector<Row> rows{{"way", "size", "speed", "SQNR", "reduced", "verdict", "command"}};
-  for (const auto& [name, command, refusal, report] : table.ways) {
+  std::vector<Row> rows{{"strategy", "size", "speed", "SQNR", "coverage", "verdict", "command"}};
+  for (const auto& [name, command, refusal, report] : table.strategies) {
     const std::optional<double> speedup = speedup_of(report), sqnr_db = report.validation.min_sqnr_db();
     const std::string verdict =
         verdict_name(report.validation.verdict) + (report.proof.is_strong() ? "" : ", weak proof");
@@ -41,13 +43,13 @@ std::vector<Row> table_rows(const ComparisonTable& table) {
 }
 
 std::string advice(const ComparisonTable& table) {
-  const ComparedWay *smallest = nullptr, *fastest = nullptr;
-  for (const ComparedWay& way : table.ways) {
-    if (!passes(way)) continue;
-    if (!smallest || way.report.converted.bytes < smallest->report.converted.bytes) smallest = &way;
-    if (speedup_of(way.report) > (fastest ? speedup_of(fastest->report) : 1)) fastest = &way;
+  const ComparedStrategy *smallest = nullptr, *fastest = nullptr;
+  for (const ComparedStrategy& strategy : table.strategies) {
+    if (!passes(strategy)) continue;
+    if (!smallest || strategy.report.converted.bytes < smallest->report.converted.bytes) smallest = &strategy;
+    if (speedup_of(strategy.report) > (fastest ? speedup_of(fastest->report) : 1)) fastest = &strategy;
   }
-  if (!smallest) return "No way passes its budget.";
+  if (!smallest) return "No strategy passes its budget.";
   return cat(
       "Of those that pass, the smallest is ", smallest->name,
       fastest ? " and the fastest is " + fastest->name : ", and none was measured to be faster than the original",
@@ -57,7 +59,7 @@ std::string advice(const ComparisonTable& table) {
 
 }  // namespace
 
-int ComparisonTable::exit_code() const { return std::ranges::none_of(ways, passes); }
+int ComparisonTable::exit_code() const { return std::ranges::none_of(strategies, passes); }
 
 std::string comparison_text(const ComparisonTable& table) {
   const std::vector<Row> rows = table_rows(table);
@@ -76,7 +78,7 @@ std::string comparison_text(const ComparisonTable& table) {
 std::string comparison_json(const ComparisonTable& table) {
   const auto figure = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
   Json rows = Json::array(), json = Json::object();
-  for (const auto& [name, command, refusal, report] : table.ways) {
+  for (const auto& [name, command, refusal, report] : table.strategies) {
     Json row = Json::object();
     row["name"] = name, row["command"] = command;
     row["verdict"] = refusal.empty() ? verdict_name(report.validation.verdict) : "refused";
@@ -104,16 +106,17 @@ std::string comparison_html(const ComparisonTable& table) {
     rows += "</tr>\n";
   }
   std::vector<ScatterPoint> by_speed, by_size;
-  for (const ComparedWay& way : table.ways) {
-    const std::optional<double> sqnr_db = way.report.validation.min_sqnr_db(), speedup = speedup_of(way.report);
-    if (sqnr_db) by_size.push_back({way.name, 100 * size_ratio(way.report), *sqnr_db, passes(way)});
-    if (sqnr_db && speedup) by_speed.push_back({way.name, *speedup, *sqnr_db, passes(way)});
+  for (const ComparedStrategy& strategy : table.strategies) {
+    const std::optional<double> sqnr_db = strategy.report.validation.min_sqnr_db(),
+                                speedup = speedup_of(strategy.report);
+    if (sqnr_db) by_size.push_back({strategy.name, 100 * size_ratio(strategy.report), *sqnr_db, passes(strategy)});
+    if (sqnr_db && speedup) by_speed.push_back({strategy.name, *speedup, *sqnr_db, passes(strategy)});
   }
-  const std::string title = escape_markup(table.model + " in each way");
+  const std::string title = escape_markup(table.model + " with each strategy");
   return cat("<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n",
              "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>", title,
              "</title>\n<style>", kPageStyle, "</style>\n<h1>", title, "</h1>\n<p>", escape_markup(advice(table)),
-             "</p>\n<div class=\"scroll\"><table id=\"ways\">\n", rows, "</table></div>\n",
+             "</p>\n<div class=\"scroll\"><table id=\"strategies\">\n", rows, "</table></div>\n",
              by_speed.empty() ? "" : "<h2>Error against speed</h2>\n" + scatter_chart(by_speed, 1, "x"),
              "<h2>Error against size</h2>\n", scatter_chart(by_size, 100, "%"), "</html>\n");
 }

@@ -5,17 +5,17 @@
 
 namespace mpconvert {
 
-struct ComparedWay {
-  std::string name, command;  // the command converts in this way alone
+struct ComparedStrategy {
+  std::string name, command;  // the command converts with this strategy alone
   std::string refusal;        // why it could not be tried; else `report` holds the result
   Report report;
 };
 
 struct ComparisonTable {
   std::string model;
-  std::vector<ComparedWay> ways;
+  std::vector<ComparedStrategy> strategies;
 
-  // 0 if any way passes, else 1.
+  // 0 if any strategy passes, else 1.
   int exit_code() const;
 };
 

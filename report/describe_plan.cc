@@ -132,7 +132,7 @@ void warn_if_unreduced(Report& report) {
     return node.format != DType::undefined && node.format != DType::fp32;
   };
   if (report.multiply_add_share + report.weight_share == 0 && std::ranges::none_of(report.nodes, is_reduced))
-    report.warnings.emplace_back("NOTHING was reduced; each node's reason is in the report");
+    report.warnings.emplace_back("NOTHING was converted; each node's reason is in the report");
 }
 
 void check_share(Report& report) {

@@ -48,7 +48,7 @@ void add_models(std::vector<Fact>& facts, const Report& report) {
     facts.push_back(
         {"model",
          cat(model.original.path.substr(report.original.path.size() + 1), ": ", byte_count(model.converted.bytes), ", ",
-             percent(model.share), " reduced",
+             percent(model.share), " converted",
              model.runtime && model.runtime->speed ? cat(", speed ", speed_text(model.runtime->speed->speedup)) : "")});
     std::vector<Fact> outputs;
     add_outputs(outputs, model.validation);

@@ -86,11 +86,11 @@ std::string samples_text(const Report& report) {
 std::string search_text(const SearchReport& search) {
   std::string text = cat(counted(search.plans_tried, "plan"), " tried");
   if (search.first_sqnr_db) text += cat(", starting from ", decibels(*search.first_sqnr_db));
-  text += cat(": ", counted(search.nodes_raised, "node"), " raised, ", counted(search.repairs, "repair"));
+  text += cat(": ", counted(search.nodes_raised, "node"), " promoted, ", counted(search.repairs, "repair"));
   if (search.retries) text += cat(", ", search.retries, search.retries == 1 ? " retry" : " retries");
-  if (search.nodes_mended) text += cat(", ", counted(search.nodes_mended, "node"), " mended for the runtime");
+  if (search.nodes_mended) text += cat(", ", counted(search.nodes_mended, "workaround"), " for the runtime");
   return search.timed_out ? text + "; ended by the time limit"
-         : search.ran_out ? text + "; its effort ran out, so some choices were estimated"
+         : search.ran_out ? text + "; its compute budget ran out, so some choices were estimated"
                           : text;
 }
 
@@ -178,8 +178,8 @@ std::vector<Fact> conversion_facts(const Report& report) {
     facts.push_back({"size", cat(byte_count(report.original.bytes), " -> ", byte_count(report.converted.bytes), " (",
                                  fixed(100 * ratio, 0), "%)")});
   }
-  facts.push_back({"reduced", cat(percent(report.multiply_add_share), " of multiply-adds, ",
-                                  percent(report.weight_share), " of weight bytes")});
+  facts.push_back({"coverage", cat(percent(report.multiply_add_share), " of multiply-adds, ",
+                                   percent(report.weight_share), " of weight bytes")});
   if (const std::string counts = node_counts(report); !counts.empty()) facts.push_back({"nodes", counts});
   return facts;
 }

@@ -18,7 +18,7 @@ struct Tradeoff {
 
 struct SearchReport {
   bool ran = false, timed_out = false;
-  bool ran_out = false;  // its bound on effort left some choices unmeasured
+  bool ran_out = false;  // its compute budget left some choices unmeasured
   int64_t plans_tried = 0, nodes_raised = 0, repairs = 0, retries = 0;
   int64_t runtime_trials = 0, nodes_mended = 0;  // plans run in the real runtime, and nodes changed for its sake
   std::optional<double> first_sqnr_db;           // of the plan that it started from

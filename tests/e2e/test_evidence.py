@@ -81,7 +81,7 @@ def test_a_branch_that_no_sample_takes_is_named(tmp_path):
 
 def test_a_run_that_reduced_nothing_says_so(tmp_path):
     result = convert(tmp_path, perceptron(), perceptron_samples(), "--dtype", "fp16", "--keep-fp32", "*")
-    assert "NOTHING was reduced" in str(result.report["warnings"])
+    assert "NOTHING was converted" in str(result.report["warnings"])
 
 
 def test_the_proof_is_strong_only_with_all_of_its_grounds(tmp_path):

@@ -1,4 +1,4 @@
-#include "pipeline/compare_ways.h"
+#include "pipeline/compare_strategies.h"
 
 #include <cstring>
 #include <filesystem>
@@ -23,11 +23,11 @@ namespace mpconvert {
 namespace {
 
 // Quantized types come first, as their statistics serve the others.
-std::vector<std::pair<std::string, PassSettings>> offered_ways(const PassSettings& base) {
+std::vector<std::pair<std::string, PassSettings>> offered_strategies(const PassSettings& base) {
   const TargetProfile& target = target_profile(base.target);
-  std::vector<std::pair<std::string, PassSettings>> ways;
+  std::vector<std::pair<std::string, PassSettings>> strategies;
   const auto add = [&](const std::string& name, DType dtype) -> PassSettings& {
-    PassSettings& settings = ways.emplace_back(name, base).second;
+    PassSettings& settings = strategies.emplace_back(name, base).second;
     settings.dtype = dtype;
     settings.weights_dtype.reset();
     if (!has_scales(dtype)) settings.float_dtype = DType::fp32;
@@ -48,7 +48,7 @@ std::vector<std::pair<std::string, PassSettings>> offered_ways(const PassSetting
   std::vector<DType> stored = target.weights;
   if (target.stores_fp16_weights) stored.push_back(DType::fp16);
   for (const DType weights : stored) add(cat(format_name(weights), " weights"), DType::fp32).weights_dtype = weights;
-  return ways;
+  return strategies;
 }
 
 std::string shell_word(const std::string& text) {
@@ -91,7 +91,7 @@ std::string command_for(const Options& options) {
 
 }  // namespace
 
-ComparisonTable compare_ways(const Options& given) {
+ComparisonTable compare_strategies(const Options& given) {
   if (given.model.empty()) throw InputError("name the model to compare: mpconvert compare MODEL --data DIR");
   const Options checked = resolve_validation_options(given, "");
   if (!is_folder(given.model)) check_against_model(checked, open_model(given.model));
@@ -103,24 +103,24 @@ ComparisonTable compare_ways(const Options& given) {
   ComparisonTable table{given.model};
   SharedStatistics shared;
   const ComputeBudget whole(given.total_time);
-  auto ways = offered_ways(given.passes);
-  for (auto& [name, settings] : ways) {
-    const auto part = ComputeBudget::one_of(ways.size() - table.ways.size());
+  auto strategies = offered_strategies(given.passes);
+  for (auto& [name, settings] : strategies) {
+    const auto part = ComputeBudget::one_of(strategies.size() - table.strategies.size());
     Options options = base;
     options.passes = std::move(settings);
-    ComparedWay& way = table.ways.emplace_back(name, command_for(options));
+    ComparedStrategy& strategy = table.strategies.emplace_back(name, command_for(options));
     const TemporaryFolder folder;
     options.output = folder.path_of("converted");
     options.quiet = !(options.verbose = given.verbose);
     try {
-      way.report = convert_sharing(options, &shared);
+      strategy.report = convert_sharing(options, &shared);
     } catch (const InputError& error) {
-      way.refusal = error.what();
+      strategy.refusal = error.what();
     }
   }
   apply_process_settings(given);
-  if (std::ranges::none_of(table.ways, [](const ComparedWay& way) { return way.refusal.empty(); }))
-    throw InputError(table.ways.at(0).refusal);
+  if (std::ranges::none_of(table.strategies, [](const ComparedStrategy& strategy) { return strategy.refusal.empty(); }))
+    throw InputError(table.strategies.at(0).refusal);
   std::list<AtomicFile> files;
   if (checked.report != "-" && !checked.report.empty())
     files.emplace_back(checked.report).write(comparison_json(table));
