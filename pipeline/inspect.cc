@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "calibration/work.h"
 #include "core/cast.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -11,6 +12,7 @@
 #include "data/signature.h"
 #include "pipeline/open_model.h"
 #include "runtime/interpreter.h"
+#include "validation/count_work.h"
 
 namespace mpconvert {
 namespace {
@@ -73,17 +75,10 @@ std::optional<int64_t> multiply_adds_by_shape(const Model& model) {
   return total;
 }
 
-struct TotalWork : Observer {
-  int64_t total = 0;
-  void on_work(const Node& /*node*/, int64_t multiply_adds) override { total += multiply_adds; }
-};
-
 void count_by_running(Inspection& inspection, const Model& model, const Options& options) {
-  const Feed feed = synthetic_dataset(model, options.synthetic)->load(0);
-  TotalWork counter;
-  Interpreter(model).run(feed, &counter);
-  inspection.multiply_adds = counter.total;
-  for (const auto& [name, tensor] : feed) inspection.counted_at[name] = tensor.shape();
+  const DatasetPtr sample = subset(synthetic_dataset(model, options.synthetic), {0});
+  inspection.multiply_adds = std::llround(total_work(count_work(model, *sample, {})));
+  for (const auto& [name, tensor] : sample->load(0)) inspection.counted_at[name] = tensor.shape();
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "core/warning_record.h"
 #include "graph/onnx_io.h"
 #include "graph/onnx_tools.h"
+#include "graph/schema.h"
 #include "options/check_against_model.h"
 #include "options/check_options.h"
 #include "passes/half/slots.h"
@@ -21,6 +22,7 @@
 #include "pipeline/prove.h"
 #include "report/describe_plan.h"
 #include "targets/saturation/saturation.h"
+#include "validation/count_work.h"
 #include "validation/first_fault.h"
 #include "validation/layer_errors.h"
 
@@ -35,7 +37,7 @@ std::map<DType, int64_t> count_types(const Model& model) {
   }
   // ONNX Runtime's own operators hold narrow codes as bytes.
   for (const Node* node : model.graph->all_nodes())
-    counts[DType::int4] += node->domain == "com.microsoft" && node->integer("bits", 8) < 8;
+    counts[DType::int4] += node->domain == kMicrosoftDomain && node->integer("bits", 8) < 8;
   return counts;
 }
 
@@ -81,19 +83,6 @@ FileReport describe_file(const std::string& path, const Model& model) {
   for (const auto& mapped : model.files) file.bytes += mapped->bytes().size();
   return file;
 }
-
-std::string describe_layer(const LayerResult& layer) {
-  return cat(layer.op_type, " node ", quote(layer.node), " (",
-             layer.error.non_finite ? counted(layer.error.non_finite, "non-finite value")
-                                    : cat(fixed(layer.error.sqnr_db, 1), " dB"),
-             ')');
-}
-
-struct WorkCounter : Observer {
-  WorkTable work;
-
-  void on_work(const Node& node, int64_t multiply_adds) override { work[node.name] += multiply_adds; }
-};
 
 class Comparison {
  public:
@@ -174,7 +163,10 @@ class Comparison {
     if (validation_.outputs.empty()) return;
 
     DatasetPtr few = samples_for_layers({samples}, work_per_sample(original_, nullptr));
-    count_work(*few);
+    try {
+      work_ = count_work(converted_, *few, options_.run);
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the verdict says so, and the shapes give the work
+    }
     // An overflow may show on any one sample.
     if (validation_.verdict == Verdict::fail) few = subset(samples, validation_.worst_samples);
     validation_.layers =
@@ -186,49 +178,16 @@ class Comparison {
         validation_.reason += cat("; it first goes wrong at ", describe_layer(*layer));
       }
     }
-    if (validation_.min_sqnr_db() > -kSqnrLimitDb) check_saturation(reference, *samples);
+    if (validation_.min_sqnr_db() > -kSqnrLimitDb) {
+      saturating_ = check_saturation(converted_, target_profile(options_.passes.target), reference, options_.run,
+                                     validation_, report_.warnings);
+    }
     if (RuntimeJudge* runtime = prover_->runtime()) {
       const Validation there =
           runtime->judge(reference, converted_, prover_->samples_to_run(*samples), validation_, {.from_file = true});
       validation_ = worse_of(std::move(validation_), there);
       prover_->record(there, prover_->time_last(*samples, validation_));
     }
-  }
-
-  void count_work(const Dataset& samples) {
-    const Interpreter interpreter(converted_, options_.run);
-    WorkCounter counter;
-    for (size_t sample = 0; sample < samples.size(); ++sample) {
-      const Feed feed = feed_for(converted_, samples.load(sample));
-      try {
-        interpreter.run(feed, &counter, sample);
-      } catch (const InputError&) {
-        return;  // the verdict says so, and the shapes give the work
-      }
-    }
-    work_ = std::move(counter.work);
-    for (auto& [node, work] : work_) work /= static_cast<int64_t>(samples.size());
-  }
-
-  void check_saturation(const Reference& reference, const Dataset& samples) {
-    const TargetProfile& target = target_profile(options_.passes.target);
-    Saturation found = simulate_saturation(converted_, target, reference, samples, options_.run);
-    for (const std::string& node : found.not_simulated) {
-      report_.warnings.push_back(cat("without VNNI, the weights of ", quote(node), " can saturate; ",
-                                     "it is in a subgraph, where that is not simulated"));
-    }
-    if (found.layers.empty()) return;
-    for (const LayerResult& layer : found.layers) saturating_[layer.node] = layer.error.sqnr_db;
-    const std::string worst = describe_layer(*std::min_element(
-        found.layers.begin(), found.layers.end(), [](auto& a, auto& b) { return a.error.sqnr_db < b.error.sqnr_db; }));
-    const double exact_db = *validation_.min_sqnr_db(), saturated_db = *found.validation->min_sqnr_db();
-    report_.warnings.push_back(cat("without VNNI, ", counted(found.layers.size(), "layer"), " would saturate, worst ",
-                                   worst, ", which takes the SQNR from ", fixed(exact_db, 1), " to ",
-                                   fixed(saturated_db, 1), " dB; if every CPU has VNNI, give --target ort-cpu-vnni"));
-    if (validation_.verdict == Verdict::fail || found.validation->verdict == Verdict::pass) return;
-    validation_.outputs = std::move(found.validation->outputs);
-    validation_.checks = std::move(found.validation->checks);
-    validation_.fail(cat("without VNNI, ", worst, " saturates, and ", found.validation->reason));
   }
 
   void describe_nodes() {

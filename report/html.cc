@@ -175,7 +175,8 @@ std::string frontier_section(const Report& report) {
   }
   const std::optional<double> budget_db = report.budget.all.min_sqnr_db;
   return cat(heading("Other trade-offs",
-                     "What the search predicts for other limits. Convert with a row's flags to measure it."),
+                     "What the search predicts for other limits. Convert with a row's flags to measure it. An exact "
+                     "model sits on the top line."),
              frontier_chart(frontier, report.options.objective, budget_db),
              "<p class=\"hint\"><span class=\"chosen\">&#9679; this model</span> &nbsp; &#9679; others",
              budget_legend(budget_db), "</p>\n",

@@ -79,7 +79,7 @@ void describe_check(Object& out, const Check& check) {
   out.number("measured", check.measured).interval("interval", check.interval).put("passed", check.passed);
 }
 
-void describe_layer(Object& out, const LayerResult& layer) {
+void describe_layer_error(Object& out, const LayerResult& layer) {
   out.text("node", layer.node).text("op_type", layer.op_type).text("value", layer.value).error(layer.error);
   out.number("inherited_sqnr_db", layer.inherited_sqnr_db);
   if (layer.is_rescaled) out.put("rescaled", true);
@@ -198,7 +198,7 @@ void describe_report(Object& out, const Report& report) {
   out.put("timings", timings_json(report));
   out.put("options", options_json(report.options)).put("plan", report.plan ? plan_json(*report.plan) : Json());
   out.list("nodes", report.nodes, describe_node).list("values", report.values, describe_value);
-  out.list("layers", validation.layers, describe_layer);
+  out.list("layers", validation.layers, describe_layer_error);
   if (!report.models.empty()) out.list("models", report.models, describe_report);
 }
 

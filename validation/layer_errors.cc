@@ -4,6 +4,8 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "core/text.h"
+
 namespace mpconvert {
 
 std::unordered_set<std::string> node_names(const Model& model) {
@@ -33,6 +35,13 @@ void attribute_errors(const Model& measured, const Model& original, std::vector<
       if (output && is_float(output->dtype())) reached_db[output] = db;
     }
   }
+}
+
+std::string describe_layer(const LayerResult& layer) {
+  return cat(layer.op_type, " node ", quote(layer.node), " (",
+             layer.error.non_finite ? counted(layer.error.non_finite, "non-finite value")
+                                    : cat(fixed(layer.error.sqnr_db, 1), " dB"),
+             ')');
 }
 
 double added_noise(const LayerResult& layer) {

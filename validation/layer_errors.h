@@ -14,6 +14,9 @@ std::unordered_set<std::string> node_names(const Model& model);
 // them, are dropped, so that their error counts for the user's next layer.
 void attribute_errors(const Model& measured, const Model& original, std::vector<LayerResult>& layers);
 
+// "Conv node 'c' (12.5 dB)"
+std::string describe_layer(const LayerResult& layer);
+
 // The noise power that the layer adds, over its signal power. 0 if it only hands error on.
 double added_noise(const LayerResult& layer);
 

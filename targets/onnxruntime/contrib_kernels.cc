@@ -51,9 +51,9 @@ void use_integer_cell(Model& model, Node& lstm, const Node& original, const Targ
     }
   }
   lstm.op_type = "DynamicQuantizeLSTM";
-  lstm.domain = kContribDomain;
+  lstm.domain = kMicrosoftDomain;
   lstm.attributes.erase("layout");
-  model.opsets.emplace(kContribDomain, 1);
+  model.opsets.emplace(kMicrosoftDomain, 1);
 }
 
 void fuse_bias(Model& model, Node& product) {
@@ -69,12 +69,12 @@ void fuse_bias(Model& model, Node& product) {
     return;
   }
   product.op_type = "MatMulIntegerToFloat";
-  product.domain = kContribDomain;
+  product.domain = kMicrosoftDomain;
   product.set_inputs({input->input(0), weights->input(0), input->input(1), weights->input(1), input->input(2),
                       weights->input(2), bias});
   product.set_output(0, add->output());
   add->graph().erase(add);
-  model.opsets.emplace(kContribDomain, 1);
+  model.opsets.emplace(kMicrosoftDomain, 1);
 }
 
 }  // namespace mpconvert

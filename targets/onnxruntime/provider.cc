@@ -17,7 +17,7 @@ bool is_fused_block(int64_t block) {
 }
 
 OrtProvider::OrtProvider() {
-  contrib_domain = kContribDomain;
+  contrib_domain = kMicrosoftDomain;
   weights = {DType::int4, DType::int8};
   folds_dequantizers = false;
 }

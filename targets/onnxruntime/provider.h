@@ -1,11 +1,11 @@
 // What ONNX Runtime's CPU, CUDA and WebGPU providers have in common.
 #pragma once
 
+#include "graph/schema.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
 
-inline constexpr const char* kContribDomain = "com.microsoft";
 // Whether its low-bit MatMul takes blocks of this size.
 bool is_fused_block(int64_t block);
 

@@ -4,7 +4,9 @@
 
 #include "core/cast.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "targets/saturation/saturating_layer.h"
+#include "validation/layer_errors.h"
 
 namespace mpconvert {
 namespace {
@@ -26,10 +28,18 @@ std::vector<Datum> run_saturating(const Interpreter& interpreter, const std::map
   return interpreter.finish(std::move(frame));
 }
 
-}  // namespace
+struct Saturation {
+  // The layers that saturate on these samples, in running order, each with the error of that alone in its result.
+  std::vector<LayerResult> layers;
+  // Nodes in subgraphs whose weights can saturate. Their error is not part of the validation.
+  std::vector<std::string> not_simulated;
+  // Against the original. Absent if no weights can saturate.
+  std::optional<Validation> validation;
+};
 
 Saturation simulate_saturation(const Model& converted, const TargetProfile& target, const Reference& reference,
-                               const Dataset& samples, const RunSettings& settings) {
+                               const RunSettings& settings) {
+  const Dataset& samples = *reference.samples();
   Saturation result;
   std::map<size_t, SaturatingLayer> layers;  // by the position after the node
   std::set<const Value*> watched;
@@ -68,6 +78,33 @@ Saturation simulate_saturation(const Model& converted, const TargetProfile& targ
     if (all.power.noise > 0) result.layers.push_back({node.name, node.op_type, node.output()->name, all.figures()});
   }
   return result;
+}
+
+}  // namespace
+
+std::map<std::string, double> check_saturation(const Model& converted, const TargetProfile& target,
+                                               const Reference& reference, const RunSettings& settings,
+                                               Validation& validation, std::vector<std::string>& warnings) {
+  Saturation found = simulate_saturation(converted, target, reference, settings);
+  for (const std::string& node : found.not_simulated) {
+    warnings.push_back(cat("without VNNI, the weights of ", quote(node),
+                           " can saturate; it is in a subgraph, where that is not simulated"));
+  }
+  std::map<std::string, double> sqnr_db;
+  for (const LayerResult& layer : found.layers) sqnr_db[layer.node] = layer.error.sqnr_db;
+  if (sqnr_db.empty()) return sqnr_db;
+  const std::string worst =
+      describe_layer(std::ranges::min(found.layers, {}, [](const LayerResult& layer) { return layer.error.sqnr_db; }));
+  warnings.push_back(cat("without VNNI, ", counted(found.layers.size(), "layer"), " would saturate, worst ", worst,
+                         ", which takes the SQNR from ", fixed(*validation.min_sqnr_db(), 1), " to ",
+                         fixed(*found.validation->min_sqnr_db(), 1),
+                         " dB; if every CPU has VNNI, give --target ort-cpu-vnni"));
+  if (validation.verdict != Verdict::fail && found.validation->verdict != Verdict::pass) {
+    validation.outputs = std::move(found.validation->outputs);
+    validation.checks = std::move(found.validation->checks);
+    validation.fail(cat("without VNNI, ", worst, " saturates, and ", found.validation->reason));
+  }
+  return sqnr_db;
 }
 
 }  // namespace mpconvert

@@ -6,17 +6,10 @@
 
 namespace mpconvert {
 
-struct Saturation {
-  // The layers that saturate on these samples, in running order, each with the error of that alone in its result.
-  std::vector<LayerResult> layers;
-  // Nodes in subgraphs whose weights can saturate. Their error is not part of the validation.
-  std::vector<std::string> not_simulated;
-  // Against the original. Absent if no weights can saturate.
-  std::optional<Validation> validation;
-};
-
-// `samples` are the reference's.
-Saturation simulate_saturation(const Model& converted, const TargetProfile& target, const Reference& reference,
-                               const Dataset& samples, const RunSettings& settings);
+// Warns of the layers that saturate on the reference's samples, and fails `validation` if they break its budget.
+// Returns the SQNR that saturation leaves each of those nodes with.
+std::map<std::string, double> check_saturation(const Model& converted, const TargetProfile& target,
+                                               const Reference& reference, const RunSettings& settings,
+                                               Validation& validation, std::vector<std::string>& warnings);
 
 }  // namespace mpconvert
