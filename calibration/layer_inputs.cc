@@ -122,7 +122,7 @@ class Batch : public Observer {
     inputs_.push_back({&layer,
                        {index},
                        std::vector(matrix.groups, Hessian(matrix.columns(), settings_.widest_segment)),
-                       Random(seed_of(0, product.node->input(0)->name))});
+                       Random(index)});
     return true;
   }
 

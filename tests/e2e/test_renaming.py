@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from harness import all_nodes, convert
+from harness import all_nodes, convert, make_model
 from random_graphs import random_model
 
 TYPES = {"fp16": ("--dtype", "fp16"), "int8": ("--dtype", "int8"), "int4": ("--weights-dtype", "int4")}
@@ -68,3 +68,13 @@ def test_renaming_changes_no_plan(tmp_path, seed, types):
     assert named.report["search"]["ran"]
     other = convert(tmp_path, renamed(model, rng), *case, expect=None)
     assert choices(other) == choices(named)
+
+
+@pytest.mark.parametrize("types", ["int8", "int4"])
+def test_renaming_changes_no_row_that_weights_are_fitted_on(tmp_path, types):
+    rng = np.random.default_rng(0)
+    text = "g (float[1,16,32,32] x) => (float[1,64,32,32] y) { h = Conv(x, v)  r = Relu(h)  y = Conv(r, w) }"
+    model = make_model(text, v=rng.normal(size=(WIDTH, 16, 1, 1)), w=rng.normal(size=(WIDTH, WIDTH, 1, 1)))
+    # More pixels than a Hessian takes.
+    case = ([{"x": rng.normal(size=(1, 16, 32, 32))} for _ in range(4)], *TYPES[types], "--min-sqnr", 10)
+    assert choices(convert(tmp_path, renamed(model, rng), *case)) == choices(convert(tmp_path, model, *case))
