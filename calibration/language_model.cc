@@ -42,18 +42,20 @@ Model with_logits_alone(const Model& model) {
   return copy;
 }
 
-std::vector<Feed> take_tokens(const Model& model, const Dataset& samples, int64_t tokens, uint64_t seed) {
+std::vector<Feed> take_tokens(const Model& model, const Dataset& samples, int64_t tokens, uint64_t seed,
+                              int64_t window) {
   constexpr size_t kSizedSamples = 4;
   int64_t seen = 1;
   const std::vector<size_t> sized = choose_indices(samples.size(), kSizedSamples, seed);
-  for (const size_t index : sized) seen += element_count(token_shape(model, samples.load(index)));
+  for (const size_t index : sized) seen += std::min(element_count(token_shape(model, samples.load(index))), window);
   std::vector<Feed> feeds;
   for (const size_t index : choose_indices(samples.size(), tokens * std::ssize(sized) / seen + 1, seed)) {
     if (tokens <= 0) break;
     Feed& feed = feeds.emplace_back(samples.load(index));
     const Shape shape = token_shape(model, feed);
-    if (element_count(shape) > tokens) shorten(model, feed, (tokens - 1) / shape[0] + 1);
-    tokens -= element_count(shape);
+    if (const int64_t most = std::min(tokens, window); element_count(shape) > most)
+      shorten(model, feed, (most - 1) / shape[0] + 1);
+    tokens -= element_count(token_shape(model, feed));
   }
   return feeds;
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
 #include "calibration/statistics.h"
-#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/random.h"
 
@@ -112,16 +112,16 @@ class Batch : public Observer {
       const bool has_same_inputs =
           other.product.node->input(0) == product.node->input(0) && other.other_inputs == layer.other_inputs;
       if (!has_same_inputs || !reads_rows(product) || !reads_rows(other.product)) continue;
-      input.layers.push_back(index);
+      input.last_layer = index;
+      layers_.emplace_back(index, reader->second);
       return true;
     }
     bytes_ += matrix.groups * Hessian::bytes_needed(matrix.columns(), settings_.widest_segment);
     if (!inputs_.empty() && bytes_ > cache_limit() / 2) return false;
     readers_.emplace(product.node->input(0), inputs_.size());
     for (const Value* value : layer.other_inputs) readers_.emplace(value, inputs_.size());
-    inputs_.push_back({&layer,
-                       {index},
-                       std::vector(matrix.groups, Hessian(matrix.columns(), settings_.widest_segment)),
+    layers_.emplace_back(index, inputs_.size());
+    inputs_.push_back({&layer, index, std::vector(matrix.groups, Hessian(matrix.columns(), settings_.widest_segment)),
                        Random(index)});
     return true;
   }
@@ -134,11 +134,14 @@ class Batch : public Observer {
   }
 
   void finish(FunctionRef<void(size_t, std::span<const Hessian>)> use) {
-    for (Input& input : inputs_) {
-      std::vector<Hessian> groups = std::move(input.groups);
-      if (groups[0].rows() == 0) continue;
-      for (Hessian& hessian : groups) hessian.factorize(input.layer->input_noise);
-      for (const size_t index : input.layers) use(index, groups);
+    for (const auto& [index, place] : layers_) {
+      Input& input = inputs_[place];
+      if (input.groups[0].rows() == 0) continue;
+      if (!std::exchange(input.is_factorized, true)) {
+        for (Hessian& hessian : input.groups) hessian.factorize(input.layer->input_noise);
+      }
+      use(index, input.groups);
+      if (index == input.last_layer) input.groups.clear();
     }
   }
 
@@ -146,9 +149,10 @@ class Batch : public Observer {
   // Matrix products that read the same value share one.
   struct Input {
     const ObservedLayer* layer;
-    std::vector<size_t> layers;
+    size_t last_layer;
     std::vector<Hessian> groups;
     Random random;
+    bool is_factorized = false;
   };
 
   void add(Input& input, const Tensor& tensor) const {
@@ -170,6 +174,7 @@ class Batch : public Observer {
   int64_t samples_;
   std::multimap<const Value*, size_t> readers_;
   std::vector<Input> inputs_;
+  std::vector<std::pair<size_t, size_t>> layers_;  // each with its place in inputs_
   size_t bytes_ = 0;
 };
 
@@ -178,15 +183,15 @@ class Batch : public Observer {
 bool can_collect_hessian(const Product& product) { return product.is_layer() && !product.node->is("ConvTranspose"); }
 
 void collect_hessians(const Model& model, const std::vector<ObservedLayer>& layers, const HessianSettings& settings,
-                      const Dataset& samples, const RunSettings& run,
+                      const Dataset& samples, const RunSettings& run, WorkCuts& cuts,
                       FunctionRef<void(size_t, std::span<const Hessian>)> use) {
   const std::vector<size_t> chosen = choose_indices(samples.size(), settings.most_samples, run.seed);
   std::unordered_map<const Node*, size_t> positions;
   for (const Node* node : model.graph->nodes()) positions.emplace(node, positions.size());
   Progress progress("fitting weights", std::ssize(layers));
-  for (size_t next = 0; next < layers.size() && !ComputeBudget::is_out_of_time();) {
+  for (size_t next = 0; next < layers.size() && cuts.allows(Cut::hessians, next);) {
     Batch batch(settings, chosen.size());
-    while (next < layers.size() && batch.admit(layers[next], next)) ++next;
+    while (next < cuts.allowed(Cut::hessians, layers.size()) && batch.admit(layers[next], next)) ++next;
     const Node* last = layers[next - 1].product.node;
     while (last->graph().parent()) last = last->graph().parent();
     {

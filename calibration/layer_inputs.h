@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calibration/hessian.h"
+#include "core/work_cuts.h"
 #include "data/dataset.h"
 #include "graph/product.h"
 #include "runtime/run_settings.h"
@@ -23,10 +24,11 @@ struct ObservedLayer {
 // Whether collect_hessians() knows how the product reads its input.
 bool can_collect_hessian(const Product& product);
 
-// Calls `use` with the index of each layer that the samples reach, and a factorized Hessian for each of its groups.
-// It makes as many passes over the samples as keep it within cache_limit(); the results do not depend on their number.
+// Calls `use` with the index of each layer that the samples reach, in order, and a factorized Hessian for each of its
+// groups. It makes as many passes over the samples as keep it within cache_limit(); the results do not depend on their
+// number.
 void collect_hessians(const Model& model, const std::vector<ObservedLayer>& layers, const HessianSettings& settings,
-                      const Dataset& samples, const RunSettings& run,
+                      const Dataset& samples, const RunSettings& run, WorkCuts& cuts,
                       FunctionRef<void(size_t, std::span<const Hessian>)> use);
 
 }  // namespace mpconvert

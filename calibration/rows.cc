@@ -5,15 +5,19 @@
 
 #include "core/cast.h"
 #include "core/parallel.h"
+#include "core/random.h"
 #include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
 #include "kernels/vector_math.h"
 
 namespace mpconvert {
 
+Tensor as_rows(const Tensor& tensor, int64_t width) {
+  return cast(tensor, DType::fp32).reshaped({tensor.size() / width, width});
+}
+
 Tensor rows_of(const Frame& frame, const Value& value, int64_t width) {
-  const Tensor tensor = cast(frame.live.at(value.name).tensor, DType::fp32);
-  return tensor.reshaped({tensor.size() / width, width});
+  return as_rows(frame.live.at(value.name).tensor, width);
 }
 
 Tensor channel_rows(const WeightOperand& weight, int64_t first, int64_t count) {
@@ -57,6 +61,34 @@ std::vector<float> row_energies(const Tensor& rows) {
     row += width;
   }
   return energies;
+}
+
+double squared_column_dots(const Tensor& a, const Tensor& b) {
+  std::vector<float> dots(a.dim(1));
+  const float *left = a.data<float>(), *right = b.reshaped(a.shape()).data<float>();
+  for (int64_t row = 0; row < a.dim(0); ++row) {
+    for (float& dot : dots) dot += *left++ * *right++;
+  }
+  double sum = 0;
+  for (const double dot : dots) sum += std::isfinite(dot) ? dot * dot : 0;
+  return sum;
+}
+
+// √p ∘ ε − p (√p · ε), for random signs ε. It varies less than the gradient of one sampled label.
+Tensor fisher_cotangent(const Tensor& logits, uint64_t seed) {
+  const int64_t classes = logits.dim(-1);
+  Tensor result(DType::fp32, logits.shape());
+  float* cotangents = result.mutable_data<float>();
+  parallel_tasks(logits.size() / std::max<int64_t>(classes, 1), [&](int64_t row) {
+    Random random(mix(seed, row));
+    std::vector<float> p(classes);
+    softmax_row(logits.data<float>() + row * classes, p.data(), classes, false);
+    float *cotangent = cotangents + row * classes, sum = 0;
+    for (int64_t c = 0; c < classes; ++c)
+      sum += cotangent[c] = std::sqrt(p[c]) * (2 * static_cast<float>(random.bits() & 1) - 1);
+    for (int64_t c = 0; c < classes; ++c) cotangent[c] = std::isfinite(sum) ? cotangent[c] - p[c] * sum : 0;
+  });
+  return result;
 }
 
 double mean_kl(const Tensor& expected, const Tensor& actual) {

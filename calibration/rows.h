@@ -6,6 +6,8 @@
 
 namespace mpconvert {
 
+// In fp32, as rows of `width`.
+Tensor as_rows(const Tensor& tensor, int64_t width);
 // A value that is live in the frame, as rows of `width`.
 Tensor rows_of(const Frame& frame, const Value& value, int64_t width);
 // Some channels of a rank-2 weight, as [count, columns].
@@ -19,6 +21,11 @@ Tensor difference(const Tensor& a, const Tensor& b);
 
 // The sum of squares of each row.
 std::vector<float> row_energies(const Tensor& rows);
+// The sum over the columns of (a[:, c] · b[:, c])², but for those that are not finite.
+double squared_column_dots(const Tensor& a, const Tensor& b);
+// A random cotangent for logits. Its covariance along the last axis is the Fisher matrix of their softmax, diag(p) −
+// ppᵀ.
+Tensor fisher_cotangent(const Tensor& logits, uint64_t seed);
 // The mean over the rows of KL(softmax(expected) ‖ softmax(actual)).
 double mean_kl(const Tensor& expected, const Tensor& actual);
 // Of at least one value. A decoder's first token has activations a thousand times the others', and would be the mean.

@@ -24,7 +24,6 @@ constexpr Allowance kAllowances[] = {
     {Task::extra_pass,     1.2e11,  1},
     {Task::equalization,   kAny,    1.0 / 4},
     {Task::weight_fitting, 2.2e12,  1.0 / 2},
-    {Task::sensitivity,    2e12,    1.0 / 3},
     {Task::pricing,        1e12,    1.0 / 2},
     {Task::check,          1.67e11, 1},
     {Task::screening,      kAny,    1.0 / 3},

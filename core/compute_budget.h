@@ -15,7 +15,6 @@ enum class Task : uint8_t {
   extra_pass,      // one more pass with observers: Hessians, the ranges of rescaled tensors
   equalization,    // of channels
   weight_fitting,  // GPTQ and Qronos
-  sensitivity,     // forward probes of a language model's layers
   pricing,         // the gradient measurements that fill the cost table
   check,           // one check of a plan on the search samples
   screening,       // the first timing of each strategy

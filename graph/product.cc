@@ -4,10 +4,14 @@
 #include <cmath>
 
 #include "core/cast.h"
+#include "core/number_format.h"
 #include "graph/edit.h"
 
 namespace mpconvert {
 namespace {
+
+// Narrower rows gain little beside their scales, and tend to be coordinates or offsets.
+constexpr int64_t kLeastRowWidth = 16;
 
 int64_t weight_rank(const Weight& weight) { return static_cast<int64_t>(weight.shape().size()); }
 
@@ -86,6 +90,36 @@ void add_recurrent_weights(Node& cell, std::vector<WeightOperand>& weights) {
   }
 }
 
+// Masks, counts and the coordinates of a grid's cells or their centres, which must stay exact.
+bool holds_whole_or_half_numbers(const Weight& constant) {
+  const Tensor values = cast(constant.load(), DType::fp32);
+  return std::ranges::all_of(values.values<float>(), [](float value) { return 2 * value == std::rint(2 * value); });
+}
+
+// Appends the operand if it is a large matrix. Vectors are gains and biases, and rows of up to four are coordinates.
+void add_plain_weight(Node& reader, size_t input, std::vector<WeightOperand>& weights) {
+  constexpr int64_t kLeastSize = 4096, kMostCoordinates = 4;
+  std::optional<WeightOperand> weight = find_operand(reader, input);
+  if (!weight || weight->constant->constant->size() < kLeastSize) return;
+  const Weight& constant = *weight->constant->constant;
+  int64_t last = std::max<int64_t>(weight_rank(constant) - 2, 0);
+  while (last > 0 && WeightMatrix::along(constant.shape(), 0, last).depth < kLeastRowWidth) --last;
+  weight->role = WeightRole::plain;
+  weight->matrix = WeightMatrix::along(constant.shape(), 0, last);
+  if (last == 0) weight->axis = 0;
+  if (weight->matrix.channels > 1 && weight->matrix.depth > kMostCoordinates && !holds_whole_or_half_numbers(constant))
+    weights.push_back(*weight);
+}
+
+// A Cast's readers look through it, a custom operator may need a constant, and the floats beside codes are scales.
+bool may_have_plain_weights(const Node& node) {
+  const bool is_custom = !node.domain.empty() && node.domain != "com.microsoft";
+  const bool has_codes =
+      std::ranges::any_of(node.inputs(), [](const Value* input) { return input && has_scales(input->dtype()); });
+  return !is_custom && !has_codes &&
+         !has_trait(node, kCasts | kReadsShape | kQuantized | kExactInputs | kConvolution | kMatrixProduct);
+}
+
 bool is_channel_vector(Value* value, int64_t channels) {
   const Value* constant = float_constant(value);
   if (!constant) return false;
@@ -149,8 +183,6 @@ std::optional<Product> find_product(Node& node) {
 }
 
 std::vector<WeightOperand> find_weights(Node& node) {
-  // Narrower rows gain little beside their scales, and tend to be coordinates or offsets.
-  constexpr int64_t kLeastTableWidth = 16;
   std::vector<WeightOperand> weights;
   if (const std::optional<Product> product = find_product(node)) {
     const std::optional<WeightOperand>& weight = product->weight;
@@ -163,9 +195,11 @@ std::vector<WeightOperand> find_weights(Node& node) {
   } else if (has_trait(node, kLookup) && node.integer("axis", 0) % 2 == 0) {
     add_rows(node, 0, WeightRole::table, weights);
     std::erase_if(weights, [](const WeightOperand& table) {
-      return weight_rank(*table.constant->constant) != 2 || table.matrix.depth < kLeastTableWidth;
+      return weight_rank(*table.constant->constant) != 2 || table.matrix.depth < kLeastRowWidth;
     });
   }
+  if (!weights.empty() || !may_have_plain_weights(node)) return weights;
+  for (size_t input = 0; input < node.inputs().size(); ++input) add_plain_weight(node, input, weights);
   return weights;
 }
 

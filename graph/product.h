@@ -15,7 +15,8 @@ enum class WeightRole : uint8_t {
   factor,     // a matrix on the right of a MatMul or Gemm: what low-bit kernels take
   table,      // a Gather looks up its rows
   recurrent,  // of an LSTM, GRU or RNN
-  other,
+  other,      // of another product
+  plain,      // a large operand of any other operator
 };
 
 // A constant operand, which may be read through Casts and, if it is a matrix, a Transpose.
@@ -47,8 +48,8 @@ struct Product {
 
 // For Conv, ConvTranspose, MatMul and Gemm on floats, unless both operands are constant.
 std::optional<Product> find_product(Node& node);
-// The weights of a product, an embedding lookup or a recurrent cell. Each channel's sum runs along its columns, or
-// where the operator has no such view, a channel is a row of the last axis.
+// The weights of a product, an embedding lookup or a recurrent cell, or the large ones of another node. Each channel's
+// sum runs along its columns, or where the operator has no such view, a channel is a row of the last axis.
 std::vector<WeightOperand> find_weights(Node& node);
 
 // The float constant that `value` is, or is a Cast of; else null.

@@ -14,6 +14,7 @@
 #include "options/option_table.h"
 #include "options/paths.h"
 #include "options/text_io.h"
+#include "targets/profile.h"
 #include "validation/metrics.h"
 
 namespace mpconvert {
@@ -165,6 +166,20 @@ PinnedPlan::Node read_pinned_node(const Json& json) {
   return node;
 }
 
+PackedWidth read_width(const Json& json) {
+  check_keys(json, {"bits", "block_size", "float_inputs"});
+  for (const char* key : {"bits", "block_size"}) {
+    if (!json.contains(key)) throw InputError(quote(key), " is missing");
+  }
+  PackedWidth width;
+  for_each_member(json, [&](const std::string& key, const Json& value) {
+    if (key == "bits") width.bits = static_cast<int>(parse_integer(scalar_text(value), {2, 8}));
+    if (key == "block_size") width.block = parse_integer(scalar_text(value), {.low = 1});
+    if (key == "float_inputs") width.float_inputs = parse_switch(scalar_text(value));
+  });
+  return width;
+}
+
 Range read_range(const Json& json) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   const Values ends = list_values(json);
@@ -174,7 +189,8 @@ Range read_range(const Json& json) {
 }
 
 PinnedPlan read_plan(const Json& json) {
-  check_keys(json, {"model_sha256", "nodes", "ranges", "scale_exponents", "fenced", "kernel_forms", "way"});
+  check_keys(json,
+             {"model_sha256", "nodes", "ranges", "scale_exponents", "fenced", "kernel_forms", "way", "widths", "cuts"});
   PinnedPlan plan;
   for_each_member(json, [&](const std::string& part, const Json& contents) {
     if (part == "model_sha256" || part == "way") {
@@ -185,8 +201,14 @@ PinnedPlan read_plan(const Json& json) {
       for (const std::string& name : list_values(contents)) plan.fenced.insert(name);
       return;
     }
+    if (part == "cuts") check_keys(contents, {kCutNames.begin(), kCutNames.end()});
     for_each_member(contents, [&](const std::string& name, const Json& value) {
       if (part == "nodes") plan.nodes[name] = read_pinned_node(value);
+      if (part == "widths") plan.widths[name] = read_width(value);
+      if (part == "cuts") {
+        const auto cut = static_cast<Cut>(std::ranges::find(kCutNames, name) - kCutNames.begin());
+        plan.cuts[cut] = parse_integer(scalar_text(value), {.low = 0});
+      }
       if (part == "ranges") plan.ranges[name] = read_range(value);
       if (part == "kernel_forms")
         plan.kernel_forms[name] = static_cast<int>(parse_integer(scalar_text(value), {1, 1024}));
@@ -257,6 +279,15 @@ void upgrade_settings(Settings& settings, int64_t version) {
   was_default("objective", "share", 2);
 }
 
+// The first release did not write `expanded`. Beside quantized activations, it expanded weights wherever it could.
+void upgrade_plan(PinnedPlan& plan, const PassSettings& settings, int64_t version) {
+  const bool expands =
+      has_scales(settings.dtype) && plan.way != "low_bit" && target_profile(settings.target).computes_on_codes;
+  for (auto& [name, node] : plan.nodes) {
+    if (version == 1 && expands && !has_scales(node.format) && node.weights_dtype == DType::int8) node.expanded = true;
+  }
+}
+
 void apply_config(Options& options, const Json& json) {
   Settings settings;
   int64_t version = 1;
@@ -281,11 +312,13 @@ void apply_config(Options& options, const Json& json) {
     const auto setting = settings.find(option->key);
     if (setting != settings.end()) option->apply(options, setting->second.values, quote(setting->second.written_key));
   }
+  if (options.plan && json.contains("plan")) upgrade_plan(*options.plan, options.passes, version);
 }
 
 void apply_report(Options& options, const Json& report) {
-  apply_config(options, report["options"]);
-  if (report.contains("plan")) apply_config(options, {{"plan", report["plan"]}});
+  Json recipe = report["options"];
+  if (recipe.is_object() && report.contains("plan") && !report["plan"].is_null()) recipe["plan"] = report["plan"];
+  apply_config(options, recipe);
   const bool calibrate =
       std::exchange(options.calibrate, report.contains("command") && report["command"] == "calibrate");
   options = without_default_paths(options);
@@ -314,7 +347,7 @@ Json limits_json(const Limits& limits) {
 }
 
 Json plan_json(const PinnedPlan& plan) {
-  Json nodes = Json::object(), ranges = Json::object(), exponents = Json::object();
+  Json nodes = Json::object(), ranges = Json::object(), exponents = Json::object(), widths = Json::object();
   for (const auto& [name, node] : plan.nodes) {
     Json entry = {{"format", format_name(node.format)}};
     if (node.weights_dtype) entry["weights_dtype"] = format_name(*node.weights_dtype);
@@ -326,6 +359,13 @@ Json plan_json(const PinnedPlan& plan) {
   for (const auto& [name, exponent] : plan.scale_exponents) append_member(exponents, name, exponent);
   Json json = {
       {"model_sha256", plan.model_sha256}, {"nodes", nodes}, {"ranges", ranges}, {"scale_exponents", exponents}};
+  for (const auto& [name, width] : plan.widths) {
+    Json entry = {{"bits", width.bits}, {"block_size", width.block}};
+    if (width.float_inputs) entry["float_inputs"] = true;
+    append_member(widths, name, std::move(entry));
+  }
+  if (!widths.empty()) json["widths"] = std::move(widths);
+  for (const auto& [cut, steps] : plan.cuts) json["cuts"][std::string(kCutNames[static_cast<size_t>(cut)])] = steps;
   if (!plan.fenced.empty()) json["fenced"] = plan.fenced;
   for (const auto& [name, form] : plan.kernel_forms) json["kernel_forms"][name] = form;
   if (!plan.way.empty()) json["way"] = plan.way;

@@ -90,7 +90,7 @@ PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {
   return plan;
 }
 
-PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
+PrecisionPlan make_plan(const Model& prepared, const PlanContext& context, Packing* packing) {
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
   PrecisionPlan plan = unchanged_plan(prepared, scheme.is_quantized()         ? "not quantized"
@@ -108,7 +108,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context) {
       entry.scheme.compute = entry.scheme.is_quantized() ? entry.scheme.compute : DType::fp32;
   }
   if (has_scales(scheme.weights)) {
-    plan_quantization(prepared, context, plan);
+    plan_quantization(prepared, context, packing, plan);
     plan.raises_through_fp16 = target_profile(settings.target).stores_fp16_weights;
   } else if (scheme.weights != scheme.compute) {
     plan_storage(prepared, scheme.weights, [](const Node&) { return true; }, context, plan);

@@ -4,6 +4,8 @@
 
 namespace mpconvert {
 
+struct Packing;
+
 inline constexpr int64_t kFirstOpsetWithBf16 = 13;
 
 // The opset that these settings need the model to have: its own if that will do, and never above --max-opset.
@@ -16,7 +18,8 @@ void prepare_for_target(Model& prepared, const PassSettings& settings);
 // An entry for each node that handles floats, which leaves the node as it is.
 PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason);
 
-// The first plan: the user's word, then the rules, then what the statistics say.
-PrecisionPlan make_plan(const Model& prepared, const PlanContext& context);
+// The first plan: the user's word, then the rules, then what the statistics say. With `packing`, matrices and tables
+// are packed where they can be.
+PrecisionPlan make_plan(const Model& prepared, const PlanContext& context, Packing* packing = nullptr);
 
 }  // namespace mpconvert

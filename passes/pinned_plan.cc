@@ -6,46 +6,52 @@
 namespace mpconvert {
 namespace {
 
-// A recipe of the first release gives a quantized node no weights' type, and does not say whether weights are expanded.
-const Ladder::Rung* find_rung(const Ladder& ladder, const PinnedPlan::Node& node) {
-  const auto found = std::ranges::find_if(ladder.rungs, [&](const Ladder::Rung& rung) {
-    const Scheme& scheme = rung.scheme;
-    if (has_scales(node.format)) return scheme.format() == node.format;
-    return !scheme.is_quantized() && scheme.weights == node.weights_dtype && (scheme.expanded || !node.expanded);
-  });
-  return found == ladder.rungs.end() ? nullptr : &*found;
+PinnedPlan::Node pinned_node(const Scheme& scheme, bool float_output) {
+  const bool has_weights = scheme.weights != DType::undefined && !scheme.is_quantized();
+  return {scheme.format(), has_weights ? std::optional(scheme.weights) : std::nullopt, float_output,
+          scheme.expanded && has_weights};
+}
+
+std::optional<PackedWidth> width_of(const Ladder* ladder) {
+  const QuantizedWeight* codes = ladder && !ladder->weights.empty() ? ladder->rungs[0].codes[0].get() : nullptr;
+  if (!codes || !codes->rules.type.is_packed()) return std::nullopt;
+  return PackedWidth{codes->rules.type.bits, codes->rules.type.block, codes->keeps_float_inputs};
+}
+
+[[noreturn]] void refuse_config(const std::string& name, const std::string& config) {
+  throw InputError("the configuration's plan puts ", quote(name), " in ", config,
+                   ", which these options, samples and target don't give it; remove its \"plan\" key to search again");
 }
 
 void replay_node(const std::string& name, const PinnedPlan::Node& node, const Ladder* ladder, NodePlan& entry) {
-  if (const Ladder::Rung* rung = ladder ? find_rung(*ladder, node) : nullptr) {
-    take_rung(entry, rung->scheme);
-  } else if (has_scales(node.format)) {
-    throw InputError("the configuration's plan puts ", quote(name), " in ", format_name(node.format),
-                     ", which these options and this target don't give it");
-  } else {
-    take_rung(entry, {.weights = is_compute_float(node.weights_dtype.value_or(DType::undefined)) ? *node.weights_dtype
-                                                                                                 : DType::undefined});
+  if (pinned_node(entry.scheme, entry.float_output) == node) return;
+  const DType weights = node.weights_dtype.value_or(DType::undefined);
+  Scheme scheme{.weights = weights, .expanded = node.expanded};
+  for (const Ladder::Rung& rung : ladder ? ladder->rungs : std::span<const Ladder::Rung>()) {
+    if (rung.scheme.format() == node.format) scheme = rung.scheme;
   }
-  if (!has_scales(node.format)) entry.scheme.compute = node.format;
+  if (has_scales(node.format) && !scheme.is_quantized()) refuse_config(name, cat(format_name(node.format)));
+  if (has_scales(scheme.weights) && !(ladder && ladder->find(scheme)))
+    refuse_config(name, cat(format_name(weights), " weights"));
+  take_rung(entry, scheme);
+  if (!scheme.is_quantized()) entry.scheme.compute = node.format;
   entry.float_output = node.float_output;
   entry.reason = "set by the configuration's plan";
 }
 
 }  // namespace
 
-PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, const std::string& model_sha256) {
-  PinnedPlan pinned{.model_sha256 = model_sha256,
-                    .scale_exponents = found.scale_exponents,
-                    .fenced = found.fenced,
-                    .kernel_forms = found.kernel_forms};
+PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, DType asked_compute) {
+  PinnedPlan pinned{
+      .scale_exponents = found.scale_exponents, .fenced = found.fenced, .kernel_forms = found.kernel_forms};
   for (const auto& [name, entry] : found.nodes) {
-    const auto before = first.nodes.find(name);
-    const Scheme& scheme = entry.scheme;
-    if (before != first.nodes.end() && before->second.scheme == scheme &&
-        before->second.float_output == entry.float_output)
-      continue;
-    PinnedPlan::Node& node = pinned.nodes[name] = {scheme.format(), std::nullopt, entry.float_output, scheme.expanded};
-    if (scheme.weights != DType::undefined && !scheme.is_quantized()) node.weights_dtype = scheme.weights;
+    const Ladder* ladder = ladder_of(found, name);
+    if (const std::optional<PackedWidth> width = width_of(ladder)) pinned.widths[name] = *width;
+    const auto is_as_asked = [&](const PrecisionPlan& plan) {
+      return plan.nodes.at(name).scheme == Scheme{.compute = asked_compute};
+    };
+    if (!entry.pinned && find_format(entry.scheme.format()) && (ladder || !is_as_asked(first) || !is_as_asked(found)))
+      pinned.nodes[name] = pinned_node(entry.scheme, entry.float_output);
   }
   for (const auto& [name, chosen] : found.ranges) {
     const auto before = first.ranges.find(name);
@@ -60,11 +66,17 @@ void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Prec
   if (!pinned.model_sha256.empty() && pinned.model_sha256 != model_sha256) {
     throw InputError("the configuration's plan was found for another model; remove its \"plan\" key to search again");
   }
-  for (const auto& [name, node] : pinned.nodes) {
-    const auto found = plan.nodes.find(name);
-    if (found == plan.nodes.end())
+  const auto entry_of = [&](const std::string& name) -> NodePlan& {
+    if (!plan.nodes.contains(name))
       throw InputError("the configuration's plan names the node ", quote(name), ", which the model lacks");
-    if (!found->second.pinned) replay_node(name, node, ladder_of(plan, name), found->second);
+    return plan.nodes.at(name);
+  };
+  for (const auto& [name, width] : pinned.widths) {
+    if (!entry_of(name).is_kept() && width_of(ladder_of(plan, name)) != width)
+      refuse_config(name, cat(width.bits, "-bit weights in blocks of ", width.block));
+  }
+  for (const auto& [name, node] : pinned.nodes) {
+    if (!entry_of(name).pinned) replay_node(name, node, ladder_of(plan, name), entry_of(name));
   }
   for (const auto& [name, range] : pinned.ranges) {
     plan.ranges[name].range = range;

@@ -1,4 +1,4 @@
-// Recording what a search changed, and replaying it.
+// Recording a plan for a recipe, and replaying it.
 #pragma once
 
 #include "passes/plan.h"
@@ -6,9 +6,10 @@
 
 namespace mpconvert {
 
-PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, const std::string& model_sha256);
+// It leaves out the nodes that have no quantized config and simply compute in the type that was asked for.
+PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, DType asked_compute);
 
-// An InputError if it was pinned for another model, or names a node that this one lacks.
+// An InputError if it was pinned for another model, or has a node or config that this conversion lacks.
 void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, PrecisionPlan& plan);
 
 }  // namespace mpconvert

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "calibration/statistics.h"
+#include "core/work_cuts.h"
 #include "passes/pass_settings.h"
 
 namespace mpconvert {
@@ -53,6 +54,7 @@ struct PlanContext {
   DatasetPtr samples;                 // the user's calibration samples; null without --data
   RunSettings run;
   std::vector<std::string>& notes;  // for the report: what was skipped or changed, and why
+  std::shared_ptr<WorkCuts> cuts = std::make_shared<WorkCuts>();
 };
 
 }  // namespace mpconvert

@@ -157,8 +157,9 @@ class Conversion {
     report_.notes.insert(report_.notes.end(), best_->notes.begin(), best_->notes.end());
     if (observed_.why_not_run.empty()) prover_->record(best_->found.in_runtime, best_->speed);
     // The hash is filled in last, as it may still be on its way.
-    report_.plan = pin_plan(best_->first, best_->found.plan, "");
+    report_.plan = pin_plan(best_->first, best_->found.plan, requested_scheme(best_->settings).compute);
     report_.plan->way = best_->way.name;
+    report_.plan->cuts = best_->context.cuts->taken();
   }
 
   void apply() {

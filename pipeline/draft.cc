@@ -55,9 +55,10 @@ void make_room_for_logits(const Model& model, size_t limit) {
 }
 
 // A rise in log-perplexity is, on average, about the KL divergence.
-BitGoal bit_goal(const Options& options, const Model& model) {
+Packing packing_for(const Options& options, const Model& model) {
   const Limits& limits = options.budget.limits_of(signature_of(model)->decoder.logits);
-  BitGoal goal{options.max_size, limits.max_kl};
+  Packing goal{options.max_size, limits.max_kl, options.max_size && options.objective == Objective::accuracy};
+  if (options.plan) goal.pinned = options.plan->widths;
   if (limits.max_perplexity_rise) {
     goal.most_kl = std::min(limits.max_kl.value_or(INFINITY), std::log1p(*limits.max_perplexity_rise / 100));
   }
@@ -110,7 +111,8 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
               source.observed.real_data,
               source.observed.calibration_samples,
               source.options.run,
-              notes},
+              notes,
+              std::make_shared<WorkCuts>(source.observed.samples.cuts)},
       source_(source) {
   const Options& options = source.options;
   const double start = now_seconds();
@@ -143,10 +145,10 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
   if (source.is_converted) {
     first = unchanged_plan(prepared, "left by an earlier conversion");
   } else if (can_pack(settings) && allows_contrib_ops(options, source.original)) {
-    PackedPlan packed = make_packed_plan(prepared, context, rough ? BitGoal() : bit_goal(options, prepared),
-                                         [&](const PrecisionPlan& plan) { return size(plan); });
-    first = std::move(packed.plan);
-    fills_size = packed.fills_size;
+    Packing packing = rough ? Packing() : packing_for(options, prepared);
+    packing.size = [&](const PrecisionPlan& plan) { return size(plan); };
+    first = make_plan(prepared, context, &packing);
+    fills_size = packing.fills_size;
   } else {
     first = make_plan(prepared, context);
   }
@@ -177,7 +179,7 @@ void Draft::search(const SearchInput& input, PrecisionPlan start) {
   speed = source_.prover.time_last(*source_.observed.samples.working, found.validation);
   if (source_.observed.real_data && signature_of(source_.original)->is_language_model() &&
       !found.validation.outputs.empty() && signature_of(source_.original)->decoder.form == Decoder::Form::with_cache &&
-      !ComputeBudget::is_out_of_time()) {
+      context.cuts->allows(Cut::decoding, 0)) {
     judge_decoding();
   }
 }

@@ -26,26 +26,26 @@ double seconds_per_run(const Model& model, const Dataset& samples, const RunSett
 }  // namespace
 
 double ration_samples(const Model& original, SampleSplit& samples, Report& report) {
-  if (!ComputeBudget::has_deadline()) return 0;
   double run = 0;
   try {
-    run = seconds_per_run(original, *samples.working, report.options.run);
+    if (ComputeBudget::has_deadline()) run = seconds_per_run(original, *samples.working, report.options.run);
   } catch (const InputError&) {
     return 0;  // the next stage says on which sample, and why
   }
-  const auto cut = [&](DatasetPtr& set, Task task, double runs, const char* purpose) {
+  const auto cut = [&](DatasetPtr& set, Cut name, Task task, double runs, const char* purpose) {
     if (!set) return;
-    const size_t count = ComputeBudget::affordable_in_time(task, runs * run, 2, set->size());
+    const size_t count = samples.cuts.samples(
+        name, set->size(), [&] { return ComputeBudget::affordable_in_time(task, runs * run, 2, set->size()); });
     if (count == set->size()) return;
     report.warnings.push_back(
         cat("--total-time leaves ", count, " of ", counted(set->size(), "sample"), " for ", purpose));
     set = subset(set, choose_indices(set->size(), count, 0));
   };
-  cut(samples.working, Task::calibration, kWorkingRuns, "calibration and the search");
-  if (samples.for_search)
+  cut(samples.working, Cut::calibration, Task::calibration, kWorkingRuns, "calibration and the search");
+  if (samples.for_search && samples.cuts.taken().contains(Cut::calibration))
     samples.for_search =
         subset(samples.for_search, choose_indices(samples.for_search->size(), samples.working->size(), 0));
-  cut(samples.verdict, Task::verdict, kVerdictRuns, "the verdict");
+  cut(samples.verdict, Cut::verdict, Task::verdict, kVerdictRuns, "the verdict");
   const auto judged = static_cast<double>((samples.verdict ? samples.verdict : samples.working)->size());
   return run * (kVerdictRuns * judged + kLastRuns) + kSecondsPerByte * static_cast<double>(report.original.bytes) +
          kFixedSeconds;

@@ -5,7 +5,7 @@
 
 namespace mpconvert {
 
-// Does nothing without a deadline. Returns the seconds that the verdict and the writing need after the search.
+// A recipe's plan has the counts already. Returns the seconds that the verdict and the writing need after the search.
 double ration_samples(const Model& original, SampleSplit& samples, Report& report);
 
 }  // namespace mpconvert

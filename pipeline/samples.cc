@@ -29,13 +29,14 @@ DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
   return subset(samples, choose_indices(samples->size(), options.max_examples, options.synthetic.seed));
 }
 
-DatasetPtr readable_in_time(const DatasetPtr& samples) {
-  if (!ComputeBudget::has_deadline() || samples->size() <= kLeastToHoldOut) return samples;
-  samples->load(0);  // which may start a processor
-  const double start = now_seconds();
-  samples->load(1);
-  const size_t count =
-      ComputeBudget::affordable_in_time(Task::reading, now_seconds() - start, kLeastToHoldOut, samples->size());
+DatasetPtr readable_in_time(const DatasetPtr& samples, Cut cut, WorkCuts& cuts) {
+  if (samples->size() <= kLeastToHoldOut) return samples;
+  const size_t count = cuts.samples(cut, samples->size(), [&] {
+    samples->load(0);  // which may start a processor
+    const double start = now_seconds();
+    samples->load(1);
+    return ComputeBudget::affordable_in_time(Task::reading, now_seconds() - start, kLeastToHoldOut, samples->size());
+  });
   if (count == samples->size()) return samples;
   log_warning(cat("--total-time leaves time to read ", count, " of ", counted(samples->size(), "sample")));
   return subset(samples, choose_indices(samples->size(), count, 0));
@@ -45,7 +46,7 @@ DatasetPtr readable_in_time(const DatasetPtr& samples) {
 struct DistinctSamples {
   DistinctSamples(const DatasetPtr& samples, const std::string& path, const Options& options, const Model& model,
                   bool calibrates) {
-    const SampleSet all(readable_in_time(samples), describe_inputs(model, options.inputs)), distinct = all.distinct();
+    const SampleSet all(samples, describe_inputs(model, options.inputs)), distinct = all.distinct();
     usable = distinct.holding(Content::usable);
     zeros = distinct.holding(Content::zeros);
     not_finite = all.holding(Content::not_finite);
@@ -138,11 +139,13 @@ SampleSplit split_samples(const Options& options, const Model& model, const Stat
   const OpenedData data = source.open(options.data, !has_eval_data, true);
   const OpenedData eval_data = has_eval_data ? source.open(options.eval_data, true) : data;
   SampleSplit split{.working = data.samples,
-                    .evidence = has_data ? Evidence::calibration_samples : Evidence::synthetic};
+                    .evidence = has_data ? Evidence::calibration_samples : Evidence::synthetic,
+                    .cuts = WorkCuts(options.plan ? &options.plan->cuts : nullptr)};
   SampleSet judged;
   DatasetPtr every_usable = data.samples;
   if (has_data) {
-    const DistinctSamples distinct(at_most(data.samples, options), options.data, options, source.reader(), true);
+    const DistinctSamples distinct(readable_in_time(at_most(data.samples, options), Cut::data, split.cuts),
+                                   options.data, options, source.reader(), true);
     SampleSet working = distinct.usable;
     every_usable = working.dataset();
     if (!has_eval_data && options.validate && !options.stats_only && working.size() >= kLeastToHoldOut) {
@@ -154,7 +157,9 @@ SampleSplit split_samples(const Options& options, const Model& model, const Stat
     split.working_hashes = working.hashes();
   }
   if (has_eval_data) {
-    judged = DistinctSamples(eval_data.samples, options.eval_data, options, source.reader(), false).to_judge();
+    judged = DistinctSamples(readable_in_time(eval_data.samples, Cut::eval_data, split.cuts), options.eval_data,
+                             options, source.reader(), false)
+                 .to_judge();
     split.evidence = Evidence::eval_data;
   }
   const size_t offered = judged.size();
@@ -193,7 +198,10 @@ SampleSplit samples_to_judge(const Options& options, const Model& model) {
   const std::string& path = options.eval_data.empty() ? options.data : options.eval_data;
   const OpenedData opened = source.open(path, true, true);
   DatasetPtr chosen = at_most(opened.samples, options);
-  if (!path.empty()) chosen = DistinctSamples(chosen, path, options, source.reader(), false).to_judge().dataset();
+  if (WorkCuts cuts; !path.empty())
+    chosen = DistinctSamples(readable_in_time(chosen, Cut::data, cuts), path, options, source.reader(), false)
+                 .to_judge()
+                 .dataset();
   const Preparer preparer(opened, chosen, source, options);
   chosen = preparer.for_verdict(chosen);
   return {.working = source.model_samples(chosen),

@@ -21,6 +21,7 @@ struct SampleSplit {
   ContentHashes working_hashes;
   std::string why_seen;  // if the conversion may have seen what gives the verdict or a task's score
   Domain domain;
+  WorkCuts cuts;  // that chose these samples
 };
 
 // The verdict rests on --eval-data; else on a quarter of --data, held out if there are 12 distinct samples or more.

@@ -36,8 +36,8 @@ class OpenVino : public TargetProfile {
   }
 
   // Recurrent weights must be plain constants, and a block must divide its axis.
-  std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const override {
-    std::optional<WeightForm> form = TargetProfile::weight_form(weight, format, block);
+  std::optional<QuantType> weight_type(const WeightOperand& weight, DType format, int64_t block) const override {
+    std::optional<QuantType> form = TargetProfile::weight_type(weight, format, block);
     if (!form || weight.role == WeightRole::recurrent) return std::nullopt;
     if (form->block == 0 || weight.matrix.columns() % form->block == 0) return form;
     form->block = dividing_block(weight.matrix, block).value_or(0);

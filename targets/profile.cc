@@ -3,14 +3,15 @@
 namespace mpconvert {
 
 // A Gather can't read 4-bit codes. Blocks of 8-bit codes pay only where a low-bit MatMul takes them.
-std::optional<WeightForm> TargetProfile::weight_form(const WeightOperand& weight, DType format, int64_t block) const {
-  if (info(format).bits >= 8) return WeightForm{.block = weight.role == WeightRole::factor ? block : 0};
+std::optional<QuantType> TargetProfile::weight_type(const WeightOperand& weight, DType format, int64_t block) const {
+  if (info(format).bits >= 8)
+    return QuantType{.storage = format, .block = weight.role == WeightRole::factor ? block : 0};
   // The nodes that expand 4-bit codes take about a kilobyte, so a smaller weight takes less room in 8 bits.
   constexpr int64_t kLeastExpanded = 2048;
   const bool is_expanded = !folds_dequantizers && weight.role != WeightRole::factor;
   if (weight.role == WeightRole::table || (is_expanded && weight.constant->constant->size() < kLeastExpanded))
     return std::nullopt;
-  return WeightForm{.block = block, .zero_points = is_integer(format)};
+  return QuantType{.storage = format, .block = block, .zero_points = is_integer(format)};
 }
 
 std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block) {

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "core/number_format.h"
+#include "core/quant_type.h"
 #include "graph/product.h"
 #include "runtime/run_settings.h"
 #include "targets/target.h"
@@ -33,12 +33,6 @@ struct ProductForm {
   bool per_channel = true;
   bool integer_bias = false;      // int32, at the scale of the sums
   bool unsigned_weights = false;  // the codes plus 128
-};
-
-// How a node that computes in float takes quantized weights.
-struct WeightForm {
-  int64_t block = 0;  // 0: a scale for each channel
-  bool zero_points = false;
 };
 
 // What writing a node in one of its kernel forms has done.
@@ -87,8 +81,9 @@ class TargetProfile {
   // Why it would be no faster in `format`; empty if it may be.
   virtual std::string_view no_gain(const Product& /*product*/, DType /*format*/) const { return {}; }
   virtual ProductForm product_form(const Product& /*product*/, DType /*format*/) const { return {}; }
-  // Absent if the weight can't be stored in `format`. `block` is the user's size, or the format's.
-  virtual std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const;
+  // How a node that computes in float takes the weight in `format`; absent if it can't. `block` is the user's size, or
+  // the format's.
+  virtual std::optional<QuantType> weight_type(const WeightOperand& weight, DType format, int64_t block) const;
   // The other ways to write a node of the fp32 graph in this scheme, which only a measurement can rank. A plan records
   // the number of the one that it takes.
   virtual std::vector<int> kernel_forms(const Node& /*node*/, const Scheme& /*scheme*/, bool /*contrib_ops*/) const {

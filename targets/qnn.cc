@@ -49,8 +49,8 @@ class Qnn : public TargetProfile {
             .integer_bias = !product.node->is("MatMul")};
   }
 
-  std::optional<WeightForm> weight_form(const WeightOperand& /*weight*/, DType /*format*/,
-                                        int64_t /*block*/) const override {
+  std::optional<QuantType> weight_type(const WeightOperand& /*weight*/, DType /*format*/,
+                                       int64_t /*block*/) const override {
     return std::nullopt;
   }
 

@@ -51,12 +51,12 @@ class TensorRt : public TargetProfile {
 
   // No zero points, and blocks only for the 4-bit weights of a matrix product, whose sums they must divide. A
   // DequantizeLinear before a recurrent cell can crash the builder.
-  std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const override {
+  std::optional<QuantType> weight_type(const WeightOperand& weight, DType format, int64_t block) const override {
     if (weight.role == WeightRole::recurrent) return std::nullopt;
-    if (info(format).bits == 8) return WeightForm{};
+    if (info(format).bits == 8) return QuantType{format};
     const std::optional<int64_t> size = dividing_block(weight.matrix, std::min(block, kLargestBlock));
     if (!size || weight.role != WeightRole::factor) return std::nullopt;
-    return WeightForm{.block = *size};
+    return QuantType{.storage = format, .block = *size};
   }
 
   // The builder confuses the shapes of a recurrent cell whose sequence comes from a Cast (TensorRT for RTX 1.7).

@@ -23,8 +23,6 @@ BACK_EDGES = {
     ("gradients/rule.cc", "gradients/backward_builder.cc"),
     ("graph/extra_schemas.cc", "graph/schema.cc"),
     ("kernels/product_precision.cc", "kernels/onednn.cc"),
-    ("passes/quantize/needless_products.cc", "passes/rescale/row_scaling.cc"),
-    ("passes/quantize/ranges.cc", "passes/rescale/row_scaling.cc"),
     ("runtime/multiply_adds.cc", "runtime/interpreter.cc"),
 }
 INCLUDE = re.compile(r'^#include [<"]([^>"]+)[>"]', re.MULTILINE)

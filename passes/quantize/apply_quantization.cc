@@ -37,7 +37,12 @@ class QuantizedRewriter {
                                                              : place_pairs(model, quantized, plan_, settings_);
     }
     write_pairs(nodes, placement);
-    for (const auto& [node, product] : planned) write_weights(*node, product);
+    // A cheap operator that computes on codes takes its constants as codes too.
+    std::set<const Node*> on_codes;
+    for (const auto& [use, format] : placement.constants) on_codes.insert(use.node);
+    for (const auto& [node, product] : planned) {
+      if (product || !on_codes.contains(node)) write_weights(*node, product);
+    }
     write_constants(placement);
     remove_dead_nodes(*model.graph);
     for (const auto& [node, format] : placement.followers) {
@@ -92,7 +97,7 @@ class QuantizedRewriter {
         continue;
       }
       if (product && !shift.empty()) write_bias(*product, site, shift, 0);
-      if (site.codes.rules.packed_bits > 0) {
+      if (site.codes.rules.type.is_packed()) {
         packed_.write(site);
       } else if (!target_.folds_dequantizers && weight.role != WeightRole::factor && site.codes.zero_points) {
         weights_.expand_blocks(site);

@@ -46,7 +46,7 @@ void fit_language_model(const Model& prepared, const PlanContext& context, std::
   const bool corrects = context.settings.int8.bias_correction;
   const std::vector<Feed> samples =
       take_tokens(prepared, *context.samples, affordable_tokens(layers), context.run.seed);
-  const size_t count = fit_in_order(prepared, layers, samples, context.run, corrects);
+  const size_t count = fit_in_order(prepared, layers, samples, context.run, corrects, *context.cuts);
   context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by ", corrects ? "Qronos" : "GPTQ", " on ",
                               counted(samples.size(), "sample"), '.'));
 }
@@ -54,7 +54,7 @@ void fit_language_model(const Model& prepared, const PlanContext& context, std::
 }  // namespace
 
 void fit_weights(const Model& prepared, const PlanContext& context, const PrecisionPlan& plan,
-                 const std::vector<std::pair<Node*, Ladder*>>& ladders) {
+                 const NodeLadders& ladders) {
   const Int8Settings& settings = context.settings.int8;
   const Scheme requested = requested_scheme(context.settings);
   std::vector<ObservedLayer> layers;
@@ -66,9 +66,8 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     if (!product || rung.codes.empty()) continue;
     ++products[rung.codes[0].get()];
     // Beside float activations, the error of 8-bit integers is too small to be worth a pass.
-    const CodeRules& rules = rung.codes[0]->rules;
-    const bool is_fine = !rung.scheme.is_quantized() && is_integer(rules.format) &&
-                         (rules.packed_bits > 0 ? rules.packed_bits : info(rules.format).bits) == 8;
+    const QuantType& type = rung.codes[0]->rules.type;
+    const bool is_fine = !rung.scheme.is_quantized() && is_integer(type.storage) && type.bits == 8;
     if (is_fine || !can_collect_hessian(*product) || ladder->weights[0].matrix != product->weight->matrix) continue;
     // GPTQ would fill in the zeros of a weight that is saved sparse.
     if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
@@ -92,7 +91,7 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     return;
   }
   const ComputeBudget compute(Task::weight_fitting);
-  if (ComputeBudget::is_out_of_time())
+  if (!context.cuts->allows(Cut::hessians, 0))
     return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
   if (!requested.is_quantized() && info(requested.weights).bits < 8 && signature_of(prepared)->is_language_model() &&
       std::ranges::all_of(layers, is_plain_product)) {
@@ -106,41 +105,22 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   HessianSettings wanted = hessian_settings(requested.weights, layers, *context.statistics);
   if (!settings.optimize_weights) wanted.widest_segment = 0;
   size_t count = 0;
-  collect_hessians(
-      prepared, layers, wanted, *context.samples, context.run, [&](size_t index, std::span<const Hessian> hessians) {
-        const Ladder& ladder = *fitted[index][0];
-        QuantizedWeight& codes = *ladder.rungs[0].codes[0];
-        // Codes that different layers share can't suit the inputs of one.
-        if (settings.optimize_weights && products[&codes] == fitted[index].size() && !ComputeBudget::is_out_of_time()) {
-          codes.fit(ladder.weights[0], hessians);
-          ++count;
-        }
-        if (corrects && codes.rules.form.block == 0) {
-          const std::vector<float> shift = codes.bias_shift(ladder.weights[0], hessians);
-          for (Ladder* each : fitted[index]) each->bias_shift = shift;
-        }
-      });
+  collect_hessians(prepared, layers, wanted, *context.samples, context.run, *context.cuts,
+                   [&](size_t index, std::span<const Hessian> hessians) {
+                     const Ladder& ladder = *fitted[index][0];
+                     QuantizedWeight& codes = *ladder.rungs[0].codes[0];
+                     // Codes that different layers share can't suit the inputs of one.
+                     if (settings.optimize_weights && products[&codes] == fitted[index].size() &&
+                         context.cuts->allows(Cut::weight_fitting, index)) {
+                       codes.fit(ladder.weights[0], hessians);
+                       ++count;
+                     }
+                     if (corrects && !codes.rules.type.has_blocks()) {
+                       const std::vector<float> shift = codes.bias_shift(ladder.weights[0], hessians);
+                       for (Ladder* each : fitted[index]) each->bias_shift = shift;
+                     }
+                   });
   if (count > 0) context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by GPTQ on the samples."));
-}
-
-std::vector<float> importance_from_gain(const WeightOperand& weight) {
-  const Node& product = *weight.use.node;
-  const int64_t depth = weight.matrix.depth;
-  if (weight.role != WeightRole::factor || product.integer("transA", 0) != 0) return {};
-  const Node* node = product.input(0)->producer();
-  while (node && (has_trait(*node, kReshapes) || (node->is("Add") && node->constant_input(1)))) {
-    node = node->input(0)->producer();
-  }
-  if (!node || !(has_trait(*node, kRowGain) || node->is("Mul"))) return {};
-  const Weight* gain = node->constant_input(node->constant_input(1) ? 1 : 0);
-  if (!gain || gain->shape() != Shape{depth}) return {};
-  std::vector<float> importance = to_floats(gain->load());
-  float average = 0;
-  for (float& entry : importance) average += (entry *= entry) / static_cast<float>(depth);
-  if (!std::isnormal(average)) return {};
-  // The average is added, as a small gain often meets a large input.
-  for (float& entry : importance) entry = entry / average + 1;
-  return importance;
 }
 
 }  // namespace mpconvert

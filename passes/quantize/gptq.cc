@@ -40,16 +40,15 @@ class Tile {
  public:
   Tile(const Job& job, int64_t group, int64_t first, int64_t width)
       : job_(job),
-        format_(format_of(job.rules.format)),
+        format_(job.rules.type.codes()),
         hessian_(job.hessians.empty() || job.hessians[group].segments().empty() ? nullptr : &job.hessians[group]),
         first_(first),
         width_(width),
         columns_(job.matrix.columns()),
-        block_(job.rules.form.block > 0 ? job.rules.form.block : columns_),
+        block_(job.rules.type.has_blocks() ? job.rules.type.block : columns_),
         weights_(columns_),
         codes_(columns_) {
     if (job.rules.pairing == Pairing::any) format_.lowest = -(format_.highest = kLargestPairSum / 2);
-    if (const int bits = job.rules.packed_bits) format_.highest = -1 - (format_.lowest = -std::ldexp(1.F, bits - 1));
     for (int64_t k = 0; k < columns_; ++k) {
       const float* source = job.weights + job.matrix.offset(first, k);
       for (int64_t c = 0; c < width; ++c) weights_[k][c] = source[c * job.matrix.inner];
@@ -57,7 +56,7 @@ class Tile {
   }
 
   void run() {
-    if (job_.rules.form.block == 0) {
+    if (!job_.rules.type.has_blocks()) {
       choose_channel_grid();
     } else {
       for (int64_t start = 0; start < columns_; start += block_) grids_.push_back(best_block_grid(start));
@@ -104,7 +103,7 @@ class Tile {
   void choose_channel_grid() {
     Grid best = channel_grid(1);
     grids_.assign(1, best);
-    if (!hessian_ || !job_.rules.per_channel || !is_integer(format_.element)) return;
+    if (!hessian_ || job_.rules.type.block == QuantType::kPerTensor || !is_integer(format_.element)) return;
     const bool is_cheap = job_.matrix.channels * columns_ * std::ssize(hessian_->segments()[0].order) <= kCheapSweep;
     const int trials = columns_ <= 64 ? 32 : is_cheap ? 12 : 5;
     Lanes least = filled(INFINITY);
@@ -130,23 +129,24 @@ class Tile {
   // Over `shrink` times each lane's range, with scales that can be stored exactly.
   Grid block_grid(const Lanes& min, const Lanes& max, float shrink) const {
     const CodeRules& rules = job_.rules;
-    if (rules.packed_bits > 0) return packed_grid(min, max, shrink);
-    const NumberFormat format = format_, stored = format_of(rules.scale_dtype);
-    const float least = rules.scale_dtype == DType::fp16 ? 0x1p-24F : 1e-30F, levels = format.highest - format.lowest;
+    if (rules.type.is_packed()) return packed_grid(min, max, shrink);
+    const NumberFormat format = format_, stored = format_of(rules.type.scale_dtype);
+    const float least = rules.type.scale_dtype == DType::fp16 ? 0x1p-24F : 1e-30F,
+                levels = format.highest - format.lowest;
     Grid grid;
     for (int c = 0; c < kLanes; ++c) {
-      grid.scale[c] = shrink * (rules.form.zero_points ? max[c] / levels - min[c] / levels
+      grid.scale[c] = shrink * (rules.type.zero_points ? max[c] / levels - min[c] / levels
                                                        : std::max(max[c] / format.highest, min[c] / format.lowest));
     }
-    if (format.block_scale != DType::undefined) {
-      const NumberFormat coded = format_of(format.block_scale);
+    if (rules.type.scale_codes != DType::undefined) {
+      const NumberFormat coded = format_of(rules.type.scale_codes);
       const float unit = job_.bounds.tensor_scale;
       for (float& scale : grid.scale) scale = unit * std::max(coded.round(scale / unit), coded.lowest_binade);
     }
     for (int c = 0; c < kLanes; ++c) {
       grid.scale[c] = std::max(stored.round(grid.scale[c] * rules.range_scale), least) / rules.range_scale;
       grid.inverse[c] = 1 / grid.scale[c];
-      grid.zero_point[c] = rules.form.zero_points ? format.round(format.lowest - min[c] * shrink * grid.inverse[c]) : 0;
+      grid.zero_point[c] = rules.type.zero_points ? format.round(format.lowest - min[c] * shrink * grid.inverse[c]) : 0;
     }
     return grid;
   }
@@ -162,10 +162,9 @@ class Tile {
       }
     }
     Grid best = block_grid(min, max, 1);
-    const int packed_bits = job_.rules.packed_bits;
-    const int trials = (packed_bits > 0 ? packed_bits : info(format.element).bits) < 8 ? 12 : 4;
+    const int trials = job_.rules.type.bits < 8 ? 12 : 4;
     // Packed codes have no zero point, so their first trial leaves room for the peak on either side.
-    const float first_step = packed_bits > 0 ? -4 : 0;
+    const float first_step = job_.rules.type.is_packed() ? -4 : 0;
     for (int trial = 0; trial < trials; ++trial) {
       const float step = first_step + static_cast<float>(trial);
       const Grid grid =
@@ -301,13 +300,13 @@ void round_tiles(const Job& job) {
 }  // namespace
 
 Shape codes_shape(const Shape& source, const WeightMatrix& matrix, const CodeRules& rules) {
-  if (rules.form.block == 0 && !rules.transposed) return source;
+  if (!rules.type.has_blocks() && !rules.transposed) return source;
   return is_channel_major(matrix, rules) ? Shape{matrix.channels, matrix.columns()}
                                          : Shape{matrix.columns(), matrix.channels};
 }
 
 Shape block_scales_shape(const WeightMatrix& matrix, const CodeRules& rules) {
-  const int64_t blocks = (matrix.columns() - 1) / rules.form.block + 1;
+  const int64_t blocks = (matrix.columns() - 1) / rules.type.block + 1;
   return is_channel_major(matrix, rules) ? Shape{matrix.channels, blocks} : Shape{blocks, matrix.channels};
 }
 
@@ -327,17 +326,17 @@ std::vector<int64_t> find_partners(const WeightMatrix& matrix, Pairing pairing) 
 RoundedWeight round_weights(const Tensor& weights, const WeightMatrix& matrix, const CodeRules& rules,
                             const ScaleBounds& bounds, std::span<const Hessian> hessians,
                             std::vector<float> importance) {
-  const Shape per_scale = rules.form.block > 0 ? block_scales_shape(matrix, rules) : Shape{matrix.channels};
-  RoundedWeight out{
-      Tensor(is_integer(rules.format) ? dtype_of<int8_t>() : DType::fp32, codes_shape(weights.shape(), matrix, rules)),
-      Tensor(DType::fp32, per_scale), Tensor(dtype_of<int8_t>(), per_scale)};
+  const Shape per_scale = rules.type.has_blocks() ? block_scales_shape(matrix, rules) : Shape{matrix.channels};
+  RoundedWeight out{Tensor(is_integer(rules.type.storage) ? dtype_of<int8_t>() : DType::fp32,
+                           codes_shape(weights.shape(), matrix, rules)),
+                    Tensor(DType::fp32, per_scale), Tensor(dtype_of<int8_t>(), per_scale)};
   importance.resize(matrix.columns(), 1);
   const Job job{
       weights.data<float>(), matrix, rules, bounds, hessians, importance, find_partners(matrix, rules.pairing), out};
   matrix.channels / matrix.groups <= 16 ? round_tiles<8>(job) : round_tiles<64>(job);
-  out.codes = cast(out.codes, rules.format);
-  if (rules.form.block == 0 && !rules.per_channel) out.scales = out.scales.part(0, {1});
-  out.zero_points = rules.form.zero_points ? cast(out.zero_points, rules.format) : Tensor();
+  out.codes = cast(out.codes, rules.type.storage);
+  if (rules.type.block == QuantType::kPerTensor) out.scales = out.scales.part(0, {1});
+  out.zero_points = rules.type.zero_points ? cast(out.zero_points, rules.type.storage) : Tensor();
   return out;
 }
 

@@ -12,20 +12,16 @@ inline constexpr float kLargestPairSum = 128;
 
 inline constexpr float kLargestScaleMultiple = 127;
 
+// A type, and what else a weight's reader asks of its codes.
 struct CodeRules {
-  DType format = DType::undefined;
-  WeightForm form;
-  bool per_channel = true;          // else one scale for all; not with blocks
+  QuantType type;
   bool transposed = false;          // the codes are stored as the transpose of the constant, a matrix
   Pairing pairing = Pairing::none;  // two codes that a kernel adds in 16 bits sum to kLargestPairSum at most
-  DType scale_dtype = DType::fp32;  // each scale, times `range_scale`, is exact in this type
-  float range_scale = 1;
+  float range_scale = 1;            // it is each scale times this that is exact in the type of scales
   std::vector<float> least_scales;  // for each channel, so that its int32 bias fits; may be empty
-  // If set, the form is MatMulNBits': codes of this many bits, and for each block a signed scale that is an 8-bit
-  // multiple of its channel's unit. The sign puts the block's peak on the side that has one more code.
-  int packed_bits = 0;
 
-  float legal(float scale) const { return legal_scale(scale * range_scale, scale_dtype) / range_scale; }
+  float legal(float scale) const { return legal_scale(scale * range_scale, type.scale_dtype) / range_scale; }
+  bool operator==(const CodeRules&) const = default;
 };
 
 // Where the search for scales starts and ends.
@@ -37,7 +33,7 @@ struct ScaleBounds {
 
 // The inputs of a DequantizeLinear. With blocks all are matrices; else the codes have the constant's rank.
 struct RoundedWeight {
-  Tensor codes, scales, zero_points;  // the scales are fp32; the zero points are not defined unless the form has them
+  Tensor codes, scales, zero_points;  // the scales are fp32; the zero points are not defined unless the type has them
 };
 
 Shape codes_shape(const Shape& source, const WeightMatrix& matrix, const CodeRules& rules);

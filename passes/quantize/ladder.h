@@ -21,6 +21,9 @@ struct Ladder {
   const Rung* find(const Scheme& scheme) const;
 };
 
+// In running order, but for lookups, which come last.
+using NodeLadders = std::vector<std::pair<Node*, Ladder*>>;
+
 // Null if the node has none.
 const Ladder* ladder_of(const PrecisionPlan& plan, const std::string& node);
 // Puts the node on a rung.

@@ -2,59 +2,43 @@
 
 #include <cmath>
 
-#include "calibration/language_model.h"
 #include "calibration/rows.h"
-#include "core/cast.h"
-#include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "data/signature.h"
 #include "graph/sparse.h"
-#include "kernels/gemm.h"
-#include "kernels/quantized/quantize_linear.h"
-#include "passes/make_plan.h"
-#include "passes/quantize/fit_weights.h"
-#include "passes/quantize/sensitivity.h"
-#include "passes/quantize/spend_bits.h"
+#include "passes/quantize/kl_prices.h"
+#include "solver/solve.h"
 
 namespace mpconvert {
 namespace {
 
 constexpr int kWidths[] = {2, 3, 4, 5, 6, 8};
-// Each bit leaves a quarter of the noise. Below 4 bits, clipping and the missing code above zero add to that.
-constexpr double kLossOfBit = 4, kLossOfLowBit = 5;
-// Smaller blocks take more bytes than they are worth, and the kernels are tuned for no larger ones.
+// Smaller blocks take more bytes than they are worth, and MLAS's kernels are tuned for no larger ones.
 constexpr int64_t kBlocks[] = {32, 64, 128};
-constexpr double kUnpackingBytes = 800;  // the nodes that join two bit planes
+constexpr double kUnpackingBytes = 800;  // the serialized nodes that join two bit planes
 // Codes of 5 or 6 bits take 8 once loaded, and decoding slows with each byte. So the loaded weights may exceed the
 // limit on the file by only this factor.
 constexpr double kMostLoaded = 1.15;
-// The tokens that the probed codes are fitted on.
-constexpr int64_t kRoughTokens = 3072;
-constexpr size_t kLeastProbeTokens = 32, kMostProbeTokens = 2048;
-// The estimate of the KL rests on a few hundred tokens, so it is aimed below the budget.
-constexpr double kKlMargin = 0.7;
-constexpr double kUsualKl = 0.1;  // of a small model in 4 bits, for when there is no time to measure it
-// A product keeps float inputs if rounding them would cause more than this part of the model's KL, and more than this
-// many times its part of the weights: that kernel is several times slower. However large, it does if they would
-// cause half of the KL, as GPT-2's outliers do in its output layer.
-constexpr double kHarmfulPart = 0.05, kHarmfulRatio = 4, kDecisivePart = 0.5;
-
-struct Width {
-  int bits;
-  int64_t block;
-};
-
-DType kernel_format(int bits) { return bits <= 4 ? DType::int4 : DType::int8; }
+// MatMulNBits' time for one token with float inputs over that with rounded ones, by the bits of its codes. Measured in
+// ONNX Runtime 1.32 on x86, from 576 × 1536 to 2048 × 8192 weights: 2.8 to 4.1, and 54 to 55.
+constexpr double kFloatSlowdownOf4Bits = 4, kFloatSlowdownOf8Bits = 55;
 
 // A constant, and the nodes that read it.
 struct Matrix {
   WeightOperand weight;
-  std::vector<std::pair<Node*, std::shared_ptr<Ladder>>> readers;
+  NodeLadders readers;
   bool is_packable = true;
-  std::shared_ptr<QuantizedWeight> widest;  // 8 bits, for the search to raise it to
+  std::vector<QuantType> types;             // its configs
+  std::shared_ptr<QuantizedWeight> widest;  // 8 bits, for the search to promote it to
 
   QuantizedWeight& codes() const { return *readers[0].second->rungs[0].codes[0]; }
+  double size() const { return static_cast<double>(weight.constant->constant->size()); }
+  Cost bytes(const QuantType& type) const {
+    const int64_t channels = weight.matrix.channels, columns = weight.matrix.columns();
+    return {.bytes = type.bytes(channels, columns) + (type.bits < info(type.storage).bits ? kUnpackingBytes : 0),
+            .loaded_bytes = QuantType{type.storage, type.block}.bytes(channels, columns)};
+  }
 };
 
 bool has_packed_operator(const Node& node, const Ladder& ladder) {
@@ -66,248 +50,194 @@ bool has_packed_operator(const Node& node, const Ladder& ladder) {
          (!bias || (node.real("beta", 1) == 1 && bias->type.static_shape() == Shape{weight.matrix.channels}));
 }
 
-// Proportional to the squared error of rounding, which is that of the steps.
-double squared_steps(const WeightOperand& weight, int64_t block) {
-  const int64_t channels = weight.matrix.channels, step = kLargestWholeWeight / weight.matrix.columns() + 1;
-  double sum = 0;
-  for (int64_t first = 0; first < channels; first += step) {
-    const Tensor rows = channel_rows(weight, first, std::min(step, channels - first));
-    for (const float energy : row_energies(block_maxima(rows, {1, block}))) sum += energy;
-  }
-  return sum * static_cast<double>(block);
-}
-
 class Packer {
  public:
-  Packer(const Model& model, const PlanContext& context, PrecisionPlan& plan)
-      : model_(model), context_(context), plan_(plan) {
-    for (Node* node : model.graph->all_nodes()) {
-      const Ladder* ladder = ladder_of(plan, node->name);
-      if (!ladder) continue;
-      const auto own = std::make_shared<Ladder>(*ladder);
-      plan.ladders[node->name] = own;
-      ladders_.emplace_back(node, own.get());
-      for (const WeightOperand& weight : own->weights) add_reader(node, own, weight);
+  Packer(const Model& model, const PlanContext& context, const NodeLadders& ladders, PrecisionPlan& plan, bool has_size)
+      : model_(model),
+        context_(context),
+        plan_(plan),
+        least_bits_(has_size && asked_bits_ < 8 ? kWidths[0] : asked_bits_) {
+    for (const auto& [node, ladder] : ladders) {
+      for (const WeightOperand& weight : ladder->weights) {
+        if (weight.role != WeightRole::plain) add_reader(node, ladder, weight);
+      }
     }
     std::erase_if(matrices_, [](const Matrix& matrix) { return !matrix.is_packable; });
-    for (Matrix& matrix : matrices_) {
-      const auto widest_block = dividing_block(matrix.weight.matrix, kBlocks[2]);
-      const int64_t block = *dividing_block(matrix.weight.matrix, asked_block_);
-      matrix.widest = round(matrix, {8, least_bits_ == 8 ? block : *widest_block});
-      set_width(matrix, {least_bits_, block});
+    for (Matrix& matrix : matrices_) list_types(matrix);
+  }
+
+  // A width that is none of a matrix's configs is left for replay_plan() to refuse.
+  void pin(const PackedWidths& widths) {
+    for (const Matrix& matrix : matrices_) {
+      const auto pinned = widths.find(matrix.readers[0].first->name);
+      if (pinned == widths.end()) continue;
+      const auto [bits, block, float_inputs] = pinned->second;
+      if (std::ranges::count(matrix.types, QuantType::packed(bits, block)) > 0)
+        set_type(matrix, QuantType::packed(bits, block), float_inputs);
     }
   }
 
-  // False if even the widest codes leave bytes to spare, or no widths were chosen.
-  bool choose_widths(const BitGoal& goal, FunctionRef<uint64_t(const PrecisionPlan&)> size) {
-    if (least_bits_ == 8 || matrices_.empty() || !signature_of(model_)->is_language_model()) return false;
-    if (goal.most_bytes) narrow_large_constants();
-    const std::vector<Sensitivity> sensitivities = measure();
-    std::vector<std::vector<Width>> widths;
-    std::vector<std::vector<Offer>> offers(matrices_.size());
+  void choose_widths(Packing& packing) {
+    if (asked_bits_ == 8 || matrices_.empty()) return;
+    const std::vector<KlPrice> prices = measure();
+    // Without them no KL can be predicted, but a size can still be filled.
+    if (prices.empty()) context_.notes.emplace_back("Measuring each matrix's effect gave way to --total-time.");
+    if (prices.empty() && !packing.most_bytes) return;
+    const bool seeks_kl = packing.most_kl && !packing.seeks_accuracy && !prices.empty();
+    const auto size = [&] { return static_cast<double>(packing.size(plan_)); };
+    CostTable table{.channels = 1};
+    double loaded = 0;
     for (size_t index = 0; index < matrices_.size(); ++index) {
-      widths.push_back(make_offers(matrices_[index], sensitivities[index], goal, offers[index]));
+      table.sites.push_back(costs_of(matrices_[index], prices.empty() ? KlPrice{.of_codes = 1} : prices[index]));
+      const Cost now = matrices_[index].bytes(matrices_[index].codes().rules.type);
+      table.fixed.bytes -= now.bytes;
+      loaded += now.loaded_bytes;
     }
-    const double limit = goal.most_bytes ? static_cast<double>(*goal.most_bytes) : INFINITY;
-    double allowed = limit - static_cast<double>(size(plan_)), loss = 0;
-    for (const Matrix& matrix : matrices_) allowed += matrix.codes().bytes();
+    const double first_size = size(), limit = packing.most_bytes ? static_cast<double>(*packing.most_bytes) : INFINITY;
+    table.fixed.bytes += first_size;
+    const CostLimits limits{.error = seeks_kl ? *packing.most_kl : INFINITY,
+                            .bytes = seeks_kl || packing.seeks_accuracy ? limit : std::min(limit, first_size),
+                            .loaded_bytes = std::max(kMostLoaded * limit, loaded)};
+    Prediction best;
     // The bytes of nodes and names are estimates, so the true size has the last word.
-    for (std::vector<size_t> before, chosen;; before = chosen) {
-      chosen = spend_bits(offers, {allowed, kMostLoaded * limit, goal.most_bytes ? 0 : kKlMargin * *goal.most_kl});
-      double spent = loss = 0;
-      for (size_t index = 0; index < matrices_.size(); ++index) {
-        set_width(matrices_[index], widths[index][chosen[index]]);
-        spent += offers[index][chosen[index]].stored;
-        loss += offers[index][chosen[index]].loss;
-      }
-      const double excess = static_cast<double>(size(plan_)) - limit;
-      if (excess <= 0 || chosen == before) break;
-      allowed = spent - excess;
+    for (Assignment before;; before = best.configs) {
+      Solution solution =
+          solve(table, limits, seeks_kl ? CostPrices{.bytes = 1, .loaded_bytes = 1} : CostPrices{.error = 1});
+      if (!solution.is_feasible) solution = solve(table, {.bytes = limits.bytes}, {.error = 1});
+      best = std::move(solution.best);
+      for (size_t index = 0; index < matrices_.size(); ++index)
+        set_type(matrices_[index], matrices_[index].types[best.configs[index]]);
+      const double written = size();
+      if (written <= limits.bytes || best.configs == before) break;
+      table.fixed.bytes += written - best.bytes;
     }
-    spare_harmed_inputs(sensitivities, loss);
-    note_widths();
-    log_detail(cat("expected KL divergence before corrections: ", fixed(loss, 4)));
-    return goal.most_bytes &&
-           std::ranges::any_of(matrices_, [](const Matrix& matrix) { return matrix.codes().rules.packed_bits < 8; });
+    if (!prices.empty()) spare_harmed_inputs(prices, best.worst_error());
+    log_detail(cat("expected KL divergence before corrections: ", fixed(best.worst_error(), 4)));
+    packing.fills_size = note_widths() < 8 && packing.seeks_accuracy;
   }
-
-  void fit() const { fit_weights(model_, context_, plan_, ladders_); }
 
  private:
-  void add_reader(Node* node, const std::shared_ptr<Ladder>& ladder, const WeightOperand& weight) {
+  void add_reader(Node* node, Ladder* ladder, const WeightOperand& weight) {
     auto matrix = std::ranges::find(matrices_, weight.constant, [](const Matrix& own) { return own.weight.constant; });
     if (matrix == matrices_.end()) matrix = matrices_.insert(matrix, {weight});
     matrix->readers.emplace_back(node, ladder);
     matrix->is_packable &= has_packed_operator(*node, *ladder) && weight.matrix == matrix->weight.matrix &&
                            dividing_block(weight.matrix, asked_block_) &&
-                           !is_smaller_sparse(model_, *weight.constant->constant, least_bits_);
+                           !is_smaller_sparse(model_, *weight.constant->constant, asked_bits_);
     if (weight.role == WeightRole::factor) matrix->weight = weight;
   }
 
-  static std::shared_ptr<QuantizedWeight> round(const Matrix& matrix, Width width) {
-    const CodeRules rules{.format = kernel_format(width.bits),
-                          .form = {.block = width.block},
-                          .transposed = matrix.weight.matrix.outer != 1,
-                          .packed_bits = width.bits};
-    // A weight that is not finite has no ladder.
-    return std::make_shared<QuantizedWeight>(
-        *QuantizedWeight::nearest(matrix.weight, rules, false, importance_from_gain(matrix.weight)));
+  // Only a size can call for fewer bits than were asked for.
+  void list_types(Matrix& matrix) {
+    const int64_t block = *dividing_block(matrix.weight.matrix, asked_block_);
+    std::set<int64_t> blocks{block};
+    for (const int64_t larger : kBlocks) {
+      if (context_.settings.block_size == 0 && larger > block && matrix.weight.matrix.columns() % larger == 0)
+        blocks.insert(larger);
+    }
+    for (const int64_t each : blocks) {
+      for (const int bits : kWidths) {
+        if (bits >= least_bits_) matrix.types.push_back(QuantType::packed(bits, each));
+      }
+    }
+    if (asked_bits_ < 8)
+      matrix.widest = round(matrix, QuantType::packed(8, *dividing_block(matrix.weight.matrix, kBlocks[2])));
+    set_type(matrix, QuantType::packed(asked_bits_, block));
   }
 
-  void set_width(const Matrix& matrix, Width width) {
-    const std::shared_ptr<QuantizedWeight> codes = round(matrix, width);
+  // A weight that is not finite has no configs.
+  static std::shared_ptr<QuantizedWeight> round(const Matrix& matrix, const QuantType& type) {
+    return QuantizedWeight::nearest(matrix.weight, {type, matrix.weight.matrix.outer != 1});
+  }
+
+  void set_type(const Matrix& matrix, const QuantType& type, bool float_inputs = false) {
+    const std::shared_ptr<QuantizedWeight> codes = round(matrix, type);
+    codes->keeps_float_inputs = float_inputs;
     for (const auto& [node, ladder] : matrix.readers) {
-      // A product's last rung stays: the one that rounds no activations.
+      // A linear layer's last config stays: the one that rounds no activations.
       std::erase_if(ladder->rungs, [&](const Ladder::Rung& rung) {
         return !rung.scheme.expanded || ladder->weights[0].role == WeightRole::table;
       });
-      if (width.bits <= 4) ladder->rungs.insert(ladder->rungs.begin(), {{.weights = DType::int8}, {matrix.widest}});
-      ladder->rungs.insert(ladder->rungs.begin(), {{.weights = codes->rules.format}, {codes}});
+      if (type.bits <= 4) ladder->rungs.insert(ladder->rungs.begin(), {{.weights = DType::int8}, {matrix.widest}});
+      ladder->rungs.insert(ladder->rungs.begin(), {{.weights = type.storage}, {codes}});
       NodePlan& entry = plan_.nodes.at(node->name);
       take_rung(entry, ladder->rungs[0].scheme);
-      entry.reason = cat(width.bits, "-bit weights in blocks of ", width.block);
+      entry.reason =
+          cat(type.bits, "-bit weights in blocks of ", type.block, float_inputs ? ", with float inputs" : "");
     }
   }
 
-  // Such as the sines and cosines of rotary positions. Within ±1, fp16 is off by 0.0002 at most.
-  void narrow_large_constants() {
-    constexpr int64_t kLarge = 1 << 16;
-    const auto is_bounded = [](const Value* input) {
-      if (input->constant->size() < kLarge) return false;
-      const Tensor values = input->constant->load();
-      float peak = 0;
-      for (const float value : values.values<float>()) peak = std::max(peak, std::abs(value));
-      return peak > 0.5F && peak <= 2;
+  // For each matrix, in its present type. Empty if the time runs out.
+  std::vector<KlPrice> measure() const {
+    std::vector<CodedLayer> layers;
+    for (const Matrix& matrix : matrices_) {
+      for (const auto& [node, ladder] : matrix.readers) layers.push_back({node, ladder->weights[0], &matrix.codes()});
+    }
+    const bool rounds_inputs = target_profile(context_.settings.target).rounds_activations;
+    const auto by_codes = price_layers(model_, layers, rounds_inputs ? kBlocks : std::span<const int64_t>(), context_);
+    std::vector<KlPrice> prices;
+    for (const Matrix& matrix : by_codes.empty() ? std::span<const Matrix>() : matrices_)
+      prices.push_back(by_codes.at(&matrix.codes()));
+    return prices;
+  }
+
+  // The KL that codes cause grows with their squared error, which a few channels show.
+  static std::vector<Cost> costs_of(const Matrix& matrix, const KlPrice& price) {
+    constexpr int64_t kSampledChannels = 64;
+    const int64_t channels = matrix.weight.matrix.channels, count = std::min(channels, kSampledChannels);
+    const Tensor rows = channel_rows(matrix.weight, (channels - count) / 2, count);
+    const auto energy = [&](const QuantType& type) {
+      return row_energies(as_rows(rounding_errors(rows, type), rows.size()))[0];
     };
-    for (const Node* node : model_.graph->nodes()) {
-      const auto entry = plan_.nodes.find(node->name);
-      if (entry == plan_.nodes.end() || entry->second.pinned || ladder_of(plan_, node->name) ||
-          entry->second.scheme != Scheme{.compute = DType::fp32}) {
-        continue;
-      }
-      std::vector<Value*> constants = node->inputs();
-      std::erase_if(constants,
-                    [](const Value* input) { return !input || !input->constant || input->dtype() != DType::fp32; });
-      if (constants.empty() || !std::ranges::all_of(constants, is_bounded)) continue;
-      entry->second.scheme.weights = DType::fp16;
-      entry->second.reason += "; weights stored in fp16";
+    const double measured = energy(matrix.codes().rules.type);
+    std::vector<Cost> costs;
+    for (const QuantType& type : matrix.types) {
+      // Where those channels are exact, each bit is taken to halve the step.
+      const double noise =
+          measured > 0 ? energy(type) / measured : std::ldexp(1.0, 2 * (matrix.codes().rules.type.bits - type.bits));
+      costs.push_back(matrix.bytes(type));
+      costs.back().errors = {{0, price.of_codes * noise + price.of_inputs_in(type.block)}};
     }
+    return costs;
   }
 
-  // For each matrix, in its present width: the sum over its readers.
-  std::vector<Sensitivity> measure() const {
-    const ComputeBudget compute(Task::sensitivity);
-    std::map<const Node*, size_t> owners;
+  // A layer keeps float inputs if that lowers the model's KL times its time for a token.
+  void spare_harmed_inputs(const std::vector<KlPrice>& prices, double kl) {
     double weights = 0;
+    for (const Matrix& matrix : matrices_) weights += matrix.size();
     for (size_t index = 0; index < matrices_.size(); ++index) {
-      for (const auto& reader : matrices_[index].readers) owners[reader.first] = index;
-      weights += static_cast<double>(matrices_[index].weight.constant->constant->size());
-    }
-    std::vector<CodedLayer> layers, products;
-    for (const auto& [node, ladder] : ladders_) {
-      if (!owners.contains(node) || node->graph().parent()) continue;
-      layers.push_back({node, ladder->weights[0], ladder->rungs[0].codes[0].get()});
-      if (ladder->weights[0].role == WeightRole::factor) products.push_back(layers.back());
-    }
-    const Dataset& samples = *context_.samples;
-    const RunSettings& run = context_.run;
-    if (context_.settings.int8.optimize_weights && !products.empty()) {
-      fit_in_order(model_, products, take_tokens(model_, samples, kRoughTokens, run.seed), run, false);
-    }
-    // Each probe runs half of the model, on average.
-    const size_t tokens = ComputeBudget::affordable(Task::sensitivity, weights / 2 * static_cast<double>(layers.size()),
-                                                    kLeastProbeTokens, kMostProbeTokens);
-    std::vector<int64_t> blocks(std::begin(kBlocks), std::end(kBlocks));
-    if (!target_profile(context_.settings.target).rounds_activations) blocks.clear();
-    const std::vector<Sensitivity> each = measure_sensitivities(
-        model_, layers, take_tokens(model_, samples, static_cast<int64_t>(tokens), run.seed + 1), blocks, run);
-    std::vector<Sensitivity> sums(matrices_.size());
-    if (each.empty()) {
-      // Alike for all, the small matrices are widened first, and they do tend to matter most for each byte.
-      context_.notes.emplace_back("Measuring each matrix's effect gave way to --total-time.");
-      for (Sensitivity& sum : sums) sum.of_codes = kUsualKl / static_cast<double>(sums.size());
-    }
-    for (size_t index = 0; index < each.size(); ++index) {
-      Sensitivity& sum = sums[owners.at(layers[index].node)];
-      sum.of_codes += each[index].of_codes;
-      for (const auto& [block, kl] : each[index].of_inputs) sum.of_inputs[block] += kl;
-      log_detail(cat("KL of ", printable(layers[index].node->name), ": ", fixed(each[index].of_codes, 6),
-                     " by its codes, ", fixed(input_kl(each[index], 64), 6), " by its inputs"));
-    }
-    return sums;
-  }
-
-  static double input_kl(const Sensitivity& sensitivity, int64_t block) {
-    const auto found = sensitivity.of_inputs.lower_bound(block);
-    return found == sensitivity.of_inputs.end() ? 0 : found->second;
-  }
-
-  // KL grows with the noise. Only a size can call for fewer bits than were asked for.
-  std::vector<Width> make_offers(const Matrix& matrix, const Sensitivity& sensitivity, const BitGoal& goal,
-                                 std::vector<Offer>& offers) const {
-    constexpr double kLeastKl = 1e-9;  // so that spare bytes go to a matrix that no probe reached, too
-    const int64_t probed = matrix.codes().rules.form.block;
-    const int64_t weights = matrix.weight.constant->constant->size();
-    const double probed_steps = squared_steps(matrix.weight, probed);
-    std::vector<int64_t> blocks{probed};
-    for (const int64_t block : kBlocks) {
-      if (context_.settings.block_size == 0 && block > probed && matrix.weight.matrix.columns() % block == 0)
-        blocks.push_back(block);
-    }
-    std::vector<Width> widths;
-    for (const int64_t block : blocks) {
-      const double noise = probed_steps > 0 ? squared_steps(matrix.weight, block) / probed_steps : 0;
-      for (const int bits : kWidths) {
-        if (bits < least_bits_ && !goal.most_bytes) continue;
-        const double loss_of_bit = bits < least_bits_ ? kLossOfLowBit : kLossOfBit;
-        widths.push_back({bits, block});
-        offers.push_back({packed_bytes(matrix.weight.matrix, bits, block) + (bits % 4 != 0 ? kUnpackingBytes : 0),
-                          static_cast<double>(storage_bytes(kernel_format(bits), weights) +
-                                              storage_bytes(DType::fp32, weights / block)),
-                          (sensitivity.of_codes + kLeastKl) * noise / std::pow(loss_of_bit, bits - least_bits_) +
-                              input_kl(sensitivity, block)});
-      }
-    }
-    return widths;
-  }
-
-  void spare_harmed_inputs(const std::vector<Sensitivity>& sensitivities, double loss) {
-    double weights = 0;
-    for (const Matrix& matrix : matrices_) weights += static_cast<double>(matrix.codes().codes.size());
-    for (size_t index = 0; index < matrices_.size(); ++index) {
-      QuantizedWeight& codes = matrices_[index].codes();
-      const double part = input_kl(sensitivities[index], codes.rules.form.block) / loss;
-      codes.keeps_float_inputs = part > std::clamp(kHarmfulRatio * static_cast<double>(codes.codes.size()) / weights,
-                                                   kHarmfulPart, kDecisivePart);
-      if (!codes.keeps_float_inputs) continue;
-      for (const auto& reader : matrices_[index].readers)
-        plan_.nodes.at(reader.first->name).reason += ", with float inputs";
+      const Matrix& matrix = matrices_[index];
+      const QuantType type = matrix.codes().rules.type;
+      const double slowdown = type.bits <= 4 ? kFloatSlowdownOf4Bits : kFloatSlowdownOf8Bits;
+      const double kl_left = 1 - prices[index].of_inputs_in(type.block) / kl;
+      if (kl_left * (1 + (slowdown - 1) * matrix.size() / weights) < 1) set_type(matrix, type, true);
     }
   }
 
-  void note_widths() const {
+  // Returns the least width.
+  int note_widths() const {
     std::map<int, double> counts;
     double all = 0;
     for (const Matrix& matrix : matrices_) {
-      counts[matrix.codes().rules.packed_bits] += static_cast<double>(matrix.codes().codes.size());
-      all += static_cast<double>(matrix.codes().codes.size());
+      counts[matrix.codes().rules.type.bits] += matrix.size();
+      all += matrix.size();
     }
     std::vector<std::string> parts;
     for (const auto& [bits, count] : counts)
       parts.push_back(cat(fixed(100 * count / all, 1), "% have ", bits, " bits"));
     context_.notes.push_back(
         cat("Each matrix's width follows its effect on the KL divergence. Of the weights, ", join(parts), '.'));
+    return counts.begin()->first;
   }
 
   const Model& model_;
   const PlanContext& context_;
   PrecisionPlan& plan_;
   const NumberFormat& asked_ = format_of(requested_scheme(context_.settings).weights);
-  const int least_bits_ = info(asked_.element).bits;
+  const int asked_bits_ = info(asked_.element).bits, least_bits_;
   const int64_t asked_block_ = context_.settings.block_size > 0 ? context_.settings.block_size
                                : asked_.block > 0               ? asked_.block
                                                                 : kBlocks[2];
-  std::vector<std::pair<Node*, Ladder*>> ladders_;  // all, in running order
   std::vector<Matrix> matrices_;
 };
 
@@ -320,18 +250,13 @@ bool can_pack(const PassSettings& settings) {
          settings.int8.per_channel;
 }
 
-PackedPlan make_packed_plan(const Model& prepared, const PlanContext& context, const BitGoal& goal,
-                            FunctionRef<uint64_t(const PrecisionPlan&)> size) {
-  if (prepared.opset() < kFirstOpsetWithBf16) return {make_plan(prepared, context)};
-  PlanContext unfitted = context;
-  unfitted.samples = nullptr;
-  PackedPlan result{make_plan(prepared, unfitted)};
-  Packer packer(prepared, context, result.plan);
-  if ((goal.most_bytes || goal.most_kl) && context.samples && context.statistics) {
-    result.fills_size = packer.choose_widths(goal, size);
-  }
-  packer.fit();
-  return result;
+void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing, const NodeLadders& ladders,
+                  PrecisionPlan& plan) {
+  Packer packer(prepared, context, ladders, plan, packing.most_bytes || !packing.pinned.empty());
+  if (!packing.pinned.empty()) return packer.pin(packing.pinned);
+  const bool has_limit = packing.most_bytes || packing.most_kl;
+  if (has_limit && context.samples && context.statistics && signature_of(prepared)->is_language_model())
+    packer.choose_widths(packing);
 }
 
 }  // namespace mpconvert

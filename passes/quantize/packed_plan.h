@@ -1,27 +1,27 @@
-// The first plan for integer weights that ONNX Runtime's own operators read.
+// The configs of integer weights that ONNX Runtime's own operators read, and the choice among them.
 #pragma once
 
-#include "core/function_ref.h"
-#include "passes/plan.h"
+#include <functional>
+
+#include "passes/quantize/ladder.h"
 
 namespace mpconvert {
 
-// What a language model's bits are chosen for. With neither, every matrix has the type that was asked for.
-struct BitGoal {
+// A language model's widths are chosen for these limits. With neither, every matrix has the type that was asked for.
+struct Packing {
   std::optional<uint64_t> most_bytes;  // of the file
   std::optional<double> most_kl;
-};
-
-struct PackedPlan {
-  PrecisionPlan plan;
-  bool fills_size = false;  // its widths take what most_bytes allows, so no search can add to it
+  bool seeks_accuracy = false;                         // spend all of most_bytes
+  std::function<uint64_t(const PrecisionPlan&)> size;  // the bytes that a plan is written in
+  PackedWidths pinned;                                 // if there are any, nothing is measured or chosen
+  bool fills_size = false;                             // the result: no search can add to these widths
 };
 
 // Whether the settings ask for integer weights and float activations, in a type that those operators compute in.
 bool can_pack(const PassSettings& settings);
 
-// As make_plan(), with each matrix and table packed that can be. `size` gives the bytes that a plan is written in.
-PackedPlan make_packed_plan(const Model& prepared, const PlanContext& context, const BitGoal& goal,
-                            FunctionRef<uint64_t(const PrecisionPlan&)> size);
+// Gives packed configs to the readers of each matrix and table that can be packed.
+void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing, const NodeLadders& ladders,
+                  PrecisionPlan& plan);
 
 }  // namespace mpconvert

@@ -22,25 +22,13 @@ constexpr int kNibble = 4, kByte = 8;
 constexpr int64_t kInt8Accuracy = 4, kFloatAccuracy = 1;  // MatMulNBits' levels
 constexpr const char* kOrtDomain = "com.microsoft";
 
-int kernel_bits(const CodeRules& rules) { return info(rules.format).bits; }
-
-// Flipping the sign bit of a two's complement code adds the zero point.
-Weight unsigned_codes(const QuantizedWeight& weight, const Shape& shape) {
-  const auto make = [codes = weight.codes, shape, signs = kernel_bits(weight.rules) == kNibble ? 0x88 : 0x80] {
-    const Tensor source = codes.load();
-    Tensor result(DType::uint8, shape);
-    std::transform(source.bytes(), source.bytes() + result.size(), result.mutable_bytes(),
-                   [flip = static_cast<std::byte>(signs)](std::byte code) { return code ^ flip; });
-    return result;
-  };
-  return Weight::deferred(DType::uint8, shape, make, mix(weight.codes.id(), cat("unsigned", shape)));
-}
+int kernel_bits(const CodeRules& rules) { return info(rules.type.storage).bits; }
 
 // Bits [lowest, lowest + width) of each unsigned code. A byte has a lane for each of the kernel's codes in it. Field f
 // of byte i's lanes, from the top, is that of the kernel's byte f × size + i.
 Weight bit_plane(const QuantizedWeight& weight, int lowest, int width, const Shape& shape) {
   const auto make = [=, codes = weight.codes, lane = kernel_bits(weight.rules),
-                     zero_point = 1 << (weight.rules.packed_bits - 1)] {
+                     zero_point = 1 << (weight.rules.type.bits - 1)] {
     const Tensor source = cast(codes.load(), dtype_of<int8_t>());
     Tensor plane = Tensor::zeros(DType::uint8, shape);
     const int8_t* code = source.data<int8_t>();
@@ -111,13 +99,13 @@ Value* PackedWriter::codes(const WeightSite& site, const Shape& shape) {
   Graph& home = build.graph;
   const std::string stem = short_stem(site.weight.constant->name);
   Value*& stored = codes_[{&home, &site.codes}];
-  if (!stored && site.codes.rules.packed_bits == kernel_bits(site.codes.rules)) {
+  if (!stored && site.codes.rules.type.bits == kernel_bits(site.codes.rules)) {
     // With its optimizer off, ONNX Runtime 1.26 gives NaN for constant codes whose scales are computed. Behind a
     // Reshape, a product's codes are constant only if its scales are.
     const Shape rows{shape[0], element_count(shape) / shape[0]};
-    stored = home.add_constant(stem + "_q", unsigned_codes(site.codes, rows));
+    stored = home.add_constant(stem + "_q", unsigned_codes(site.codes.codes, rows));
   } else if (!stored) {
-    const int lane = kernel_bits(site.codes.rules), half = lane / 2, low_bits = site.codes.rules.packed_bits - half;
+    const int lane = kernel_bits(site.codes.rules), half = lane / 2, low_bits = site.codes.rules.type.bits - half;
     const int64_t eighth = element_count(shape) / kByte;
     // Brings each field of a plane to the top of its lane. The result is [2, 2, 2, eighth].
     const auto spread = [&](const char* suffix, int lowest, int width) {
@@ -147,7 +135,7 @@ Value* PackedWriter::scales(const WeightSite& site) {
   const std::string stem = short_stem(site.weight.constant->name);
   // Both factors are powers of two, so the units stay exact in bf16.
   std::vector<float> units = site.codes.bounds.widest;
-  for (float& unit : units) unit = std::ldexp(unit * replaced.scale, rules.packed_bits - kernel_bits(rules));
+  for (float& unit : units) unit = std::ldexp(unit * replaced.scale, rules.type.bits - kernel_bits(rules));
   Value* unit = writer_.floats(build.graph, stem + "_u", units, {std::ssize(units), 1}, DType::bf16);
   Value* multiples = writer_.constant(build.graph, stem + "_s", scale_codes(site.codes));
   multiples = build.cast(multiples, DType::fp32);
@@ -158,7 +146,7 @@ void PackedWriter::write(const WeightSite& site) {
   Node& node = *site.use.node;
   const CodeRules& rules = site.codes.rules;
   const int64_t channels = site.weight.matrix.channels, depth = site.weight.matrix.columns();
-  const int64_t bits = kernel_bits(rules), block = rules.form.block;
+  const int64_t bits = kernel_bits(rules), block = rules.type.block;
   Value* block_scales = scales(site);
   node.attributes = {{"bits", bits}, {"block_size", block}};
   if (site.weight.role == WeightRole::table) {

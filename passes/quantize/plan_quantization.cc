@@ -8,6 +8,7 @@
 #include "passes/quantize/fit_weights.h"
 #include "passes/quantize/grid.h"
 #include "passes/quantize/needless_products.h"
+#include "passes/quantize/packed_plan.h"
 #include "passes/quantize/placement.h"
 #include "passes/quantize/quantize.h"
 #include "passes/quantize/ranges.h"
@@ -36,15 +37,23 @@ class Planner {
   Planner(const Model& model, const PlanContext& context, PrecisionPlan& plan)
       : model_(model), context_(context), settings_(context.settings), plan_(plan) {}
 
-  void run() {
+  NodeLadders run() {
     std::vector<Node*> nodes = model_.graph->all_nodes();
     std::erase_if(nodes, [&](const Node* node) { return !plan_.nodes.contains(node->name); });
     for (Node* node : nodes) {
       for (const WeightOperand& weight : find_weights(*node)) readers_[weight.constant].push_back(weight);
     }
+    // A node that only rearranges a layer's weight is part of that layer.
+    for (auto& [constant, readers] : readers_) {
+      const bool has_layer =
+          std::ranges::any_of(readers, [](const WeightOperand& reader) { return reader.role != WeightRole::plain; });
+      std::erase_if(readers, [&](const WeightOperand& reader) {
+        return has_layer && reader.role == WeightRole::plain && has_trait(*reader.use.node, kMovesData);
+      });
+    }
     // Tables come last, so that one that is tied to a product takes that one's codes, and is stored once.
     std::ranges::stable_partition(nodes, [](const Node* node) { return !has_trait(*node, kLookup); });
-    std::vector<std::pair<Node*, Ladder*>> ladders;
+    NodeLadders ladders;
     for (Node* node : nodes) {
       NodePlan& entry = plan_.nodes.at(node->name);
       if (entry.is_kept() || is_quantized_product(*node)) continue;
@@ -53,13 +62,14 @@ class Planner {
       const bool is_lookup = ladder->rungs.empty() && has_trait(*node, kLookup);
       if (!wanted_.is_quantized() || is_integer(wanted_.weights)) plan_storage(*node, *ladder);
       // A lookup has nothing to compute, so its codes make it a quantized node.
-      if (is_lookup && !ladder->rungs.empty()) ladder->rungs[0].scheme.activations = wanted_.activations;
+      if (is_lookup && !ladder->rungs.empty() && ladder->weights[0].role == WeightRole::table)
+        ladder->rungs[0].scheme.activations = wanted_.activations;
       settle(*node, entry, *ladder, reason);
       if (ladder->rungs.empty()) continue;
       plan_.ladders[node->name] = ladder;
       ladders.emplace_back(node, ladder.get());
     }
-    fit_weights(model_, context_, plan_, ladders);
+    return ladders;
   }
 
  private:
@@ -84,9 +94,9 @@ class Planner {
                                                                  : "the target quantizes every operator";
     }
     const CodeRules& rules = ladder.rungs[0].codes[0]->rules;
-    std::string text = cat(format_name(rules.format), " weights");
-    text += rules.form.block > 0 ? cat(" in blocks of ", rules.form.block) : " with a scale for each channel";
-    if (rules.format != wanted_.weights) {
+    std::string text = cat(format_name(rules.type.storage), " weights");
+    text += rules.type.has_blocks() ? cat(" in blocks of ", rules.type.block) : " with a scale for each channel";
+    if (rules.type.storage != wanted_.weights && ladder.weights[0].role != WeightRole::plain) {
       text += is_tied(ladder.weights[0]) || ladder.weights[0].role == WeightRole::table
                   ? ", as Gather can't read 4-bit codes"
                   : cat(", as the target has no ", format_name(wanted_.weights), " form of them");
@@ -189,14 +199,13 @@ class Planner {
   CodeRules product_rules(const Product& product, DType format, DType finest) const {
     const WeightOperand& weight = *product.weight;
     const ProductForm form = target_.product_form(product, format);
-    CodeRules rules{
-        .format = format_of(format).weights,
-        .form = {.block = format_of(format).block},
-        .per_channel = format_of(format).block > 0 || (has_channel_scales() && weight.axis && form.per_channel),
-        .transposed = weight.transposed && weight.role == WeightRole::factor && !is_tied(weight),
-        .pairing = form.pairing};
+    CodeRules rules{.type = {format_of(format).weights, format_of(format).block},
+                    .transposed = weight.transposed && weight.role == WeightRole::factor && !is_tied(weight),
+                    .pairing = form.pairing};
+    if (!rules.type.has_blocks() && !(has_channel_scales() && weight.axis && form.per_channel))
+      rules.type.block = QuantType::kPerTensor;
     const Node& node = *product.node;
-    if (rules.form.block > 0) rules.transposed = weight.transposed != (node.integer("transB", 0) != 0);
+    if (rules.type.has_blocks()) rules.transposed = weight.transposed != (node.integer("transB", 0) != 0);
     const float input_scale = planned_grid(*node.input(product.activations[0]), finest, plan_)->scale;
     if (product.bias && form.integer_bias && input_scale > 0 && compute_dtype(node) == DType::fp32) {
       rules.least_scales = bias_values(product);
@@ -211,12 +220,16 @@ class Planner {
     const bool is_forced = plan_.nodes.at(node.name).pinned && has_trait(node, kLookup);
     if (!ladder.rungs.empty()) {
       if (ladder.weights.empty() || !storage_pays(ladder.weights[0])) return;
-      if (!target_.weight_form(ladder.weights[0], wanted_.weights, 0)) return;
+      if (!target_.weight_type(ladder.weights[0], wanted_.weights, 0)) return;
       return ladder.rungs.push_back(
           {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, ladder.rungs.back().codes});
     }
     ladder.weights = find_weights(node);
-    std::erase_if(ladder.weights, [&](const WeightOperand& weight) { return !storage_pays(weight) && !is_forced; });
+    std::erase_if(ladder.weights, [&](const WeightOperand& weight) {
+      if (weight.role != WeightRole::plain) return !storage_pays(weight) && !is_forced;
+      const auto is_own = [&](const WeightOperand& reader) { return reader.use.node == &node; };
+      return plan_.nodes.at(node.name).scheme.is_quantized() || std::ranges::none_of(readers(weight), is_own);
+    });
     if (ladder.weights.empty()) return;
     const bool can_fuse = ladder.weights[0].role == WeightRole::factor && !wanted_.is_quantized();
     for (DType format = wanted_.weights; format != DType::undefined; format = format_of(format).wider) {
@@ -233,18 +246,16 @@ class Planner {
   void add_storage_rung(const Node& node, Ladder& ladder, DType format, int64_t block, bool fused) {
     Ladder::Rung rung{{.weights = format}};
     for (const WeightOperand& weight : ladder.weights) {
-      if (is_tied(weight) && info(format).bits < 8) return;
+      if ((is_tied(weight) || weight.role == WeightRole::plain) && info(format).bits < 8) return;
       // Scales take less than a bit for each weight.
       if (is_smaller_sparse(model_, *weight.constant->constant, info(format).bits + 1)) return;
-      const std::optional<WeightForm> form = target_.weight_form(weight, format, is_tied(weight) ? 0 : block);
-      if (!form ||
-          model_.opset() < (form->block > 0 ? std::max(kBlockOpset, least_opset(format)) : least_opset(format)))
-        return;
-      rung.scheme.expanded = !fused && form->block == 0 && target_.computes_on_codes && is_integer(format);
+      std::optional<QuantType> type = target_.weight_type(weight, format, is_tied(weight) ? 0 : block);
+      if (!type || model_.opset() < std::max(type->has_blocks() ? kBlockOpset : 0, least_opset(format))) return;
+      rung.scheme.expanded = !fused && !type->has_blocks() && target_.computes_on_codes && is_integer(format);
       if (!rung.scheme.expanded && is_half(compute_dtype(node)) && model_.opset() < kHalfQuantizeOpset) return;
-      const bool per_channel =
-          form->block > 0 || (rung.scheme.expanded ? settings_.int8.per_channel : has_channel_scales());
-      rung.codes.push_back(codes_for(node, weight, {format, *form, per_channel, stores_transposed(weight)}));
+      if (!type->has_blocks() && !(rung.scheme.expanded ? settings_.int8.per_channel : has_channel_scales()))
+        type->block = QuantType::kPerTensor;
+      rung.codes.push_back(codes_for(node, weight, {*type, stores_transposed(weight)}));
       if (!rung.codes.back()) return;
     }
     ladder.rungs.push_back(std::move(rung));
@@ -268,24 +279,19 @@ class Planner {
 
   // Null if the weight is not finite.
   std::shared_ptr<QuantizedWeight> codes_for(const Node& node, const WeightOperand& weight, CodeRules rules) {
-    rules.scale_dtype = compute_dtype(node);
-    if (rules.scale_dtype == DType::fp16 && weight.use.node == &node) {
+    rules.type.scale_dtype = compute_dtype(node);
+    if (rules.type.scale_dtype == DType::fp16 && weight.use.node == &node) {
       rules.range_scale = std::ldexp(1.F, node_exponents(node, plan_).inputs[weight.use.index]);
     }
     auto& known = codes_[{weight.constant, weight.matrix}];
     for (const auto& [other, codes] : known) {
-      const bool has_layout =
-          other.format == rules.format && other.form.block == rules.form.block && other.transposed == rules.transposed;
-      const bool is_same = other.per_channel == rules.per_channel && other.pairing == rules.pairing &&
-                           other.scale_dtype == rules.scale_dtype && other.range_scale == rules.range_scale &&
-                           other.least_scales == rules.least_scales;
-      if (has_layout && (is_same || weight.role == WeightRole::table)) return codes;
+      const bool has_layout = other.type.storage == rules.type.storage && other.transposed == rules.transposed &&
+                              other.type.has_blocks() == rules.type.has_blocks();
+      if (other == rules || (has_layout && weight.role == WeightRole::table)) return codes;
     }
-    const bool prefers_fp16 = rules.form.block > 0 && is_integer(rules.format) && rules.scale_dtype == DType::fp32 &&
-                              target_.computes_on_codes;
-    std::optional<QuantizedWeight> codes = QuantizedWeight::nearest(
-        weight, rules, prefers_fp16, rules.form.block > 0 ? importance_from_gain(weight) : std::vector<float>());
-    return known.emplace_back(rules, codes ? std::make_shared<QuantizedWeight>(std::move(*codes)) : nullptr).second;
+    const bool prefers_fp16 = rules.type.has_blocks() && is_integer(rules.type.storage) &&
+                              rules.type.scale_dtype == DType::fp32 && target_.computes_on_codes;
+    return known.emplace_back(rules, QuantizedWeight::nearest(weight, rules, prefers_fp16)).second;
   }
 
   const Model& model_;
@@ -319,7 +325,7 @@ int64_t quantization_opset(const Model& model, const PassSettings& settings) {
   return model.opset();
 }
 
-void plan_quantization(const Model& prepared, const PlanContext& context, PrecisionPlan& plan) {
+void plan_quantization(const Model& prepared, const PlanContext& context, Packing* packing, PrecisionPlan& plan) {
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
   const TargetProfile& target = target_profile(settings.target);
@@ -336,7 +342,10 @@ void plan_quantization(const Model& prepared, const PlanContext& context, Precis
     context.notes.push_back(
         cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
   }
-  Planner(prepared, context, plan).run();
+  const NodeLadders ladders = Planner(prepared, context, plan).run();
+  if (packing && prepared.opset() >= format_of(DType::bf16).opset)
+    pack_weights(prepared, context, *packing, ladders, plan);
+  fit_weights(prepared, context, plan, ladders);
 }
 
 }  // namespace mpconvert

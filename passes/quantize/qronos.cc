@@ -84,12 +84,13 @@ class Fitter {
       rounded_.emplace(reading_codes(with_logits_alone(model)), samples, run, watched);
   }
 
-  size_t run() {
+  size_t run(WorkCuts& cuts) {
     Progress progress("fitting weights", std::ssize(layers_));
     std::set<const Value*> seen;
     for (const CodedLayer& layer : layers_) {
       progress.advance();
-      if (ComputeBudget::is_out_of_time() || !seen.insert(layer.node->input(0)).second) continue;
+      if (!cuts.allows(Cut::weight_fitting, &layer - layers_.data()) || !seen.insert(layer.node->input(0)).second)
+        continue;
       const size_t position = positions_.at(layer.node);
       exact_->advance(position);
       if (rounded_) rounded_->advance(position);
@@ -144,7 +145,7 @@ class Fitter {
       const bool corrects = rounded_ && !is_head && !hessian.segments().empty();
       layer.codes->fit(layer.weight, {&hessian, 1}, corrects ? corrected(layer, hessian) : Tensor());
       if (rounded_ && &layer != &layers_.back()) {
-        restored_[index] = cast(layer.codes->dequantized(layer.weight), layer.weight.constant->dtype());
+        restored_[index] = cast(layer.codes->dequantized(), layer.weight.constant->dtype());
       }
     }
   }
@@ -236,7 +237,6 @@ class Fitter {
 }  // namespace
 
 int64_t affordable_tokens(std::span<const CodedLayer> layers) {
-  constexpr double kMostBytes = 4e8;  // half of the default cache
   constexpr size_t kLeastTokens = 4096, kMostTokens = 65536;
   double weights = 0, widest = 0, narrowest = INFINITY;
   for (const CodedLayer& layer : layers) {
@@ -246,14 +246,14 @@ int64_t affordable_tokens(std::span<const CodedLayer> layers) {
   }
   // Each of the two models holds the widest input, the residual stream and one more value like it.
   const double token_bytes = 2 * sizeof(float) * (widest + 2 * narrowest);
-  const size_t fitting = std::clamp(static_cast<size_t>(kMostBytes / token_bytes), kLeastTokens, kMostTokens);
+  const size_t fitting = std::clamp(static_cast<size_t>(kMostActivationBytes / token_bytes), kLeastTokens, kMostTokens);
   return static_cast<int64_t>(ComputeBudget::affordable(Task::weight_fitting, weights, kLeastTokens, fitting));
 }
 
 size_t fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
-                    const RunSettings& run, bool corrects) {
+                    const RunSettings& run, bool corrects, WorkCuts& cuts) {
   const double start = now_seconds();
-  const size_t count = Fitter(model, layers, samples, run, corrects).run();
+  const size_t count = Fitter(model, layers, samples, run, corrects).run(cuts);
   log_detail(cat("fitted weights on ", counted(samples.size(), "sample"), ": ", fixed(now_seconds() - start, 1), " s"));
   return count;
 }

@@ -6,11 +6,15 @@
 // α, which is chosen on held-out tokens.
 #pragma once
 
+#include "core/work_cuts.h"
 #include "data/dataset.h"
 #include "passes/quantize/weight_codes.h"
 #include "runtime/run_settings.h"
 
 namespace mpconvert {
+
+// What the samples may hold in memory at once: half of the default cache.
+inline constexpr double kMostActivationBytes = 4e8;
 
 struct CodedLayer {
   Node* node;  // a matrix product of the main graph, without transA
@@ -25,6 +29,6 @@ int64_t affordable_tokens(std::span<const CodedLayer> layers);
 // `corrects`, this is plain GPTQ on the float model's inputs, at a third of the cost. Returns how many layers it fitted
 // before the time ran out.
 size_t fit_in_order(const Model& model, std::span<const CodedLayer> layers, const std::vector<Feed>& samples,
-                    const RunSettings& run, bool corrects);
+                    const RunSettings& run, bool corrects, WorkCuts& cuts);
 
 }  // namespace mpconvert

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "calibration/rows.h"
 #include "core/cast.h"
 #include "core/parallel.h"
 #include "core/spill.h"
@@ -33,7 +34,7 @@ struct Peaks {
 
 // A weight that is not finite gives NaN.
 Peaks measure_peaks(const Tensor& weights, const WeightMatrix& matrix, const CodeRules& rules) {
-  const float highest = format_of(rules.format).highest;
+  const float highest = rules.type.codes().highest;
   std::vector<int64_t> partners = find_partners(matrix, rules.pairing);
   for (int64_t k = 0; k < matrix.columns(); ++k) {
     partners[k] = partners[k] < 0 ? 0 : matrix.offset(0, partners[k]) - matrix.offset(0, k);
@@ -69,12 +70,9 @@ Peaks measure_peaks(const Tensor& weights, const WeightMatrix& matrix, const Cod
 ScaleBounds find_bounds(const std::vector<float>& peaks, const CodeRules& rules) {
   const float largest = std::ranges::max(peaks);
   ScaleBounds bounds;
-  if (rules.packed_bits > 0) {
-    const float highest = std::ldexp(1.F, rules.packed_bits - 1) - 1;
-    for (const float peak : peaks) {
-      const float unit = peak * format_of(rules.format).highest / highest / kLargestScaleMultiple;
-      bounds.widest.push_back(legal_scale(std::max(unit, kLeastScale), DType::bf16));
-    }
+  if (rules.type.is_packed()) {
+    for (const float peak : peaks)
+      bounds.widest.push_back(legal_scale(std::max(peak / kLargestScaleMultiple, kLeastScale), DType::bf16));
     return bounds;
   }
   for (const float peak : peaks) {
@@ -86,7 +84,7 @@ ScaleBounds find_bounds(const std::vector<float>& peaks, const CodeRules& rules)
   }
   for (size_t at = 0; at < peaks.size(); ++at)
     bounds.widest.push_back(rules.legal(std::max(peaks[at], bounds.least[at])));
-  if (const DType coded = format_of(rules.format).block_scale; coded != DType::undefined) {
+  if (const DType coded = rules.type.scale_codes; coded != DType::undefined) {
     bounds.tensor_scale = rules.legal(std::max(largest / format_of(coded).highest, kLeastScale));
   }
   return bounds;
@@ -103,22 +101,47 @@ double guard_loss_db(const Peaks& peaks, const std::vector<float>& scales) {
 }
 
 Peaks peaks_by_scale(Peaks peaks, const CodeRules& rules) {
-  return rules.per_channel ? peaks : Peaks{{std::ranges::max(peaks.unclipped)}, {std::ranges::max(peaks.guarded)}};
+  return rules.type.block != QuantType::kPerTensor
+             ? peaks
+             : Peaks{{std::ranges::max(peaks.unclipped)}, {std::ranges::max(peaks.guarded)}};
+}
+
+// Without samples, the best guess at each input's mean square: where a normalization feeds the layer, that of its gain.
+// Empty if there is no such gain.
+std::vector<float> importance_from_gain(const WeightOperand& weight) {
+  const Node& product = *weight.use.node;
+  const int64_t depth = weight.matrix.depth;
+  if (weight.role != WeightRole::factor || product.integer("transA", 0) != 0) return {};
+  const Node* node = product.input(0)->producer();
+  while (node && (has_trait(*node, kReshapes) || (node->is("Add") && node->constant_input(1)))) {
+    node = node->input(0)->producer();
+  }
+  if (!node || !(has_trait(*node, kRowGain) || node->is("Mul"))) return {};
+  const Weight* gain = node->constant_input(node->constant_input(1) ? 1 : 0);
+  if (!gain || gain->shape() != Shape{depth}) return {};
+  std::vector<float> importance = to_floats(gain->load());
+  float average = 0;
+  for (float& entry : importance) average += (entry *= entry) / static_cast<float>(depth);
+  if (!std::isnormal(average)) return {};
+  // The average is added, as a small gain often meets a large input.
+  for (float& entry : importance) entry = entry / average + 1;
+  return importance;
 }
 
 }  // namespace
 
-std::optional<QuantizedWeight> QuantizedWeight::nearest(const WeightOperand& weight, CodeRules rules,
-                                                        bool prefers_fp16_scales,
-                                                        const std::vector<float>& importance) {
+std::shared_ptr<QuantizedWeight> QuantizedWeight::nearest(const WeightOperand& weight, CodeRules rules,
+                                                          bool prefers_fp16_scales) {
   const Weight source = *weight.constant->constant;
   const WeightMatrix matrix = weight.matrix;
   Peaks peaks = measure_peaks(load_floats(source), matrix, rules);
-  if (!std::ranges::all_of(peaks.unclipped, [](float peak) { return std::isfinite(peak); })) return std::nullopt;
+  if (!std::ranges::all_of(peaks.unclipped, [](float peak) { return std::isfinite(peak); })) return nullptr;
   const auto fits_fp16 = [](float peak) { return peak == 0 || (peak > kLeastFp16Scale && peak < 1024); };
-  if (prefers_fp16_scales && std::ranges::all_of(peaks.unclipped, fits_fp16)) rules.scale_dtype = DType::fp16;
+  if (prefers_fp16_scales && std::ranges::all_of(peaks.unclipped, fits_fp16)) rules.type.scale_dtype = DType::fp16;
   peaks = peaks_by_scale(std::move(peaks), rules);
   const ScaleBounds bounds = find_bounds(peaks.guarded, rules);
+
+  const std::vector<float> importance = rules.type.has_blocks() ? importance_from_gain(weight) : std::vector<float>();
 
   struct Cache {
     std::once_flag once;
@@ -128,7 +151,7 @@ std::optional<QuantizedWeight> QuantizedWeight::nearest(const WeightOperand& wei
     std::call_once(cache->once, [&] {
       const RoundedWeight rounded = round_weights(load_floats(source), matrix, rules, bounds, {}, importance);
       cache->parts = {kept(rounded.codes), kept(rounded.scales)};
-      if (rules.form.zero_points) cache->parts.push_back(kept(rounded.zero_points));
+      if (rules.type.zero_points) cache->parts.push_back(kept(rounded.zero_points));
     });
     return cache->parts[part].load();
   };
@@ -136,35 +159,41 @@ std::optional<QuantizedWeight> QuantizedWeight::nearest(const WeightOperand& wei
   const auto deferred = [&](DType dtype, const Shape& shape, size_t part) {
     return Weight::deferred(dtype, shape, [=] { return (*shared_round)(part); });
   };
-  QuantizedWeight result{rules, bounds, deferred(rules.format, codes_shape(source.shape(), matrix, rules), 0),
-                         rules.form.block > 0 ? deferred(DType::fp32, block_scales_shape(matrix, rules), 1)
-                                              : Tensor::vector(bounds.widest)};
-  if (rules.form.zero_points) result.zero_points = deferred(rules.format, result.scales.shape(), 2);
+  QuantizedWeight result{rules, matrix, bounds,
+                         deferred(rules.type.storage, codes_shape(source.shape(), matrix, rules), 0),
+                         rules.type.has_blocks() ? deferred(DType::fp32, block_scales_shape(matrix, rules), 1)
+                                                 : Tensor::vector(bounds.widest)};
+  if (rules.type.zero_points) result.zero_points = deferred(rules.type.storage, result.scales.shape(), 2);
   if (rules.pairing != Pairing::none) result.saturation_loss_db = guard_loss_db(peaks, bounds.widest);
-  return result;
+  return std::make_shared<QuantizedWeight>(std::move(result));
 }
 
 void QuantizedWeight::fit(const WeightOperand& weight, std::span<const Hessian> hessians, const Tensor& target) {
   const Tensor floats = target.defined() ? target : load_floats(*weight.constant->constant);
-  const RoundedWeight rounded = round_weights(floats, weight.matrix, rules, bounds, hessians);
+  const RoundedWeight rounded = round_weights(floats, matrix, rules, bounds, hessians);
   codes = kept(rounded.codes);
   scales = kept(rounded.scales);
   if (zero_points) zero_points = kept(rounded.zero_points);
   if (!saturation_loss_db) return;
-  const Peaks peaks = peaks_by_scale(measure_peaks(floats, weight.matrix, rules), rules);
+  const Peaks peaks = peaks_by_scale(measure_peaks(floats, matrix, rules), rules);
   saturation_loss_db = guard_loss_db(peaks, to_floats(rounded.scales));
 }
 
-Tensor QuantizedWeight::dequantized(const WeightOperand& weight) const {
-  const int64_t channel_axis = (weight.matrix.outer == 1) != rules.transposed ? 0 : 1, block = rules.form.block;
+Tensor QuantizedWeight::dequantized() const {
+  const int64_t channel_axis = (matrix.outer == 1) != rules.transposed ? 0 : 1,
+                block = std::max<int64_t>(rules.type.block, 0);
   const Tensor points = zero_points ? zero_points->load() : Tensor();
   const Tensor values = dequantize(codes.load(), scales.load(), zero_points ? &points : nullptr,
                                    {block > 0 ? 1 - channel_axis : channel_axis, block});
   return rules.transposed ? transpose(values, {1, 0}) : values;
 }
 
+Tensor QuantizedWeight::packed_rows(int64_t first, int64_t count) const {
+  const auto rows = [&](const Tensor& all) { return all.part(first * all.dim(1), {count, all.dim(1)}); };
+  return dequantize(rows(codes.load()), rows(scales.load()), nullptr, {1, rules.type.block});
+}
+
 std::vector<float> QuantizedWeight::bias_shift(const WeightOperand& weight, std::span<const Hessian> hessians) const {
-  const WeightMatrix& matrix = weight.matrix;
   const Tensor floats = load_floats(*weight.constant->constant), stored = load_floats(codes);
   const float *exact = floats.data<float>(), *code = stored.data<float>();
   const std::vector<float> steps = to_floats(scales.load());
@@ -189,17 +218,12 @@ std::vector<float> QuantizedWeight::bias_shift(const WeightOperand& weight, std:
   return shifts;
 }
 
-double packed_bytes(const WeightMatrix& matrix, int bits, int64_t block) {
-  const int64_t bytes = matrix.channels * (matrix.columns() * bits / 8 + matrix.columns() / block + 2);
-  return static_cast<double>(bytes);
-}
-
-double QuantizedWeight::bytes() const {
-  if (rules.packed_bits > 0)
-    return packed_bytes(WeightMatrix::along(codes.shape(), 0, 0), rules.packed_bits, rules.form.block);
-  const DType coded = format_of(rules.format).block_scale;
-  return static_cast<double>(codes.byte_size() + (zero_points ? zero_points->byte_size() : 0) +
-                             storage_bytes(coded == DType::undefined ? rules.scale_dtype : coded, scales.size()));
+Tensor rounding_errors(const Tensor& rows, const QuantType& type) {
+  const WeightMatrix matrix = WeightMatrix::along(rows.shape(), 0, 0);
+  const CodeRules rules{type};
+  const RoundedWeight rounded =
+      round_weights(rows, matrix, rules, find_bounds(measure_peaks(rows, matrix, rules).guarded, rules), {});
+  return difference(dequantize(rounded.codes, rounded.scales, nullptr, {1, type.block}), rows);
 }
 
 }  // namespace mpconvert

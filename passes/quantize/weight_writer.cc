@@ -3,42 +3,17 @@
 #include <numeric>
 #include "core/cast.h"
 #include "core/hash.h"
+#include "core/text.h"
 #include "graph/splice.h"
 
 namespace mpconvert {
 namespace {
 
-constexpr int kUnsignedShift = 128;
+constexpr int kUnsignedShift = 128, kNibbleShift = 8;
 
 const Value& replaced(const WeightSite& site) { return *site.use.node->input(site.use.index); }
 
 std::string weight_stem(const WeightSite& site) { return short_stem(site.weight.constant->name); }
-
-Weight shifted_to_unsigned(const Weight& codes) {
-  const auto shift = [codes] {
-    const Tensor source = codes.load();
-    Tensor result(dtype_of<uint8_t>(), source.shape());
-    std::ranges::transform(source.values<int8_t>(), result.mutable_data<uint8_t>(),
-                           [](int8_t code) { return static_cast<uint8_t>(code + kUnsignedShift); });
-    return result;
-  };
-  return Weight::deferred(dtype_of<uint8_t>(), codes.shape(), shift, mix(codes.id(), "unsigned"));
-}
-
-constexpr int kNibbleShift = 8;
-
-// Two codes to a byte, each plus 8. ONNX Runtime has no Cast from int4 before release 1.23.
-Weight as_unsigned_nibbles(const Weight& codes) {
-  const Shape shape{static_cast<int64_t>(codes.byte_size()), 1};
-  const auto repack = [codes, shape] {
-    const Tensor source = codes.load();
-    Tensor result(dtype_of<uint8_t>(), shape);
-    std::transform(source.bytes(), source.bytes() + source.byte_size(), result.mutable_bytes(),
-                   [](std::byte pair) { return pair ^ std::byte{kNibbleShift << 4 | kNibbleShift}; });
-    return result;
-  };
-  return Weight::deferred(dtype_of<uint8_t>(), shape, repack, mix(codes.id(), "nibbles"));
-}
 
 Value* transpose_if(bool wanted, Node& node, Value* matrix, const std::string& stem) {
   if (!wanted) return matrix;
@@ -48,6 +23,18 @@ Value* transpose_if(bool wanted, Node& node, Value* matrix, const std::string& s
 }
 
 }  // namespace
+
+// Flipping the sign bit of a two's complement code adds the zero point.
+Weight unsigned_codes(const Weight& codes, const Shape& shape) {
+  const auto make = [codes, shape, signs = static_cast<std::byte>(info(codes.dtype()).bits == 4 ? 0x88 : 0x80)] {
+    const Tensor source = codes.load();
+    Tensor result(DType::uint8, shape);
+    std::transform(source.bytes(), source.bytes() + result.size(), result.mutable_bytes(),
+                   [signs](std::byte code) { return code ^ signs; });
+    return result;
+  };
+  return Weight::deferred(DType::uint8, shape, make, mix(codes.id(), cat("unsigned", shape)));
+}
 
 Graph& home_of(const WeightSite& site) {
   const Value* value = &replaced(site);
@@ -64,7 +51,7 @@ std::vector<float> WeightWriter::channel_scales(const WeightSite& site) {
 Value* WeightWriter::block_scales(const WeightSite& site, Graph& home, bool transposed, const std::string& stem) {
   Node& node = *site.use.node;
   const QuantizedWeight& codes = site.codes;
-  const DType dtype = replaced(site).dtype(), coded = format_of(codes.rules.format).block_scale;
+  const DType dtype = replaced(site).dtype(), coded = codes.rules.type.scale_codes;
   const float factor = replaced(site).scale * site.factor;
   const auto store = [&](const Weight& scales) {
     return transpose_if(transposed, node, writer_.constant(home, stem + "_s", scales), stem);
@@ -79,7 +66,7 @@ Value* WeightWriter::block_scales(const WeightSite& site, Graph& home, bool tran
                              {stored, writer_.floats(node.graph(), stem + "_g", {unit * factor}, {}, dtype)},
                              ValueType::tensor(dtype, *stored->type.static_shape()));
   }
-  const bool is_narrower = target_.computes_on_codes && codes.rules.scale_dtype == DType::fp16 &&
+  const bool is_narrower = target_.computes_on_codes && codes.rules.type.scale_dtype == DType::fp16 &&
                            dtype == DType::fp32 && factor == codes.rules.range_scale;
   return emit_cast(node.graph(), &node, store(codes.scales.converted(is_narrower ? DType::fp16 : dtype, factor)), dtype,
                    stem + "_sc");
@@ -93,16 +80,16 @@ void WeightWriter::dequantize(const WeightSite& site, bool integer_kernel, bool 
   const CodeRules& rules = site.codes.rules;
   const DType dtype = replaced(site).dtype();
   const std::string stem = weight_stem(site);
-  const bool is_factor = weight.role == WeightRole::factor, has_blocks = rules.form.block > 0;
+  const bool is_factor = weight.role == WeightRole::factor, has_blocks = rules.type.has_blocks();
   // Low-bit kernels take [depth, channels].
   const bool drops_transb = is_factor && (!integer_kernel || has_blocks) && node.integer("transB", 0) != 0;
   if (drops_transb) node.attributes.erase("transB");
   const bool transposed = (weight.transposed != rules.transposed) != drops_transb;
   Graph& home = integer_kernel || transposed || !is_factor ? home_of(site) : graph;
 
-  Weight codes = as_unsigned ? shifted_to_unsigned(site.codes.codes) : site.codes.codes;
+  Weight codes = as_unsigned ? unsigned_codes(site.codes.codes, site.codes.codes.shape()) : site.codes.codes;
   // Channels that span several axes need one of their own.
-  if (!has_blocks && !weight.axis && rules.per_channel) {
+  if (rules.type.block == QuantType::kPerChannel && !weight.axis) {
     const Shape rows{weight.matrix.channels, weight.matrix.columns()};
     codes = Weight::deferred(
         codes.dtype(), rows, [codes, rows] { return codes.load().reshaped(rows); }, mix(codes.id(), "rows"));
@@ -115,7 +102,7 @@ void WeightWriter::dequantize(const WeightSite& site, bool integer_kernel, bool 
     if (const auto& points = site.codes.zero_points) {
       inputs.push_back(transpose_if(transposed, node, writer_.constant(home, stem + "_zp", *points), stem));
     }
-    attributes = {{"axis", 1 - channel_axis}, {"block_size", rules.form.block}};
+    attributes = {{"axis", 1 - channel_axis}, {"block_size", rules.type.block}};
   } else {
     const std::vector<float> scales = channel_scales(site);
     const Shape shape = vector_shape(scales.size());
@@ -176,7 +163,7 @@ void WeightWriter::expand_blocks(const WeightSite& site) {
 
   // A row is cut into runs that lie within one block each, also where the last block is short.
   const int64_t rows = site.weight.matrix.channels, columns = site.weight.matrix.columns();
-  const int64_t block = site.codes.rules.form.block, run = columns <= block ? columns : std::gcd(columns, block);
+  const int64_t block = site.codes.rules.type.block, run = columns <= block ? columns : std::gcd(columns, block);
   const Shape runs{rows, columns / run, run}, pairs{(rows * columns + 1) / 2, 2};
   std::vector<int32_t> blocks;
   for (int64_t column = 0; column < columns; column += run) blocks.push_back(static_cast<int32_t>(column / block));
@@ -185,7 +172,8 @@ void WeightWriter::expand_blocks(const WeightSite& site) {
                 {{"axis", int64_t{1}}});
   };
 
-  Value* codes = writer_.constant(home, stem + "_q", as_unsigned_nibbles(site.codes.codes));
+  // ONNX Runtime has no Cast from int4 before release 1.23.
+  Value* codes = writer_.constant(home, stem + "_q", unsigned_codes(site.codes.codes, {pairs[0], 1}));
   codes =
       emit("BitShift", {codes, small(Tensor::vector<uint8_t>({0, 4}))}, pairs, {{"direction", std::string("RIGHT")}});
   codes = emit("BitwiseAnd", {codes, small(Tensor::scalar<uint8_t>(15))}, pairs);
@@ -221,7 +209,7 @@ void WeightWriter::look_up(const WeightSite& site) {
   const std::vector<float> scales = channel_scales(site);
   gather.set_input(0, writer_.constant(home, stem + "_q", site.codes.codes));
   Value* rows = detach_result(result, "_q");
-  rows->type.dtype = site.codes.rules.format;
+  rows->type.dtype = site.codes.rules.type.storage;
   Value* wide = emit_cast(graph, position, rows, result.dtype(), stem + "_c");
   const Shape shape = scales.size() == 1 ? Shape{} : Shape{std::ssize(scales), 1};
   Value* factors = writer_.floats(home, stem + "_s", scales, shape, result.dtype());

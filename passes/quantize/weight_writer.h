@@ -14,6 +14,8 @@ struct WeightSite {
   float factor = 1;  // on its scales: Gemm's alpha
 };
 
+// The bytes of signed codes, each plus 8 or 128: one or two to a byte.
+Weight unsigned_codes(const Weight& codes, const Shape& shape);
 // The graph that holds the float weight.
 Graph& home_of(const WeightSite& site);
 

@@ -141,13 +141,13 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
   std::vector<ChannelFactors> factors(groups.size());
   const ComputeBudget compute(Task::equalization);
   parallel_tasks(std::ssize(groups), [&](int64_t index) {
-    if (is_allowed(groups[index], context.settings) && !ComputeBudget::is_out_of_time())
+    if (is_allowed(groups[index], context.settings) && context.cuts->allows(Cut::equalization, index))
       factors[index] = choose_factors(groups[index], statistics, context.settings);
   });
 
   std::vector<Rescaled> rescaled;
   size_t equalized = 0, smoothed = 0;
-  for (size_t index = 0; index < groups.size(); ++index) {
+  for (size_t index = 0; index < context.cuts->allowed(Cut::equalization, groups.size()); ++index) {
     const ChannelGroup& group = groups[index];
     const auto& [divisors, gain_db] = factors[index];
     if (gain_db < (group.needs_multiply ? kLeastPaidGainDb : kLeastFreeGainDb)) continue;

@@ -32,8 +32,8 @@ class Cuda : public OrtProvider {
   }
 
   // Its blocked DequantizeLinear takes only 4-bit types.
-  std::optional<WeightForm> weight_form(const WeightOperand& weight, DType format, int64_t block) const override {
-    return TargetProfile::weight_form(weight, format, info(format).bits < 8 ? block : 0);
+  std::optional<QuantType> weight_type(const WeightOperand& weight, DType format, int64_t block) const override {
+    return TargetProfile::weight_type(weight, format, info(format).bits < 8 ? block : 0);
   }
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {

@@ -31,6 +31,8 @@ PLAN = {
     "nodes": {"a": {"format": "fp32"}, "b": {"format": "int8", "weights_dtype": "int8", "float_output": True}},
     "ranges": {"t": [-0.10000000149011612, 6.0]},
     "scale_exponents": {"v": -3},
+    "widths": {"a": {"bits": 5, "block_size": 64, "float_inputs": True}},
+    "cuts": {"calibration": 12, "weight_fitting": 0},
 }
 
 
@@ -155,6 +157,8 @@ def test_calibrate_means_int8_whatever_the_file_says(load):
         ({"budgets": {"y": {"min_sqnr_db": 3}}}, "'budgets': 'y': unknown key 'min_sqnr_db'; did you mean 'min_sqnr'?"),
         ({"budgets": {"y": {"min_agreement": 2}}}, "'y': 'min_agreement': expected a number from 0 to 1"),
         ({"plan": {"nodes": {"a": {"format": "fp64"}}}}, "'plan': 'nodes': 'a': 'format': expected"),
+        ({"plan": {"widths": {"a": {"bits": 4}}}}, "'a': 'block_size' is missing"),
+        ({"plan": {"cuts": {"lunch": 1}}}, "'cuts': unknown key 'lunch'"),
         ({"plan": {"ranges": {"t": [2, 1]}}}, "'t': expected a number from 2"),
         ({"min_sqnr": [30]}, "'min_sqnr': expected a single value"),
         ({"data": True}, "'data': expected text"),
@@ -223,6 +227,45 @@ def test_a_recipe_replays_a_search_without_searching(tmp_path, dtype):
 
     other, data = save_perceptron(tmp_path / "other")
     assert "plan" in mpconvert(other, "--data", data, "--config", "recipe.json", expect=2, cwd=tmp_path).stderr
+
+
+def convert_fashion(folder, name, *options):
+    """The model's bytes, and its recipe."""
+    mpconvert(*options, "-o", f"{name}.onnx", "--save-config", f"{name}.json", cwd=folder, expect=None)
+    return (folder / f"{name}.onnx").read_bytes(), json.loads((folder / f"{name}.json").read_text())
+
+
+def test_a_recipe_replays_what_the_clock_cut_whatever_the_clock_says(tmp_path):
+    common = [FASHION / "model.onnx", "--dtype", "int8", "--data", FASHION / "data", "--max-examples", 24]
+    hurried, recipe = convert_fashion(tmp_path, "hurried", *common, "--total-time", 1e-9)
+    assert recipe["plan"]["cuts"].items() >= {"calibration": 2, "verdict": 2, "equalization": 0, "hessians": 0}.items()
+    assert convert_fashion(tmp_path, "a", "--config", "hurried.json", "--total-time", 1e6)[0] == hurried
+
+    whole, recipe = convert_fashion(tmp_path, "whole", *common)
+    assert whole != hurried
+    assert "cuts" not in recipe["plan"]
+    assert convert_fashion(tmp_path, "b", "--config", "whole.json", "--total-time", 1e-9)[0] == whole
+
+    recipe["plan"]["cuts"] = {"data": 20, "weight_fitting": 2}
+    (tmp_path / "partial.json").write_text(json.dumps(recipe))
+    partial = convert_fashion(tmp_path, "c", "--config", "partial.json")[0]
+    assert "Rounded 2 weights by GPTQ on the samples." in json.loads((tmp_path / "c.report.json").read_text())["notes"]
+    assert convert_fashion(tmp_path, "d", "--config", "c.json", "--total-time", 1e-9)[0] == partial
+
+
+def test_a_recipe_names_the_config_of_every_quantized_node(tmp_path):
+    common = [FASHION / "model.onnx", "--dtype", "int8", "--data", FASHION / "data", "--max-examples", 12]
+    nodes = convert_fashion(tmp_path, "a", *common, "--no-search")[1]["plan"]["nodes"]
+    layers = [node for node in json.loads((tmp_path / "a.report.json").read_text())["nodes"] if node["multiply_adds"]]
+    assert [nodes[layer["name"]]["format"] for layer in layers] == [layer["format"] for layer in layers]
+    assert 'remove its "plan" key' in mpconvert("--config", "a.json", "--dtype", "fp16", cwd=tmp_path, expect=2).stderr
+
+
+def test_the_first_release_left_out_that_weights_are_expanded(load):
+    old = {"dtype": "int8", "plan": {"nodes": {"a": {"format": "fp32", "weights_dtype": "int8"}}}}
+    assert load(old)["plan"]["nodes"]["a"]["expanded"]
+    assert "expanded" not in load(old | {"target": "tensorrt"})["plan"]["nodes"]["a"]
+    assert "expanded" not in load(old | {"recipe_version": 3})["plan"]["nodes"]["a"]
 
 
 def test_a_recipe_keeps_the_statistics_that_were_read_and_not_those_written(tmp_path):

@@ -1,5 +1,8 @@
 """Packed weights, Qronos, and bits chosen under --max-size, on a small decoder."""
 
+import json
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -152,11 +155,52 @@ def test_a_kl_budget_is_met_without_going_to_eight_bits_everywhere(tmp_path):
     assert quality(decoder(), result) == pytest.approx(result.report["outputs"][0]["sqnr_db"], abs=1)
 
 
-def test_a_recipe_gives_the_same_bytes(tmp_path):
-    recipe = tmp_path / "recipe.json"
-    convert(tmp_path, decoder(), texts(), "--weights-dtype", "int4", "--max-size", size_for(6), "--save-config", recipe)
-    mpconvert(tmp_path / "model.onnx", "--config", recipe, "--data", tmp_path / "data", "-o", tmp_path / "again.onnx")
+def replay(folder, recipe, *options, expect=0):
+    (folder / "edited.json").write_text(json.dumps(recipe))
+    return mpconvert(
+        "--config", folder / "edited.json", "-o", folder / "again.onnx", "--verbose", *options, expect=expect
+    )
+
+
+def packed_forms(path):
+    return [str(node.attribute) for node in onnx.load(path).graph.node if node.domain], path.stat().st_size
+
+
+@pytest.mark.parametrize("limit", [("--max-size", size_for(6)), ("--max-kl", 0.001, "--contrib-ops", "on")])
+def test_a_recipe_holds_the_widths_and_measures_nothing(tmp_path, limit):
+    path = tmp_path / "recipe.json"
+    first = convert(tmp_path, decoder(), texts(), "--weights-dtype", "int4", *limit, "--save-config", path, "--verbose")
+    recipe = json.loads(path.read_text())
+    assert len({width["bits"] for width in recipe["plan"]["widths"].values()}) > 1
+    assert "priced" in first.done.stderr
+    assert "priced" not in replay(tmp_path, recipe).stderr
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "out.onnx").read_bytes()
+    replay(tmp_path, recipe, "--max-examples", 4, "--on-miss", "write", expect=None)
+    assert packed_forms(tmp_path / "again.onnx") == packed_forms(tmp_path / "out.onnx")
+
+    recipe["plan"]["widths"]["up0"] = {"bits": 7, "block_size": 32}
+    assert "puts 'up0' in 7-bit weights in blocks of 32" in replay(tmp_path, recipe, expect=2).stderr
+
+
+def test_a_recipe_holds_float_inputs_and_how_many_layers_were_fitted(tmp_path):
+    path = tmp_path / "recipe.json"
+    convert(tmp_path, decoder(), texts(), "--weights-dtype", "int4", "--contrib-ops", "on", "--save-config", path)
+    recipe = json.loads(path.read_text())
+    recipe["plan"]["widths"]["up1"]["float_inputs"] = True
+    recipe["plan"]["cuts"] = {"weight_fitting": 3}
+    replay(tmp_path, recipe, "--total-time", 1e-9)
+    report = json.loads((tmp_path / "again.report.json").read_text())
+    assert report["plan"] == recipe["plan"]
+    assert any(note.startswith("Rounded 3 weights") for note in report["notes"])
+
+
+def test_the_predicted_kl_is_near_the_measured_one(tmp_path):
+    options = ["--weights-dtype", "int4", "--max-size", size_for(5), "--no-bias-correction", "--verbose"]
+    result = convert(tmp_path, decoder(), texts(), *options)
+    predicted = sum(
+        float(kl) for kl in re.findall(r"expected KL divergence before corrections: (\S+)", result.done.stderr)
+    )
+    assert predicted == pytest.approx(result.report["outputs"][0]["kl"], rel=0.3)
 
 
 def test_a_large_rise_in_perplexity_draws_a_warning_unless_a_budget_allows_it(tmp_path):

@@ -165,3 +165,46 @@ def test_tensorrt_gets_no_zero_points(tmp_path):
 def test_blocks_that_onnx_runtime_miscomputes_are_refused(tmp_path):
     model, _ = save_case(tmp_path, layers())
     assert "256" in mpconvert(model, "--weights-dtype", "int4", "--block-size", "512", expect=2).stderr
+
+
+# A weight of 96 × 64, and what reads it.
+READERS = {
+    "scaled": "s = Mul(W, gain) y = MatMul(x, s)",
+    "added": "s = Add(gain, W) y = MatMul(x, s)",
+    "joined": "row = Unsqueeze(gain, zero) s = Concat<axis=0>(W, row) t = Slice(s, one, end) y = MatMul(x, t)",
+    "last": "column = Transpose(x) s = Sub(column, W) y = ReduceMax<axes=[0]>(s)",
+    "shared": "a = MatMul(x, W) s = Mul(W, gain) b = MatMul(x, s) y = Add(a, b)",
+}
+
+
+def read_by(reader, weight=None):
+    random = np.random.default_rng(0)
+    text = f"g (float[1,96] x, float[64] gain) => (float[1,64] y) {{ {READERS[reader]} }}"
+    weights = {"W": random.normal(size=(96, 64)) if weight is None else weight, "zero": [0], "one": [1], "end": [97]}
+    samples = [{"x": random.normal(size=(1, 96)), "gain": 1 + random.normal(size=64) / 4} for _ in range(32)]
+    return make_model(text, **{name: value for name, value in weights.items() if name in text}), samples
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("options", ["--dtype int8", "--dtype fp16 --weights-dtype int8", "--weights-dtype int4"])
+def test_a_large_weight_is_stored_in_8_bits_whatever_reads_it(tmp_path, reader, options):
+    model, samples = read_by(reader)
+    result = convert(tmp_path, model, samples, *options.split())
+    assert TensorProto.INT8 in stored_types(result)
+    assert not {TensorProto.FLOAT, TensorProto.FLOAT16} & set(stored_types(result))
+    assert quality(model, result, samples) > (18 if reader == "shared" else 30)
+
+
+def test_the_search_promotes_a_weight_of_any_reader(tmp_path):
+    model, samples = read_by("scaled")
+    result = convert(tmp_path, model, samples, "--weights-dtype", "int8", "--min-sqnr", 55)
+    assert stored_types(result) == [TensorProto.FLOAT16]
+    assert quality(model, result, samples) > 55
+
+
+@pytest.mark.parametrize(
+    "weight", [np.arange(96 * 64).reshape(96, 64) / 2, -1e4 * np.tri(96, 64)], ids=["grid", "mask"]
+)
+def test_grids_and_masks_stay_exact(tmp_path, weight):
+    result = convert(tmp_path, *read_by("last", weight), "--weights-dtype", "int8")
+    assert stored_types(result) == [TensorProto.FLOAT]

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "calibration/hessian.h"
+#include "calibration/rows.h"
 #include "core/random.h"
-#include "passes/quantize/spend_bits.h"
 
 namespace mpconvert {
 namespace {
@@ -30,34 +30,15 @@ TEST(Hessians, SolveRecoversALinearMapOfCorrelatedInputs) {
   for (size_t at = 0; at < map.size(); ++at) ASSERT_NEAR(moments[at], map[at], 0.01) << at;
 }
 
-std::vector<Offer> widths(double sensitivity) {
-  return {{4, 4, sensitivity}, {5, 8, sensitivity / 4}, {6, 8, sensitivity / 16}, {8, 8, sensitivity / 256}};
-}
-
-TEST(SpendBits, FollowsWhicheverLimitBinds) {
-  using Chosen = std::vector<size_t>;
-  const std::vector offers{widths(1), widths(10)};
-  EXPECT_EQ(spend_bits(offers, {7, INFINITY, 0}), (Chosen{0, 0}));
-  EXPECT_EQ(spend_bits(offers, {11, INFINITY, 0}), (Chosen{1, 2}));
-  EXPECT_EQ(spend_bits(offers, {12, 12, 0}), (Chosen{0, 3}));
-  EXPECT_EQ(spend_bits(offers, {INFINITY, INFINITY, 4}), (Chosen{0, 1}));
-}
-
-TEST(SpendBits, NeverExceedsItsLimits) {
-  Random random(2);
-  for (int round = 0; round < 50; ++round) {
-    std::vector<std::vector<Offer>> offers;
-    while (offers.size() < 12) offers.push_back(widths(std::exp(4 * centered(random))));
-    const Offer limits{static_cast<double>(48 + random.below(48)), static_cast<double>(48 + random.below(48)), 0};
-    double stored = 0, loaded = 0;
-    const std::vector<size_t> chosen = spend_bits(offers, limits);
-    for (size_t matrix = 0; matrix < offers.size(); ++matrix) {
-      stored += offers[matrix][chosen[matrix]].stored;
-      loaded += offers[matrix][chosen[matrix]].loaded;
-    }
-    EXPECT_LE(stored, limits.stored);
-    EXPECT_LE(loaded, limits.loaded);
-  }
+TEST(FisherCotangents, PredictTheKlOfASmallChange) {
+  constexpr int64_t kRows = 20000;
+  const std::vector<float> logits{2, 0, -1, 1}, change{0.02F, -0.05F, 0.1F, 0};
+  std::vector<float> rows, changed = logits;
+  for (int64_t row = 0; row < kRows; ++row) rows.insert(rows.end(), logits.begin(), logits.end());
+  for (size_t at = 0; at < changed.size(); ++at) changed[at] += change[at];
+  const Tensor dots = times(fisher_cotangent(Tensor::from({kRows, 4}, rows), 1), Tensor::from({4, 1}, change));
+  const double kl = mean_kl(Tensor::from({1, 4}, logits), Tensor::from({1, 4}, changed));
+  EXPECT_NEAR(row_energies(as_rows(dots, kRows))[0] / (2 * kRows), kl, 0.05 * kl);
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ struct Layer {
     const std::vector<float> codes = to_floats(quantized.codes.load()), scales = to_floats(quantized.scales.load());
     const std::vector<float> zeros =
         quantized.zero_points ? to_floats(quantized.zero_points->load()) : std::vector<float>(scales.size());
-    const int64_t block = quantized.rules.form.block > 0 ? quantized.rules.form.block : kDepth;
+    const int64_t block = quantized.rules.type.has_blocks() ? quantized.rules.type.block : kDepth;
     std::vector<float> result = exact;
     for (int64_t at = 0; at < kDepth * kChannels; ++at) {
       const int64_t grid = at / kChannels / block * kChannels + at % kChannels;
@@ -81,6 +81,16 @@ TEST(NumberFormats, TheNarrowestTypeSetsTheBudget) {
   EXPECT_EQ((Scheme{uint8, int8, fp16}).format(), int8);
 }
 
+TEST(QuantTypes, CountTheirScalesAndZeroPoints) {
+  const auto bits_per_weight = [](const QuantType& type) { return 8 * type.bytes(4, 1024) / 4096; };
+  EXPECT_EQ(bits_per_weight({int4, 32, true, fp16}), 4.625);
+  EXPECT_EQ(bits_per_weight({fp4e2m1, 16}), 4.5);
+  EXPECT_EQ(bits_per_weight({int8}), 8 + 32. / 1024);
+  EXPECT_EQ(bits_per_weight({int8, QuantType::kPerTensor}), 8 + 32. / 4096);
+  EXPECT_EQ(bits_per_weight(QuantType::packed(5, 64)), 5.125 + 16. / 1024);
+  EXPECT_EQ(QuantType::packed(3, 32).codes().lowest, -4);
+}
+
 TEST(Grids, CoverTheirRange) {
   EXPECT_FLOAT_EQ(static_grid({-1, 896}, fp8e4m3fn).scale, 2);
   EXPECT_FLOAT_EQ(static_grid({-2688, 1}, fp4e2m1).scale, 1);
@@ -91,13 +101,13 @@ TEST(Grids, CoverTheirRange) {
 TEST(Gptq, BeatsNearestRoundingOnUnseenInputsInEveryFormat) {
   const Layer layer;
   for (const CodeRules& rules :
-       {CodeRules{int8}, CodeRules{fp8e4m3fn}, CodeRules{int4, {32, true}}, CodeRules{fp4e2m1, {16}}}) {
+       {CodeRules{{int8}}, CodeRules{{fp8e4m3fn}}, CodeRules{{int4, 32, true}}, CodeRules{{fp4e2m1, 16}}}) {
     QuantizedWeight codes = *QuantizedWeight::nearest(layer.weight, rules);
     const double nearest = output_error(layer.errors(codes));
     codes.fit(layer.weight, hessian(4096));
     const double whole = output_error(layer.errors(codes));
     codes.fit(layer.weight, hessian(48));
-    EXPECT_LT(whole, nearest / 10) << format_name(rules.format);
+    EXPECT_LT(whole, nearest / 10) << format_name(rules.type.storage);
     EXPECT_THAT(output_error(layer.errors(codes)), testing::AllOf(testing::Gt(whole), testing::Lt(nearest / 4)));
   }
 }
@@ -105,7 +115,7 @@ TEST(Gptq, BeatsNearestRoundingOnUnseenInputsInEveryFormat) {
 TEST(Gptq, KeepsPairsFromSaturatingInAnyOrder) {
   const Layer layer;
   for (const Pairing pairing : {Pairing::flat, Pairing::any}) {
-    QuantizedWeight quantized = *QuantizedWeight::nearest(layer.weight, {.format = int8, .pairing = pairing});
+    QuantizedWeight quantized = *QuantizedWeight::nearest(layer.weight, {.type = {int8}, .pairing = pairing});
     quantized.fit(layer.weight, hessian(4096));
     const std::vector<float> codes = to_floats(quantized.codes.load());
     for (int64_t row = 0; row + 1 < kDepth; row += pairing == Pairing::any ? 1 : 2) {
@@ -121,7 +131,7 @@ TEST(Scales, AreExactInTheirTypeBeforeCodesAreChosen) {
   const Layer layer;
   for (const DType dtype : {fp16, bf16}) {
     for (const int64_t block : {0, 32}) {
-      const CodeRules rules{.format = int8, .form = {block}, .scale_dtype = dtype, .range_scale = 0x1p-8F};
+      const CodeRules rules{.type = {.block = block, .scale_dtype = dtype}, .range_scale = 0x1p-8F};
       const QuantizedWeight codes = *QuantizedWeight::nearest(layer.weight, rules);
       EXPECT_EQ(to_floats(codes.scales.converted(dtype, 0x1p-8F).load()),
                 to_floats(codes.scales.converted(fp32, 0x1p-8F).load()));
@@ -134,12 +144,12 @@ TEST(BiasCorrection, IsTheMeanErrorOfTheOutput) {
   std::vector groups{Hessian(kDepth, 0)};
   groups[0].add(std::vector<float>(kDepth, 2).data());
   groups[0].factorize(0);
-  const QuantizedWeight codes = *QuantizedWeight::nearest(layer.weight, {int8});
+  const QuantizedWeight codes = *QuantizedWeight::nearest(layer.weight, {{int8}});
   std::vector<float> expected(kChannels);
   const std::vector<float> errors = layer.errors(codes);
   for (size_t at = 0; at < errors.size(); ++at) expected[at % kChannels] += 2 * errors[at];
   EXPECT_THAT(codes.bias_shift(layer.weight, groups), testing::Pointwise(testing::FloatNear(1e-5F), expected));
-  const QuantizedWeight transposed = *QuantizedWeight::nearest(layer.weight, {.format = int8, .transposed = true});
+  const QuantizedWeight transposed = *QuantizedWeight::nearest(layer.weight, {.type = {int8}, .transposed = true});
   EXPECT_THAT(transposed.bias_shift(layer.weight, groups), testing::Pointwise(testing::FloatNear(1e-5F), expected));
 }
 

@@ -21,7 +21,7 @@ std::string legalized(Target target, std::string_view text, const std::set<std::
 // -1 if the target has no such form.
 int64_t block_of(Target target, std::string_view text, DType format, int64_t wanted) {
   const Model model = small_graph(text);
-  const auto form = target_profile(target).weight_form(find_weights(node_named(model, "y")).at(0), format, wanted);
+  const auto form = target_profile(target).weight_type(find_weights(node_named(model, "y")).at(0), format, wanted);
   return form ? form->block : -1;
 }
 
