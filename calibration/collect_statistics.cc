@@ -8,6 +8,7 @@
 #include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/parallel.h"
 #include "core/random.h"
 #include "graph/traits.h"
 #include "runtime/layout_observer.h"
@@ -130,6 +131,24 @@ class Collector : public LayoutObserver {
   ModelStatistics result_;
 };
 
+// Gives the forecast its pace. Each thread's first run packs weights and touches new memory, and is left out.
+class Pacer {
+ public:
+  explicit Pacer(size_t runs) : cold_runs_(std::clamp<size_t>(runs / 2, 1, thread_count())) {}
+
+  void count_run() {
+    const size_t done = ++done_;
+    if (done == cold_runs_) warm_since_ = now_seconds();
+    if (done >= 2 * cold_runs_)
+      ComputeBudget::set_pace((now_seconds() - warm_since_) / static_cast<double>(done - cold_runs_));
+  }
+
+ private:
+  size_t cold_runs_;
+  std::atomic<size_t> done_ = 0;
+  std::atomic<double> warm_since_ = now_seconds();
+};
+
 }  // namespace
 
 ModelStatistics collect_statistics(const Model& model, const Dataset& samples, const RunSettings& settings,
@@ -137,8 +156,7 @@ ModelStatistics collect_statistics(const Model& model, const Dataset& samples, c
   Collector collector(*model.graph, watched);
   const Interpreter interpreter(model, settings, [&](const Value& value) { return collector.watches(value); });
   Progress progress("Calibrating", static_cast<int64_t>(samples.size()));
-  const double start = now_seconds();
-  std::atomic<int> done = 0;
+  Pacer pacer(samples.size());
   interpreter.for_each_sample(samples.size(), [&](size_t index) {
     const Feed feed = samples.load(index);
     try {
@@ -150,8 +168,7 @@ ModelStatistics collect_statistics(const Model& model, const Dataset& samples, c
     } catch (const InputError& error) {
       throw InputError("sample ", quote(samples.name(index)), ": ", error.what());
     }
-    // The first run packs the weights, and a pass that watches only some values is quicker than calibration.
-    if (const int count = ++done; count > 1 && !watched) ComputeBudget::set_pace((now_seconds() - start) / count);
+    if (!watched) pacer.count_run();  // a pass that watches only some values is quicker
     progress.advance();
   });
   ModelStatistics statistics = collector.take_result();

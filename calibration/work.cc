@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/compute_budget.h"
+
 namespace mpconvert {
 namespace {
 
@@ -38,11 +40,16 @@ double work_of_run(const Model& model, const WorkTable& multiply_adds, const Mod
 
 double work_of_rewrite(const Model& model) { return kPerNodeRewrite * node_count(model); }
 
-// From the stages' times on ResNet-50, DistilBERT and six small models. The passes after the first take few samples.
-double runs_of_conversion(size_t working_samples, size_t verdict_samples, bool is_quantized) {
-  constexpr double kLaterSamples = 32, kFittingRuns = 3.5, kCheckRuns = 1, kVerdictRuns = 2.5;
-  const auto working = static_cast<double>(working_samples);
-  return working + std::min(working, kLaterSamples) * (kCheckRuns + (is_quantized ? kFittingRuns : 0)) +
+// From the stages' times on ViT-B, ResNet-50, DistilBERT and six small models.
+double runs_of_conversion(size_t working_samples, size_t verdict_samples, double work_of_each, bool is_quantized) {
+  constexpr size_t kLaterSamples = 32;  // the most that a pass after calibration usually takes
+  constexpr double kFittingRuns = 5, kCheckRuns = 2, kVerdictRuns = 3.5;
+  const auto samples_of = [&](Task task) {
+    return static_cast<double>(
+        ComputeBudget::affordable(task, work_of_each, 1, std::min(working_samples, kLaterSamples)));
+  };
+  return static_cast<double>(working_samples) + (is_quantized ? kFittingRuns * samples_of(Task::extra_pass) : 0) +
+         kCheckRuns * samples_of(Task::check) +
          kVerdictRuns * static_cast<double>(verdict_samples ? verdict_samples : working_samples);
 }
 

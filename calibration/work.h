@@ -14,6 +14,6 @@ double work_of_run(const Model& model, const WorkTable& multiply_adds, const Mod
 // Applying a plan to the model, and compiling the result.
 double work_of_rewrite(const Model& model);
 // A conversion that needs no search, as a number of calibration's runs of one sample.
-double runs_of_conversion(size_t working_samples, size_t verdict_samples, bool is_quantized);
+double runs_of_conversion(size_t working_samples, size_t verdict_samples, double work_of_each, bool is_quantized);
 
 }  // namespace mpconvert

@@ -41,7 +41,7 @@ std::string duration_text(double seconds) {
 // Of the whole run if that is known, and else of the step that is shown.
 std::string time_left_text(double step_seconds) {
   const std::optional<double> whole = ComputeBudget::seconds_expected();
-  const double left = std::max(whole.value_or(0), step_seconds);
+  const double left = whole.value_or(step_seconds);
   return left < 1 ? "" : cat(", about ", duration_text(left), whole ? " left" : " left in this step");
 }
 

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/warning_record.h"
 #include "pipeline/ration.h"
+#include "report/describe_plan.h"
 #include "validation/compare.h"
 
 namespace mpconvert {
@@ -87,6 +88,12 @@ ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& sample
   return *shared->statistics;
 }
 
+void start_forecast(const Model& prepared, const SampleSplit& samples, const Options& options) {
+  ComputeBudget::start_forecast(runs_of_conversion(
+      samples.working->size(), samples.verdict ? samples.verdict->size() : 0,
+      total_work(work_per_sample(prepared, nullptr)), has_scales(requested_scheme(options.passes).weights)));
+}
+
 // "Not validated" is for models that can't be run. If the original can, it is our preparation that broke it.
 void blame_preparation(const Model& original, const DatasetPtr& samples, const RunSettings& settings,
                        const Error& error) {
@@ -127,11 +134,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       if (!inputs_stated) observed.samples = split_samples(options, original, nullptr);
       if (!options.stats_only) observed.seconds_to_finish = ration_samples(original, observed.samples, report);
-      const SampleSplit& split = observed.samples;
-      ComputeBudget::start_forecast(
-          options.stats_only ? 0
-                             : runs_of_conversion(split.working->size(), split.verdict ? split.verdict->size() : 0,
-                                                  has_scales(requested_scheme(options.passes).weights)));
+      if (!options.stats_only) start_forecast(prepared, observed.samples, options);
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);
       } else if (!reads_file) {
