@@ -16,7 +16,7 @@
 namespace mpconvert {
 namespace {
 
-// The axis of a product's first input or, with `of_output`, of its result, that has a weight for each index.
+// The axis of a linear layer's first input or, with `of_output`, of its result, that has a weight for each index.
 std::optional<int64_t> product_axis(const Node& node, bool of_output) {
   if (has_trait(node, kConvolution)) return 1;
   if (node.is("Gemm")) return !of_output && node.integer("transA", 0) != 0 ? 0 : -1;

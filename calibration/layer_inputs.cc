@@ -146,7 +146,7 @@ class Batch : public Observer {
   }
 
  private:
-  // Matrix products that read the same value share one.
+  // MatMuls that read the same value share one.
   struct Input {
     const ObservedLayer* layer;
     size_t last_layer;

@@ -12,7 +12,7 @@ namespace mpconvert {
 struct HessianSettings {
   int64_t widest_segment;
   size_t most_samples;
-  bool all_rows;  // of a matrix product's input; else a seeded subset, as always of a convolution's patches
+  bool all_rows;  // of a MatMul's input; else a seeded subset, as always of a convolution's patches
 };
 
 struct ObservedLayer {
@@ -21,7 +21,7 @@ struct ObservedLayer {
   std::vector<const Value*> other_inputs;  // that the same weights multiply in other branches; their rows count too
 };
 
-// Whether collect_hessians() knows how the product reads its input.
+// Whether collect_hessians() knows how the linear layer reads its input.
 bool can_collect_hessian(const Product& product);
 
 // Calls `use` with the index of each layer that the samples reach, in order, and a factorized Hessian for each of its

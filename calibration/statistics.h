@@ -62,7 +62,7 @@ class TensorStatistics {
   std::unique_ptr<State> state_;
 };
 
-// How much work each product does, by node name.
+// How much work each linear layer does, by node name.
 using WorkTable = std::map<std::string, int64_t>;
 
 struct ModelStatistics {

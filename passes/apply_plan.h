@@ -15,8 +15,9 @@ struct QuantizedValue {
 
 // What became of a node, where that is more than its plan says.
 struct NodeOutcome {
-  DType activations = DType::undefined;  // also set for the cheap operators that stay quantized between two products
-  std::string fuses_as;                  // the target's integer kernel that it is expected to become
+  DType activations =
+      DType::undefined;  // also set for the cheap operators that stay quantized between two linear layers
+  std::string fuses_as;  // the target's integer kernel that it is expected to become
   std::optional<double> saturation_loss_db;  // what guarding against saturation costs its weights
   std::string note;
 };

@@ -113,7 +113,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context, Packi
   } else if (scheme.weights != scheme.compute) {
     plan_storage(prepared, scheme.weights, [](const Node&) { return true; }, context, plan);
   } else if (is_half(scheme.weights)) {
-    // A product that the target can't compute in this type still stores its weights in it.
+    // A linear layer that the target can't compute in this type still stores its weights in it.
     const auto is_vetoed = [&](const Node& node) {
       return has_trait(node, kProduct) && !target_obstacle(node, scheme.compute, settings).empty();
     };

@@ -13,7 +13,7 @@ PinnedPlan::Node pinned_node(const Scheme& scheme, bool float_output) {
 }
 
 std::optional<PackedWidth> width_of(const Ladder* ladder) {
-  const QuantizedWeight* codes = ladder && !ladder->weights.empty() ? ladder->rungs[0].codes[0].get() : nullptr;
+  const QuantizedWeight* codes = ladder && !ladder->weights.empty() ? ladder->configs[0].codes[0].get() : nullptr;
   if (!codes || !codes->rules.type.is_packed()) return std::nullopt;
   return PackedWidth{codes->rules.type.bits, codes->rules.type.block, codes->keeps_float_inputs};
 }
@@ -27,13 +27,13 @@ void replay_node(const std::string& name, const PinnedPlan::Node& node, const La
   if (pinned_node(entry.scheme, entry.float_output) == node) return;
   const DType weights = node.weights_dtype.value_or(DType::undefined);
   Scheme scheme{.weights = weights, .expanded = node.expanded};
-  for (const Ladder::Rung& rung : ladder ? ladder->rungs : std::span<const Ladder::Rung>()) {
-    if (rung.scheme.format() == node.format) scheme = rung.scheme;
+  for (const Ladder::Config& config : ladder ? ladder->configs : std::span<const Ladder::Config>()) {
+    if (config.scheme.format() == node.format) scheme = config.scheme;
   }
   if (has_scales(node.format) && !scheme.is_quantized()) refuse_config(name, cat(format_name(node.format)));
   if (has_scales(scheme.weights) && !(ladder && ladder->find(scheme)))
     refuse_config(name, cat(format_name(weights), " weights"));
-  take_rung(entry, scheme);
+  take_config(entry, scheme);
   if (!scheme.is_quantized()) entry.scheme.compute = node.format;
   entry.float_output = node.float_output;
   entry.reason = "set by the configuration's plan";

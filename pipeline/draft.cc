@@ -84,7 +84,7 @@ std::span<const Way> all_ways() { return kWays; }
 
 const Way& find_way(std::string_view name) {
   const auto* found = std::ranges::find(kWays, name, &Way::name);
-  if (found == std::end(kWays)) throw InputError("the configuration's plan has the unknown way ", quote(name));
+  if (found == std::end(kWays)) throw InputError("the configuration's plan has the unknown strategy ", quote(name));
   return *found;
 }
 

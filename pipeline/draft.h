@@ -1,4 +1,4 @@
-// One way to convert a model: its rescaled graph, its first plan, and what the search made of that.
+// One candidate model: its rescaled graph, its first plan, and what the search made of that.
 #pragma once
 
 #include "graph/onnx_io.h"
@@ -9,7 +9,7 @@
 
 namespace mpconvert {
 
-// What all ways start from.
+// What all strategies start from.
 struct Source {
   const Options& options;
   const Model &original, &prepared;
@@ -29,7 +29,7 @@ struct Way {
   std::string_view name;
   std::string_view description;
   void (*adapt)(PassSettings&);
-  bool needs_matrices = false;  // it changes only matrix products
+  bool needs_matrices = false;  // it changes only MatMuls
 };
 // The first leaves the settings as they are, and the second is it without rescaling.
 std::span<const Way> all_ways();
@@ -49,7 +49,7 @@ class Draft {
   SearchInput search_input() const;
   // Fills in `found`, and times it if the runtime ran it.
   void search(const SearchInput& input, PrecisionPlan start);
-  // Judges a plan as it is, but for mending what the runtime gets wrong.
+  // Judges a plan as it is, but for working around what the runtime gets wrong.
   void judge(PrecisionPlan plan);
   // An upper bound on the bytes that are written for a plan.
   uint64_t size(const PrecisionPlan& plan) const;

@@ -7,7 +7,7 @@
 #include "core/compute_budget.h"
 #include "core/error.h"
 #include "core/warning_record.h"
-#include "pipeline/ration.h"
+#include "pipeline/subsample.h"
 #include "report/describe_plan.h"
 #include "validation/compare.h"
 
@@ -133,7 +133,7 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
       if (const auto missing = find_unsupported(original); !missing.empty())
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       if (!inputs_stated) observed.samples = split_samples(options, original, nullptr);
-      if (!options.stats_only) observed.seconds_to_finish = ration_samples(original, observed.samples, report);
+      if (!options.stats_only) observed.seconds_to_finish = subsample_in_time(original, observed.samples, report);
       if (!options.stats_only) start_forecast(prepared, observed.samples, options);
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);

@@ -2,7 +2,7 @@
 //
 //   x ─ Conv ─ Relu ─ y   becomes   x ─ Cast ─ Conv ─ Relu ─ Cast ─ y,   with the weights stored in 16 bits.
 //
-// Any choice of types yields a valid graph, so the search may raise whichever nodes it likes.
+// Any choice of types yields a valid graph, so the search may promote whichever nodes it likes.
 #pragma once
 
 #include "passes/apply_plan.h"

@@ -15,7 +15,7 @@ struct Masks {
   std::unordered_set<const Value*> carriers;  // the sources, and the values on the way
 };
 
-// The constants of magnitude 1e9 and more that reach a Softmax, an Exp or a maximum before any product.
+// The constants of magnitude 1e9 and more that reach a Softmax, an Exp or a maximum before any linear layer.
 Masks find_masks(const Model& model);
 
 // The magnitude that stands in. Three such masks can be added up without overflow.

@@ -75,8 +75,8 @@ std::unordered_set<const Value*> find_gradients(const HalfPlanner& planner, cons
   return gradients;
 }
 
-// The exponents that suit a region. If none suits all its values, those that the products touch come first, and the
-// nodes around the others fall back to fp32.
+// The exponents that suit a region. If none suits all its values, those that the linear layers touch come first, and
+// the nodes around the others fall back to fp32.
 std::unordered_map<const Value*, ExponentRange> region_ranges(std::vector<Value*> values, DisjointSets<Value>& regions,
                                                               FunctionRef<ExponentRange(const Value&)> room) {
   std::stable_partition(values.begin(), values.end(), [](const Value* value) {

@@ -40,7 +40,7 @@ const OperatorSignature* signature_of(const Node& node, int64_t opset) {
 Slot slot_of(const Node& node, const Value& value, const Formal& formal) {
   const bool is_fixed =
       std::count(std::begin(kFixedFormals), std::end(kFixedFormals), OperatorPart{node.op_type, formal.name});
-  // A sequence that crosses a scope keeps its type, as no Cast could mend it on either side.
+  // A sequence that crosses a scope keeps its type, as no Cast could convert it on either side.
   const bool crosses_scope = has_trait(node, kControlFlow) && value.type.kind != ValueType::Kind::tensor;
   return is_fixed || crosses_scope ? Slot::fixed : Slot::follows;
 }

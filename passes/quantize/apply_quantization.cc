@@ -25,9 +25,9 @@ class QuantizedRewriter {
     std::set<std::string> names;
     for (Node* node : nodes) {
       by_name_[node->name] = node;
-      if (!rung_of(*node)) continue;
+      if (!config_of(*node)) continue;
       const std::optional<Product>& product = planned.emplace_back(node, find_product(*node)).second;
-      if (!product || !rung_of(*node)->scheme.is_quantized()) continue;
+      if (!product || !config_of(*node)->scheme.is_quantized()) continue;
       quantized.push_back(*product);
       names.insert(node->name);
     }
@@ -50,13 +50,14 @@ class QuantizedRewriter {
       outcome.activations = format;
       const auto entry = plan_.nodes.find(node->name);
       if (entry != plan_.nodes.end() && (entry->second.pinned || entry->second.scheme.is_quantized())) continue;
-      outcome.note = settings_.int8.quantize_all ? "--quantize-mode full" : "keeps a chain of products in integers";
+      outcome.note =
+          settings_.int8.quantize_all ? "--quantize-mode full" : "keeps a chain of linear layers in integers";
     }
     return names;
   }
 
  private:
-  const Ladder::Rung* rung_of(const Node& node) const {
+  const Ladder::Config* config_of(const Node& node) const {
     const Ladder* ladder = ladder_of(plan_, node.name);
     return ladder ? ladder->find(plan_.nodes.at(node.name).scheme) : nullptr;
   }
@@ -84,15 +85,16 @@ class QuantizedRewriter {
 
   void write_weights(Node& node, const std::optional<Product>& product) {
     const Ladder& ladder = *ladder_of(plan_, node.name);
-    const Ladder::Rung& rung = *rung_of(node);
-    const bool integer_kernel = product && rung.scheme.is_quantized();
-    if (integer_kernel) result_.outcomes[node.name].activations = rung.scheme.activations;
-    for (size_t index = 0; index < rung.codes.size(); ++index) {
+    const Ladder::Config& config = *config_of(node);
+    const bool integer_kernel = product && config.scheme.is_quantized();
+    if (integer_kernel) result_.outcomes[node.name].activations = config.scheme.activations;
+    for (size_t index = 0; index < config.codes.size(); ++index) {
       const WeightOperand& weight = ladder.weights[index];
-      WeightSite site{{by_name_.at(weight.use.node->name), weight.use.index}, weight, *rung.codes[index]};
-      const std::span shift = rung.codes[0] == ladder.rungs[0].codes[0] ? ladder.bias_shift : std::span<const float>();
+      WeightSite site{{by_name_.at(weight.use.node->name), weight.use.index}, weight, *config.codes[index]};
+      const std::span shift =
+          config.codes[0] == ladder.configs[0].codes[0] ? ladder.bias_shift : std::span<const float>();
       if (integer_kernel) {
-        write_operands(*product, site, shift, target_.product_form(*product, rung.scheme.activations));
+        write_operands(*product, site, shift, target_.product_form(*product, config.scheme.activations));
         result_.outcomes[node.name].saturation_loss_db = site.codes.saturation_loss_db;
         continue;
       }
@@ -101,7 +103,7 @@ class QuantizedRewriter {
         packed_.write(site);
       } else if (!target_.folds_dequantizers && weight.role != WeightRole::factor && site.codes.zero_points) {
         weights_.expand_blocks(site);
-      } else if (!rung.scheme.expanded) {
+      } else if (!config.scheme.expanded) {
         weights_.dequantize(site, false);
       } else {
         weight.role == WeightRole::table ? weights_.look_up(site) : weights_.expand(site);

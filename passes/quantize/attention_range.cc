@@ -20,7 +20,7 @@ float attention_headroom(const Value& value, const ModelStatistics& statistics) 
   if (!softmax || !softmax->is("Softmax")) return 1;
   const auto& shape = softmax->output()->type.shape;
   if (shape && !shape->empty() && shape->back().size >= 0) return 1;
-  // Where rows are scaled, the true result is that of the Mul after the product.
+  // Where rows are scaled, the true result is that of the Mul after the MatMul.
   const Node* reader = product->output()->sole_reader();
   const bool is_scaled = reader && reader->is("Mul") && !reader->constant_input(1);
   const TensorStatistics* result = statistics.find((is_scaled ? reader : product)->output()->name);

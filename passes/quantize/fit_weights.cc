@@ -62,18 +62,18 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   std::map<const QuantizedWeight*, size_t> products, first_layers;
   for (const auto& [node, ladder] : ladders) {
     const std::optional<Product> product = find_product(*node);
-    const Ladder::Rung& rung = ladder->rungs[0];
-    if (!product || rung.codes.empty()) continue;
-    ++products[rung.codes[0].get()];
+    const Ladder::Config& config = ladder->configs[0];
+    if (!product || config.codes.empty()) continue;
+    ++products[config.codes[0].get()];
     // Beside float activations, the error of 8-bit integers is too small to be worth a pass.
-    const QuantType& type = rung.codes[0]->rules.type;
-    const bool is_fine = !rung.scheme.is_quantized() && is_integer(type.storage) && type.bits == 8;
+    const QuantType& type = config.codes[0]->rules.type;
+    const bool is_fine = !config.scheme.is_quantized() && is_integer(type.storage) && type.bits == 8;
     if (is_fine || !can_collect_hessian(*product) || ladder->weights[0].matrix != product->weight->matrix) continue;
     // GPTQ would fill in the zeros of a weight that is saved sparse.
     if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
     const std::optional<Grid> grid =
-        rung.scheme.is_quantized() ? planned_grid(*node->input(0), rung.scheme.activations, plan) : std::nullopt;
-    const auto [first, is_first] = first_layers.emplace(rung.codes[0].get(), layers.size());
+        config.scheme.is_quantized() ? planned_grid(*node->input(0), config.scheme.activations, plan) : std::nullopt;
+    const auto [first, is_first] = first_layers.emplace(config.codes[0].get(), layers.size());
     if (!is_first && are_twins(*node, *layers[first->second].product.node)) {
       layers[first->second].other_inputs.push_back(node->input(0));
       fitted[first->second].push_back(ladder);
@@ -97,7 +97,7 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
       std::ranges::all_of(layers, is_plain_product)) {
     std::vector<CodedLayer> coded;
     for (size_t index = 0; index < layers.size(); ++index) {
-      QuantizedWeight* codes = fitted[index][0]->rungs[0].codes[0].get();
+      QuantizedWeight* codes = fitted[index][0]->configs[0].codes[0].get();
       if (products[codes] == 1) coded.push_back({layers[index].product.node, fitted[index][0]->weights[0], codes});
     }
     if (!coded.empty()) return fit_language_model(prepared, context, coded);
@@ -108,7 +108,7 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   collect_hessians(prepared, layers, wanted, *context.samples, context.run, *context.cuts,
                    [&](size_t index, std::span<const Hessian> hessians) {
                      const Ladder& ladder = *fitted[index][0];
-                     QuantizedWeight& codes = *ladder.rungs[0].codes[0];
+                     QuantizedWeight& codes = *ladder.configs[0].codes[0];
                      // Codes that different layers share can't suit the inputs of one.
                      if (settings.optimize_weights && products[&codes] == fitted[index].size() &&
                          context.cuts->allows(Cut::weight_fitting, index)) {

@@ -19,10 +19,10 @@ int64_t weight_count(const Node& node, const Ladder* ladder) {
 
 }  // namespace
 
-const Ladder::Rung* Ladder::find(const Scheme& scheme) const {
+const Ladder::Config* Ladder::find(const Scheme& scheme) const {
   const Scheme wanted{.activations = scheme.activations, .weights = scheme.weights, .expanded = scheme.expanded};
-  const auto found = std::ranges::find(rungs, wanted, &Rung::scheme);
-  return found == rungs.end() ? nullptr : &*found;
+  const auto found = std::ranges::find(configs, wanted, &Config::scheme);
+  return found == configs.end() ? nullptr : &*found;
 }
 
 const Ladder* ladder_of(const PrecisionPlan& plan, const std::string& node) {
@@ -30,7 +30,7 @@ const Ladder* ladder_of(const PrecisionPlan& plan, const std::string& node) {
   return found == plan.ladders.end() ? nullptr : found->second.get();
 }
 
-void take_rung(NodePlan& entry, const Scheme& scheme) {
+void take_config(NodePlan& entry, const Scheme& scheme) {
   entry.scheme = {scheme.activations, scheme.weights, entry.scheme.compute, scheme.expanded};
   entry.float_output = entry.float_output && scheme.is_quantized();
 }
@@ -38,11 +38,11 @@ void take_rung(NodePlan& entry, const Scheme& scheme) {
 bool raise(NodePlan& entry, const Node& node, const PrecisionPlan& plan) {
   Scheme& scheme = entry.scheme;
   const Ladder* ladder = ladder_of(plan, node.name);
-  if (const Ladder::Rung* rung = ladder ? ladder->find(scheme) : nullptr) {
+  if (const Ladder::Config* config = ladder ? ladder->find(scheme) : nullptr) {
     const bool halves =
         plan.raises_through_fp16 && scheme.compute == DType::fp32 && weight_count(node, nullptr) >= kLeastStoredSmall;
-    take_rung(entry, rung == &ladder->rungs.back() ? Scheme{.weights = halves ? DType::fp16 : DType::undefined}
-                                                   : rung[1].scheme);
+    take_config(entry, config == &ladder->configs.back() ? Scheme{.weights = halves ? DType::fp16 : DType::undefined}
+                                                         : config[1].scheme);
   } else if (is_half(scheme.compute)) {
     if (scheme.weights == DType::undefined && weight_count(node, nullptr) >= kLeastStoredSmall) {
       scheme.weights = scheme.compute;
@@ -60,8 +60,8 @@ double weight_bytes(const Node& node, const Scheme& scheme, const PrecisionPlan&
   const Ladder* ladder = ladder_of(plan, node.name);
   int64_t floats = weight_count(node, ladder);
   double bytes = 0;
-  if (const Ladder::Rung* rung = ladder ? ladder->find(scheme) : nullptr) {
-    for (const auto& codes : rung->codes) {
+  if (const Ladder::Config* config = ladder ? ladder->find(scheme) : nullptr) {
+    for (const auto& codes : config->codes) {
       bytes += codes->bytes();
       floats -= codes->codes.size();
     }

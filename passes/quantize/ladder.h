@@ -8,17 +8,17 @@ namespace mpconvert {
 
 // A node's quantized schemes, narrowest first. It points into the prepared graph.
 struct Ladder {
-  struct Rung {
+  struct Config {
     Scheme scheme;                                        // with no compute type, which is chosen apart
     std::vector<std::shared_ptr<QuantizedWeight>> codes;  // for each weight; equal rules share them
   };
   std::vector<WeightOperand> weights;
-  std::vector<Rung> rungs;
+  std::vector<Config> configs;
   int64_t weight_readers = 1;     // this node among them
-  std::vector<float> bias_shift;  // for the first rung's codes; empty if it was not measured
+  std::vector<float> bias_shift;  // for the first config's codes; empty if it was not measured
 
   // Null if the scheme has nothing quantized, or is not one of these.
-  const Rung* find(const Scheme& scheme) const;
+  const Config* find(const Scheme& scheme) const;
 };
 
 // In running order, but for lookups, which come last.
@@ -26,11 +26,11 @@ using NodeLadders = std::vector<std::pair<Node*, Ladder*>>;
 
 // Null if the node has none.
 const Ladder* ladder_of(const PrecisionPlan& plan, const std::string& node);
-// Puts the node on a rung.
-void take_rung(NodePlan& entry, const Scheme& scheme);
+// Puts the node in a config.
+void take_config(NodePlan& entry, const Scheme& scheme);
 
-// One step toward fp32: up the ladder, then to float weights, then to fp32 with 16-bit weights, then all fp32. False
-// if it is there already.
+// One step toward fp32: to the next config, then to float weights, then to fp32 with 16-bit weights, then all fp32.
+// False if it is there already.
 bool raise(NodePlan& entry, const Node& node, const PrecisionPlan& plan);
 
 // The bytes that the node's weights take in a scheme.

@@ -32,7 +32,7 @@ struct Matrix {
   std::vector<QuantType> types;             // its configs
   std::shared_ptr<QuantizedWeight> widest;  // 8 bits, for the search to promote it to
 
-  QuantizedWeight& codes() const { return *readers[0].second->rungs[0].codes[0]; }
+  QuantizedWeight& codes() const { return *readers[0].second->configs[0].codes[0]; }
   double size() const { return static_cast<double>(weight.constant->constant->size()); }
   Cost bytes(const QuantType& type) const {
     const int64_t channels = weight.matrix.channels, columns = weight.matrix.columns();
@@ -155,13 +155,13 @@ class Packer {
     codes->keeps_float_inputs = float_inputs;
     for (const auto& [node, ladder] : matrix.readers) {
       // A linear layer's last config stays: the one that rounds no activations.
-      std::erase_if(ladder->rungs, [&](const Ladder::Rung& rung) {
-        return !rung.scheme.expanded || ladder->weights[0].role == WeightRole::table;
+      std::erase_if(ladder->configs, [&](const Ladder::Config& config) {
+        return !config.scheme.expanded || ladder->weights[0].role == WeightRole::table;
       });
-      if (type.bits <= 4) ladder->rungs.insert(ladder->rungs.begin(), {{.weights = DType::int8}, {matrix.widest}});
-      ladder->rungs.insert(ladder->rungs.begin(), {{.weights = type.storage}, {codes}});
+      if (type.bits <= 4) ladder->configs.insert(ladder->configs.begin(), {{.weights = DType::int8}, {matrix.widest}});
+      ladder->configs.insert(ladder->configs.begin(), {{.weights = type.storage}, {codes}});
       NodePlan& entry = plan_.nodes.at(node->name);
-      take_rung(entry, ladder->rungs[0].scheme);
+      take_config(entry, ladder->configs[0].scheme);
       entry.reason =
           cat(type.bits, "-bit weights in blocks of ", type.block, float_inputs ? ", with float inputs" : "");
     }

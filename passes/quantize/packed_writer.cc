@@ -101,7 +101,7 @@ Value* PackedWriter::codes(const WeightSite& site, const Shape& shape) {
   Value*& stored = codes_[{&home, &site.codes}];
   if (!stored && site.codes.rules.type.bits == kernel_bits(site.codes.rules)) {
     // With its optimizer off, ONNX Runtime 1.26 gives NaN for constant codes whose scales are computed. Behind a
-    // Reshape, a product's codes are constant only if its scales are.
+    // Reshape, a linear layer's codes are constant only if its scales are.
     const Shape rows{shape[0], element_count(shape) / shape[0]};
     stored = home.add_constant(stem + "_q", unsigned_codes(site.codes.codes, rows));
   } else if (!stored) {

@@ -1,9 +1,9 @@
 // For ONNX Runtime, a convolution's result is quantized where it is made, and stays so through the cheap operators
-// that lead to the next product:
+// that lead to the next linear layer:
 //
 //   DQ -> Conv -> Relu -> Q DQ -> MaxPool -> Q DQ -> Conv -> Q DQ -> Add -> Relu -> Q DQ -> Conv
 //
-// Matrix products have kernels with a float result, so their pairs sit on their inputs only, as all do for the other
+// MatMuls have kernels with a float result, so their pairs sit on their inputs only, as all do for the other
 // targets.
 #include "passes/quantize/placement.h"
 
@@ -40,7 +40,7 @@ class Placer {
         settings_(settings),
         target_(target_profile(settings.target)),
         format_(requested_scheme(settings).activations) {
-    // Only products take activations in blocks.
+    // Only linear layers take activations in blocks.
     if (format_of(format_).block > 0) format_ = format_of(format_).wider;
     for (const Product& product : products) products_[product.node] = &product;
   }
@@ -112,7 +112,7 @@ class Placer {
 
   bool is_forced(const Node& node) const { return settings_.int8.quantize_all || entry(node).scheme.is_quantized(); }
 
-  // The values from which a quantized product can be reached through cheap operators.
+  // The values from which a quantized linear layer can be reached through cheap operators.
   void find_wanted() {
     for (auto it = nodes_.rbegin(); it != nodes_.rend(); ++it) {
       const Node& node = **it;

@@ -1,4 +1,4 @@
-// Decides where the Q/DQ pairs go, given the quantized products.
+// Decides where the Q/DQ pairs go, given the quantized linear layers.
 #pragma once
 
 #include <map>
@@ -18,7 +18,7 @@ struct Placement {
   std::map<const Value*, Pair> held;
   // Inputs that must come from a DequantizeLinear, in running order.
   std::vector<std::pair<Use, Grid>> reads;
-  // Constants, other than a product's weights, that must come from one too, with their format.
+  // Constants, other than a linear layer's weights, that must come from one too, with their format.
   std::vector<std::pair<Use, DType>> constants;
   // The cheap operators that compute on codes, with their format.
   std::vector<std::pair<Node*, DType>> followers;

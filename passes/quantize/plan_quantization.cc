@@ -1,4 +1,4 @@
-// Builds each node's ladder of schemes, and puts the node on its first rung.
+// Builds each node's candidate configs, and puts the node in the first.
 #include <cmath>
 
 #include "core/error.h"
@@ -7,7 +7,7 @@
 #include "passes/quantize/channel_norms.h"
 #include "passes/quantize/fit_weights.h"
 #include "passes/quantize/grid.h"
-#include "passes/quantize/needless_products.h"
+#include "passes/quantize/needless_layers.h"
 #include "passes/quantize/packed_plan.h"
 #include "passes/quantize/placement.h"
 #include "passes/quantize/quantize.h"
@@ -51,7 +51,7 @@ class Planner {
         return has_layer && reader.role == WeightRole::plain && has_trait(*reader.use.node, kMovesData);
       });
     }
-    // Tables come last, so that one that is tied to a product takes that one's codes, and is stored once.
+    // Tables come last, so that one that is tied to a linear layer takes that one's codes, and is stored once.
     std::ranges::stable_partition(nodes, [](const Node* node) { return !has_trait(*node, kLookup); });
     NodeLadders ladders;
     for (Node* node : nodes) {
@@ -59,13 +59,13 @@ class Planner {
       if (entry.is_kept() || is_quantized_product(*node)) continue;
       const auto ladder = std::make_shared<Ladder>();
       const std::string reason = wanted_.is_quantized() ? plan_activations(*node, entry, *ladder) : "";
-      const bool is_lookup = ladder->rungs.empty() && has_trait(*node, kLookup);
+      const bool is_lookup = ladder->configs.empty() && has_trait(*node, kLookup);
       if (!wanted_.is_quantized() || is_integer(wanted_.weights)) plan_storage(*node, *ladder);
       // A lookup has nothing to compute, so its codes make it a quantized node.
-      if (is_lookup && !ladder->rungs.empty() && ladder->weights[0].role == WeightRole::table)
-        ladder->rungs[0].scheme.activations = wanted_.activations;
+      if (is_lookup && !ladder->configs.empty() && ladder->weights[0].role == WeightRole::table)
+        ladder->configs[0].scheme.activations = wanted_.activations;
       settle(*node, entry, *ladder, reason);
-      if (ladder->rungs.empty()) continue;
+      if (ladder->configs.empty()) continue;
       plan_.ladders[node->name] = ladder;
       ladders.emplace_back(node, ladder.get());
     }
@@ -74,15 +74,15 @@ class Planner {
 
  private:
   void settle(const Node& node, NodePlan& entry, Ladder& ladder, std::string reason) const {
-    if (!ladder.rungs.empty()) {
-      take_rung(entry, ladder.rungs[0].scheme);
+    if (!ladder.configs.empty()) {
+      take_config(entry, ladder.configs[0].scheme);
       for (const WeightOperand& weight : ladder.weights)
         ladder.weight_readers = std::max(ladder.weight_readers, std::ssize(readers(weight)));
     } else if (entry.scheme.is_quantized() && !(wanted_.is_quantized() && can_follow(node))) {
       entry.scheme.activations = DType::undefined;
       if (reason.empty()) reason = cat("--force has no effect: this ", node.op_type, " has no quantized form");
     }
-    if (reason.empty() && !ladder.rungs.empty()) reason = describe(node, entry, ladder);
+    if (reason.empty() && !ladder.configs.empty()) reason = describe(node, entry, ladder);
     if (!reason.empty() && !(entry.pinned && entry.scheme.is_quantized())) entry.reason = std::move(reason);
   }
 
@@ -90,10 +90,10 @@ class Planner {
     if (entry.scheme.is_quantized()) {
       return has_trait(node, kLookup) && !ladder.weights.empty() ? "embedding table"
              : has_trait(node, kConvolution)                     ? "convolution"
-             : has_trait(node, kProduct)                         ? "matrix product"
+             : has_trait(node, kProduct)                         ? "linear layer"
                                                                  : "the target quantizes every operator";
     }
-    const CodeRules& rules = ladder.rungs[0].codes[0]->rules;
+    const CodeRules& rules = ladder.configs[0].codes[0]->rules;
     std::string text = cat(format_name(rules.type.storage), " weights");
     text += rules.type.has_blocks() ? cat(" in blocks of ", rules.type.block) : " with a scale for each channel";
     if (rules.type.storage != wanted_.weights && ladder.weights[0].role != WeightRole::plain) {
@@ -127,7 +127,7 @@ class Planner {
     return formats;
   }
 
-  // Adds the rungs with quantized activations. Returns why the node is not on the one that was asked for, if it could
+  // Adds the configs with quantized activations. Returns why the node is not on the one that was asked for, if it could
   // be.
   std::string plan_activations(Node& node, NodePlan& entry, Ladder& ladder) {
     const std::optional<Product> product = find_product(node);
@@ -148,19 +148,19 @@ class Planner {
       entry.float_output = norms_.drowns(*product, formats[0], plan_).result;
     }
     for (const DType format : formats) {
-      Ladder::Rung rung{{.activations = format}};
+      Ladder::Config config{{.activations = format}};
       if (product && product->weight) {
         ladder.weights = {*product->weight};
-        rung.scheme.weights = format_of(format).weights;
-        rung.codes = {codes_for(node, *product->weight, product_rules(*product, format, formats.back()))};
-        if (!rung.codes[0]) return "its weights are not all finite";
+        config.scheme.weights = format_of(format).weights;
+        config.codes = {codes_for(node, *product->weight, product_rules(*product, format, formats.back()))};
+        if (!config.codes[0]) return "its weights are not all finite";
       }
-      ladder.rungs.push_back(std::move(rung));
+      ladder.configs.push_back(std::move(config));
     }
     return reason;
   }
 
-  // Empty if the product can be quantized.
+  // Empty if the linear layer can be quantized.
   std::string find_obstacle(const Product& product, DType format, const NodePlan& entry) const {
     const Node& node = *product.node;
     const int64_t needed = std::max(least_opset(format), is_half(node.input(0)->dtype()) ? kHalfQuantizeOpset : 0);
@@ -215,14 +215,14 @@ class Planner {
     return rules;
   }
 
-  // Adds the rungs on which only the weights are quantized.
+  // Adds the configs in which only the weights are quantized.
   void plan_storage(Node& node, Ladder& ladder) {
     const bool is_forced = plan_.nodes.at(node.name).pinned && has_trait(node, kLookup);
-    if (!ladder.rungs.empty()) {
+    if (!ladder.configs.empty()) {
       if (ladder.weights.empty() || !storage_pays(ladder.weights[0])) return;
       if (!target_.weight_type(ladder.weights[0], wanted_.weights, 0)) return;
-      return ladder.rungs.push_back(
-          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, ladder.rungs.back().codes});
+      return ladder.configs.push_back(
+          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, ladder.configs.back().codes});
     }
     ladder.weights = find_weights(node);
     std::erase_if(ladder.weights, [&](const WeightOperand& weight) {
@@ -234,31 +234,31 @@ class Planner {
     const bool can_fuse = ladder.weights[0].role == WeightRole::factor && !wanted_.is_quantized();
     for (DType format = wanted_.weights; format != DType::undefined; format = format_of(format).wider) {
       const bool is_fixed = format != wanted_.weights || format_of(format).block_scale != DType::undefined;
-      add_storage_rung(node, ladder, format,
-                       settings_.block_size > 0 && !is_fixed ? settings_.block_size : format_of(format).block,
-                       can_fuse);
+      add_storage_config(node, ladder, format,
+                         settings_.block_size > 0 && !is_fixed ? settings_.block_size : format_of(format).block,
+                         can_fuse);
     }
-    if (can_fuse && target_.rounds_activations && !ladder.rungs.empty()) {
-      add_storage_rung(node, ladder, ladder.rungs.back().scheme.weights, 0, false);
+    if (can_fuse && target_.rounds_activations && !ladder.configs.empty()) {
+      add_storage_config(node, ladder, ladder.configs.back().scheme.weights, 0, false);
     }
   }
 
-  void add_storage_rung(const Node& node, Ladder& ladder, DType format, int64_t block, bool fused) {
-    Ladder::Rung rung{{.weights = format}};
+  void add_storage_config(const Node& node, Ladder& ladder, DType format, int64_t block, bool fused) {
+    Ladder::Config config{{.weights = format}};
     for (const WeightOperand& weight : ladder.weights) {
       if ((is_tied(weight) || weight.role == WeightRole::plain) && info(format).bits < 8) return;
       // Scales take less than a bit for each weight.
       if (is_smaller_sparse(model_, *weight.constant->constant, info(format).bits + 1)) return;
       std::optional<QuantType> type = target_.weight_type(weight, format, is_tied(weight) ? 0 : block);
       if (!type || model_.opset() < std::max(type->has_blocks() ? kBlockOpset : 0, least_opset(format))) return;
-      rung.scheme.expanded = !fused && !type->has_blocks() && target_.computes_on_codes && is_integer(format);
-      if (!rung.scheme.expanded && is_half(compute_dtype(node)) && model_.opset() < kHalfQuantizeOpset) return;
-      if (!type->has_blocks() && !(rung.scheme.expanded ? settings_.int8.per_channel : has_channel_scales()))
+      config.scheme.expanded = !fused && !type->has_blocks() && target_.computes_on_codes && is_integer(format);
+      if (!config.scheme.expanded && is_half(compute_dtype(node)) && model_.opset() < kHalfQuantizeOpset) return;
+      if (!type->has_blocks() && !(config.scheme.expanded ? settings_.int8.per_channel : has_channel_scales()))
         type->block = QuantType::kPerTensor;
-      rung.codes.push_back(codes_for(node, weight, {*type, stores_transposed(weight)}));
-      if (!rung.codes.back()) return;
+      config.codes.push_back(codes_for(node, weight, {*type, stores_transposed(weight)}));
+      if (!config.codes.back()) return;
     }
-    ladder.rungs.push_back(std::move(rung));
+    ladder.configs.push_back(std::move(config));
   }
 
   // Low-bit kernels take [depth, channels]. Codes that a table or several graphs share are stored the other way and
@@ -300,7 +300,7 @@ class Planner {
   PrecisionPlan& plan_;
   const TargetProfile& target_ = target_profile(settings_.target);
   const Scheme wanted_ = requested_scheme(settings_);
-  const NeedlessProducts needless_{model_, context_};
+  const NeedlessLayers needless_{model_, context_};
   const ChannelNorms norms_{model_, context_.real_data ? context_.statistics : nullptr};
   std::map<const Value*, std::vector<WeightOperand>> readers_;
   std::map<std::pair<const Value*, WeightMatrix>, std::vector<std::pair<CodeRules, std::shared_ptr<QuantizedWeight>>>>

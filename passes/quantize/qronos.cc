@@ -29,7 +29,7 @@ bool is_looked_up(const WeightOperand& weight) {
   return std::ranges::any_of(weight.constant->uses(), [](const Use& use) { return has_trait(*use.node, kLookup); });
 }
 
-// The value that the product's result is added to; null if there is none.
+// The value that the linear layer's result is added to; null if there is none.
 const Value* residual_of(const Node& product) {
   if (product.real("alpha", 1) != 1) return nullptr;
   for (const Value* value = product.output(); const Node* reader = value->sole_reader(); value = reader->output()) {

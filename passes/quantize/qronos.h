@@ -17,7 +17,7 @@ namespace mpconvert {
 inline constexpr double kMostActivationBytes = 4e8;
 
 struct CodedLayer {
-  Node* node;  // a matrix product of the main graph, without transA
+  Node* node;  // a MatMul of the main graph, without transA
   WeightOperand weight;
   QuantizedWeight* codes;
 };

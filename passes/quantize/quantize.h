@@ -10,12 +10,12 @@ struct Packing;
 // The opset to raise the model to before observing it. With less, scales are per tensor or nodes stay in float.
 int64_t quantization_opset(const Model& model, const PassSettings& settings);
 
-// Chooses each node's scheme, the wider ones that the search may raise it to, the codes for all of those, and a range
+// Chooses each node's scheme, the wider ones that the search may promote it to, the codes for all of those, and a range
 // for every value that might need one. `plan.nodes` comes with float types and the user's pins. `packing` may be null.
 void plan_quantization(const Model& prepared, const PlanContext& context, Packing* packing, PrecisionPlan& plan);
 
 // Writes the plan's codes and Q/DQ pairs, after any 16-bit rewrite. Where the pairs go, and which cheap operators stay
-// quantized, follows from the set of quantized products. Returns the names of those.
+// quantized, follows from the set of quantized linear layers. Returns the names of those.
 std::set<std::string> apply_quantization(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings);
 
 }  // namespace mpconvert

@@ -133,9 +133,9 @@ bool must_be_exact(const Value& value) {
 }
 
 struct Roles {
-  std::set<const Value*> operands;     // of products
-  std::set<const Value*> activations;  // floats computed from a product's result
-  std::set<const Value*> hidden;       // a product is computed from them
+  std::set<const Value*> operands;     // of linear layers
+  std::set<const Value*> activations;  // floats computed from a linear layer's result
+  std::set<const Value*> hidden;       // a linear layer is computed from them
   GeluReads gelus;
 };
 

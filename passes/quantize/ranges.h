@@ -4,8 +4,8 @@
 
 namespace mpconvert {
 
-// Gives a range to the operands of products and to the activations computed from their results. Shapes, indices and
-// masks get none, and so are never quantized.
+// Gives a range to the operands of linear layers and to the activations computed from their results. Shapes, indices
+// and masks get none, and so are never quantized.
 void plan_ranges(const Model& prepared, const PlanContext& context, PrecisionPlan& plan);
 
 }  // namespace mpconvert

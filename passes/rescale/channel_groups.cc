@@ -246,7 +246,7 @@ class Tracer {
     return false;
   }
 
-  // A single factor is spread over the channels only for a convolution: before a matrix product it is most likely
+  // A single factor is spread over the channels only for a convolution: before a MatMul it is most likely
   // part of a GELU, which runtimes would no longer recognize.
   static Shape convolution_channels(const Value& value) {
     for (const Use& use : value.uses()) {

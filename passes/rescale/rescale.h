@@ -6,7 +6,7 @@
 
 namespace mpconvert {
 
-// Divides each row of a matrix product's input by its own peak at run time, and multiplies the result's row by it,
+// Divides each row of a MatMul's input by its own peak at run time, and multiplies the result's row by it,
 // where one range for all rows would leave most of them few codes.
 void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext& context);
 

@@ -19,7 +19,7 @@
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
 #include "passes/quantize/grid.h"
-#include "passes/quantize/needless_products.h"
+#include "passes/quantize/needless_layers.h"
 #include "passes/quantize/ranges.h"
 #include "passes/rescale/rescale.h"
 #include "targets/profile.h"
@@ -95,7 +95,7 @@ Candidates find_candidates(const Model& model, const ModelStatistics& statistics
   PrecisionPlan plan = unchanged_plan(model, "");
   apply_overrides(model, settings, plan);
   plan_ranges(model, context, plan);
-  const NeedlessProducts needless(model, context);
+  const NeedlessLayers needless(model, context);
   Candidates candidates;
   for (Node* node : model.graph->all_nodes()) {
     const std::optional<Product> product = find_product(*node);

@@ -1,6 +1,6 @@
 // Before:  y = Attention(x, W, b)        After:  y = MultiHeadAttention(x·Wq + bq, x·Wk + bk, x·Wv + bv)
 //
-// Products and tables that lie inside other operators become MatMul, Gemm, Conv and Gather, which every format and
+// Linear layers and tables that lie inside other operators become MatMul, Gemm, Conv and Gather, which every format and
 // runtime knows. ONNX Runtime fuses those that stay in float again while it loads the model.
 #include <algorithm>
 #include <cstring>
@@ -143,8 +143,8 @@ bool gemm_fast_gelu(Rewriter r) {
   return true;
 }
 
-// It hides a product's bias, and a gain that SmoothQuant could fold into. Its CPU kernel also takes three times as long
-// as the parts (1.32), so the residual is a Sum, which is not fused again.
+// It hides a linear layer's bias, and a gain that SmoothQuant could fold into. Its CPU kernel also takes three times as
+// long as the parts (1.32), so the residual is a Sum, which is not fused again.
 bool skip_layer_normalization(Rewriter r) {
   const Node& node = r.node();
   if (!node.input(2) || is_needed(node.output(1)) || is_needed(node.output(2))) return false;

@@ -83,7 +83,7 @@ Weight scaled_weight(const Weight& weight, const WeightMatrix& matrix, const std
   return Weight::deferred(DType::fp32, weight.shape(), produce, mix(mix(weight.id(), "channel scales"), bytes));
 }
 
-// Folds the only reader of the product's result into it.
+// Folds the only reader of the linear layer's result into it.
 bool fold_reader(Node& product) {
   Node* reader = product.output() ? product.output()->sole_reader() : nullptr;
   const std::optional<Product> layer = fp32_constant(product.input(1)) ? find_product(product) : std::nullopt;

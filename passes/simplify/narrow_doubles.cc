@@ -1,6 +1,6 @@
 // Before:  y = Gemm(x, W), all fp64        After:  y = Cast(Gemm(Cast(x), W)), in fp32 between the Casts
 //
-// A region is all that fp64 values connect. Only those with a product or a table are narrowed: elsewhere, fp64 is
+// A region is all that fp64 values connect. Only those with a linear layer or a table are narrowed: elsewhere, fp64 is
 // usually there for its precision, and saves nothing.
 #include <algorithm>
 #include <cfloat>

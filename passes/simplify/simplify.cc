@@ -54,7 +54,7 @@ void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& t
   verify(model, "simplify");
 
   std::vector<std::string> parts;
-  if (exposed > 0) parts.push_back(cat("wrote out the products of ", counted(exposed, "Einsum or fused node")));
+  if (exposed > 0) parts.push_back(cat("wrote out the linear layers of ", counted(exposed, "Einsum or fused node")));
   for (size_t i = 0; i < kSteps.size(); ++i) {
     if (counts[i] > 0) parts.push_back(cat(kSteps[i].verb, ' ', counted(counts[i], kSteps[i].noun)));
   }

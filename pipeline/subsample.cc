@@ -1,4 +1,4 @@
-#include "pipeline/ration.h"
+#include "pipeline/subsample.h"
 
 #include "core/compute_budget.h"
 #include "core/error.h"
@@ -25,7 +25,7 @@ double seconds_per_run(const Model& model, const Dataset& samples, const RunSett
 
 }  // namespace
 
-double ration_samples(const Model& original, SampleSplit& samples, Report& report) {
+double subsample_in_time(const Model& original, SampleSplit& samples, Report& report) {
   double run = 0;
   try {
     if (ComputeBudget::has_deadline()) run = seconds_per_run(original, *samples.working, report.options.run);

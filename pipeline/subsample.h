@@ -6,6 +6,6 @@
 namespace mpconvert {
 
 // A recipe's plan has the counts already. Returns the seconds that the verdict and the writing need after the search.
-double ration_samples(const Model& original, SampleSplit& samples, Report& report);
+double subsample_in_time(const Model& original, SampleSplit& samples, Report& report);
 
 }  // namespace mpconvert

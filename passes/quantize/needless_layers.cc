@@ -1,4 +1,4 @@
-#include "passes/quantize/needless_products.h"
+#include "passes/quantize/needless_layers.h"
 
 #include "passes/simplify/patterns.h"
 #include "targets/profile.h"
@@ -15,8 +15,8 @@ bool weighs_by_softmax(const Node& node) {
   return producer && producer->is("Softmax");
 }
 
-// Most attention weights are below one step of a grid that must reach 1, so these products add much noise for their
-// work.
+// Most attention weights are below one step of a grid that must reach 1, so these MatMuls add much noise for
+// their work.
 bool is_attention_negligible(const Model& model, const ModelStatistics* statistics) {
   constexpr double kMostShare = 0.02;  // of the work: less than timing noise
   if (!statistics) return false;
@@ -32,16 +32,16 @@ bool is_attention_negligible(const Model& model, const ModelStatistics* statisti
 
 }  // namespace
 
-NeedlessProducts::NeedlessProducts(const Model& model, const PlanContext& context)
+NeedlessLayers::NeedlessLayers(const Model& model, const PlanContext& context)
     : settings_(context.settings), negligible_attention_(is_attention_negligible(model, context.statistics)) {}
 
-std::string_view NeedlessProducts::reason(const Product& product, DType format) const {
+std::string_view NeedlessLayers::reason(const Product& product, DType format) const {
   if (settings_.int8.quantize_all) return {};
   const TargetProfile& target = target_profile(settings_.target);
   if (const std::string_view why = target.no_gain(product, format); !why.empty()) return why;
   const bool is_coarse = is_integer(format) && target.pairs != PairPlacement::everywhere;
   if (is_coarse && negligible_attention_ && weighs_by_softmax(*product.node)) {
-    return "attention weights lose much in 8 bits, and these products are under 2% of the work";
+    return "attention weights lose much in 8 bits, and these MatMuls are under 2% of the work";
   }
   return {};
 }

@@ -1,4 +1,4 @@
-// The products that `smart` mode leaves in float, as quantizing would gain too little on them.
+// The linear layers that `smart` mode leaves in float, as quantizing would gain too little on them.
 #pragma once
 
 #include "graph/product.h"
@@ -6,10 +6,10 @@
 
 namespace mpconvert {
 
-class NeedlessProducts {
+class NeedlessLayers {
  public:
-  NeedlessProducts(const Model& model, const PlanContext& context);
-  // Empty if the product is worth quantizing.
+  NeedlessLayers(const Model& model, const PlanContext& context);
+  // Empty if the linear layer is worth quantizing.
   std::string_view reason(const Product& product, DType format) const;
 
  private:
