@@ -43,9 +43,9 @@ void add_squares(const CodedLayer& layer, const Feed& values, const Tensor& grad
 
 std::map<const QuantizedWeight*, KlPrice> price_layers(const Model& model, std::span<const CodedLayer> layers,
                                                        std::span<const int64_t> blocks, const PlanContext& context) {
-  // The rough fit takes a quarter of the last one's tokens. A pass is a run forward, one backward, and two products
+  // The rough fit takes a sixth of the last one's tokens. A pass is a run forward, one backward, and two products
   // more.
-  constexpr int64_t kRoughDivisor = 4, kRunsOfPass = 4, kLeastWindow = 32, kMostTokens = 4096;
+  constexpr int64_t kRoughDivisor = 6, kRunsOfPass = 4, kLeastWindow = 32, kMostTokens = 1024;
   const ComputeBudget compute(Task::pricing);
   std::map<const QuantizedWeight*, KlPrice> prices;
   std::map<std::string, const CodedLayer*> by_result;

@@ -105,8 +105,10 @@ class Packer {
           solve(table, limits, seeks_kl ? CostPrices{.bytes = 1, .loaded_bytes = 1} : CostPrices{.error = 1});
       if (!solution.is_feasible) solution = solve(table, {.bytes = limits.bytes}, {.error = 1});
       best = std::move(solution.best);
-      for (size_t index = 0; index < matrices_.size(); ++index)
-        set_type(matrices_[index], matrices_[index].types[best.configs[index]]);
+      for (size_t index = 0; index < matrices_.size(); ++index) {
+        const size_t config = best.configs[index];
+        if (before.empty() || config != before[index]) set_type(matrices_[index], matrices_[index].types[config]);
+      }
       const double written = size();
       if (written <= limits.bytes || best.configs == before) break;
       table.fixed.bytes += written - best.bytes;
