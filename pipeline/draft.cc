@@ -171,7 +171,8 @@ SearchInput Draft::search_input() const {
           .verdict_samples = verdict,
           .multiply_adds = work,
           .runtime = source_.prover.runtime(),
-          .runtime_samples = source_.prover.samples_to_run(verdict ? *verdict : *samples.working)};
+          .runtime_samples = source_.prover.samples_to_run(verdict ? *verdict : *samples.working),
+          .size = [this](const PrecisionPlan& plan) { return size(plan); }};
 }
 
 void Draft::search(const SearchInput& input, PrecisionPlan start) {
@@ -199,7 +200,7 @@ void Draft::judge_decoding() {
 void Draft::judge(PrecisionPlan plan) {
   if (!source_.observed.why_not_run.empty()) return void(found.plan = std::move(plan));
   SearchInput input = search_input();
-  input.only_mends = true;
+  input.is_given = true;
   search(input, std::move(plan));
 }
 

@@ -4,8 +4,8 @@
 #include "core/log.h"
 #include "pipeline/objectives.h"
 #include "report/wording.h"
-#include "search/loads.h"
-#include "search/regions.h"
+#include "search/channels.h"
+#include "search/time_model.h"
 
 namespace mpconvert {
 namespace {
@@ -20,7 +20,7 @@ constexpr double kPatienceSeconds = 20;
 
 struct Prospect {
   const Way* way;
-  std::shared_ptr<const Regions> regions;
+  std::shared_ptr<const TimeModel> times;
   bool is_float;
   double most, expected;  // speed-ups: of its first plan, and once that is repaired
 };
@@ -58,18 +58,17 @@ std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
         has_matrices = matrix_share(draft) >= kLeastMatrixShare;
         rescales_for_free = draft.prepared.graph->all_nodes().size() <= source.prepared.graph->all_nodes().size();
       }
-      const auto regions = std::make_shared<Regions>(draft.prepared, draft.first, draft.context, runtime, feed,
+      const auto times = std::make_shared<TimeModel>(draft.prepared, draft.first, draft.context, runtime, feed,
                                                      allows_contrib_ops(options, source.original));
-      const double floor = regions->float_speedup(), most = regions->speedup();
+      const double floor = times->float_speedup(), most = times->speedup();
       // Float is the more accurate, so anything else must beat it by more than the noise.
       if (!way.needs_matrices) std::erase_if(prospects, [](const Prospect& other) { return other.is_float; });
-      if (!way.needs_matrices) prospects.push_back({&way, regions, true, floor * kSpeedNoise, floor * kSpeedNoise});
+      if (!way.needs_matrices) prospects.push_back({&way, times, true, floor * kSpeedNoise, floor * kSpeedNoise});
       if (most <= floor * kSpeedNoise) continue;
-      const Model model =
-          apply_plan(draft.prepared, regions->settle(draft.prepared, draft.first), draft.settings).model;
-      const double miss_db = 10 * std::log10(std::max(worst_load(runtime.judge(glance, model, all, {})), 1.0));
+      const Model model = apply_plan(draft.prepared, times->fastest(), draft.settings).model;
+      const double miss_db = 10 * std::log10(std::max(worst_error_ratio(runtime.judge(glance, model, all, {})), 1.0));
       prospects.push_back(
-          {&way, regions, false, most, 1 / std::lerp(1 / most, 1 / floor, std::min(miss_db / kHopelessDb, 1.0))});
+          {&way, times, false, most, 1 / std::lerp(1 / most, 1 / floor, std::min(miss_db / kHopelessDb, 1.0))});
     } catch (const InputError& error) {
       log_detail(cat("it can't be timed ", way.description, ": ", error.what()));
     }
@@ -82,17 +81,10 @@ std::unique_ptr<Draft> pursue(const Source& source, const Prospect& prospect) {
   auto draft = std::make_unique<Draft>(source, *prospect.way);
   const Model& prepared = draft->prepared;
   SearchInput input = draft->search_input();
-  input.prices = prospect.regions->prices();
-  input.settle = [&](PrecisionPlan plan) {
-    return prospect.is_float ? prospect.regions->settle_float(prepared, std::move(plan))
-                             : prospect.regions->settle(prepared, std::move(plan));
-  };
-  PrecisionPlan start = input.settle(
-      prospect.is_float ? in_float(prepared, draft->first, "nothing is faster than float here") : draft->first);
-  // Only a recurrent cell's form changes its result, so the search's trials do without the others.
-  for (const Node* node : prepared.graph->all_nodes()) {
-    if (!has_trait(*node, kRecurrent)) start.kernel_forms.erase(node->name);
-  }
+  input.times = prospect.times.get();
+  PrecisionPlan start =
+      prospect.is_float ? in_float(prepared, draft->first, "nothing is faster than float here") : draft->first;
+  if (!prospect.is_float) prospect.times->choose_forms(prepared, start, true);
   draft->search(input, std::move(start));
   return draft;
 }
@@ -120,7 +112,8 @@ std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::strin
     const double hope = spent < kPatienceSeconds ? prospect.most : prospect.expected;
     if (prospect.is_float ? hope <= best_speed : hope <= best_speed * kSpeedNoise || (best && is_late)) continue;
     std::unique_ptr<Draft> draft = pursue(source, prospect);
-    const bool passes = draft->found.validation.verdict == Verdict::pass && draft->speed;
+    const bool passes = draft->found.validation.verdict == Verdict::pass && draft->speed &&
+                        (!source.options.max_size || draft->size(draft->found.plan) <= *source.options.max_size);
     const double speed = passes ? draft->speed->speedup * (prospect.is_float ? kSpeedNoise : 1) : 0;
     log_detail(cat("speed: ", passes ? speed_text(draft->speed->speedup) : "a miss", ' ',
                    prospect.is_float ? "in float" : prospect.way->description));

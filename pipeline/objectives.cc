@@ -2,9 +2,9 @@
 
 #include <limits>
 
+#include "core/log.h"
 #include "passes/pinned_plan.h"
-#include "search/fit_size.h"
-#include "search/regions.h"
+#include "search/time_model.h"
 #include "validation/metrics.h"
 
 namespace mpconvert {
@@ -19,20 +19,26 @@ PrecisionPlan weights_alone(const Draft& draft) {
   return in_float(draft.prepared, plan, "only its weights are quantized, as its activations take no bytes");
 }
 
-void spend_bytes(const Source& source, Draft& draft) {
-  const uint64_t limit = source.options.max_size.value_or(std::numeric_limits<int64_t>::max());
-  PrecisionPlan plan = weights_alone(draft);
-  if (const uint64_t size = draft.size(plan); size > limit && draft.size(draft.first) < size) plan = draft.first;
-  SearchReport report;
-  if (source.options.search && source.observed.why_not_run.empty() && !draft.fills_size) {
-    plan = fit_size(
-        draft.search_input(), plan, limit, [&](const PrecisionPlan& trial) { return draft.size(trial); }, report);
+void search_once(const Source& source, Draft& draft, bool wants_bytes) {
+  const Options& options = source.options;
+  PrecisionPlan first = wants_bytes ? weights_alone(draft) : draft.first;
+  if (options.max_size && wants_bytes) {
+    if (const uint64_t size = draft.size(first); size > *options.max_size && draft.size(draft.first) < size)
+      first = draft.first;
   }
-  draft.judge(plan);
-  report.runtime_trials = draft.found.report.runtime_trials;
-  report.nodes_mended = draft.found.report.nodes_mended;
-  report.saw_verdict = draft.found.report.saw_verdict;
-  draft.found.report = report;
+  if (!source.observed.why_not_run.empty() || (draft.fills_size && options.objective == Objective::accuracy))
+    return draft.judge(std::move(first));
+  SearchInput input = draft.search_input();
+  std::optional<TimeModel> times;
+  if (options.min_speedup && options.search && input.runtime && source.prover.why_untimed().empty()) {
+    try {
+      input.times = &times.emplace(draft.prepared, first, draft.context, *input.runtime,
+                                   source.observed.samples.working->load(0), false);
+    } catch (const InputError& error) {
+      log_detail(cat("--min-speedup does not steer the search: ", error.what()));
+    }
+  }
+  draft.search(input, std::move(first));
 }
 
 }  // namespace
@@ -50,12 +56,8 @@ std::unique_ptr<Draft> find_best(const Source& source, const std::string& model_
     PrecisionPlan plan = draft->first;
     replay_plan(*options.plan, model_sha256, plan);
     draft->judge(std::move(plan));
-  } else if (options.objective == Objective::accuracy) {
-    spend_bytes(source, *draft);
-  } else if (source.observed.why_not_run.empty()) {
-    SearchInput input = draft->search_input();
-    if (wants_bytes) input.prices = size_prices();
-    draft->search(input, wants_bytes ? weights_alone(*draft) : draft->first);
+  } else {
+    search_once(source, *draft, wants_bytes);
   }
   return draft;
 }

@@ -8,7 +8,7 @@
 #include "report/page_assets.h"
 #include "report/wording.h"
 #include "report/writers.h"
-#include "search/loads.h"
+#include "search/channels.h"
 #include "validation/layer_errors.h"
 #include "validation/metrics.h"
 

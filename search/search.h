@@ -3,11 +3,12 @@
 
 #include "options/options.h"
 #include "passes/plan.h"
-#include "search/prices.h"
 #include "search/search_report.h"
 #include "validation/runtime_judge.h"
 
 namespace mpconvert {
+
+class TimeModel;
 
 struct SearchInput {
   const Model& original;
@@ -16,14 +17,13 @@ struct SearchInput {
   const PlanContext& context;
   Budget budget;
   DatasetPtr search_samples;
-  DatasetPtr verdict_samples;           // null: judge on search_samples
-  WorkTable multiply_adds;              // of `prepared` for one sample, by node name
-  RuntimeJudge* runtime = nullptr;      // which has the last word
-  std::vector<size_t> runtime_samples;  // among those of the verdict
-  Prices prices;
-  bool only_mends = false;  // the plan is given; only what the runtime gets wrong may change
-  // Gives a plan its last form before each verdict, and may only raise nodes. It may be empty.
-  std::function<PrecisionPlan(PrecisionPlan)> settle;
+  DatasetPtr verdict_samples;                          // null: judge on search_samples
+  WorkTable multiply_adds;                             // of `prepared` for one sample, by node name
+  RuntimeJudge* runtime = nullptr;                     // which has the last word
+  std::vector<size_t> runtime_samples;                 // among those of the verdict
+  std::function<uint64_t(const PrecisionPlan&)> size;  // of the written files
+  const TimeModel* times = nullptr;                    // where speed is the objective or a limit
+  bool is_given = false;                               // the plan is given; only what the runtime gets wrong may change
 };
 
 struct SearchResult {

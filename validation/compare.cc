@@ -155,6 +155,12 @@ Reference::~Reference() = default;
 
 const DatasetPtr& Reference::samples() const { return state_->samples; }
 
+const std::vector<OutputDescription>& Reference::outputs() const { return state_->outputs; }
+
+PartLayout Reference::layout(size_t sample, size_t output) const {
+  return state_->expected(sample)->outputs[output].layout;
+}
+
 void Reference::prepare(const std::vector<size_t>& samples) const {
   std::vector<size_t> unseen;
   std::copy_if(samples.begin(), samples.end(), std::back_inserter(unseen),

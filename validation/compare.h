@@ -8,6 +8,7 @@
 #include "validation/budget.h"
 #include "validation/output_errors.h"
 #include "validation/results.h"
+#include "validation/verdict.h"
 
 namespace mpconvert {
 
@@ -21,6 +22,9 @@ class Reference {
   ~Reference();
 
   const DatasetPtr& samples() const;
+  const std::vector<OutputDescription>& outputs() const;
+  // Where the parts of a joined output lie in this sample.
+  PartLayout layout(size_t sample, size_t output) const;
 
   // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
   Validation judge(const Model& candidate) const;

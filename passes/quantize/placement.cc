@@ -102,7 +102,7 @@ class Placer {
 
   bool may_follow(const Node& node) const {
     const NodePlan& planned = entry(node);
-    return can_follow(node) && !(planned.pinned && !planned.scheme.is_quantized());
+    return can_follow(node) && !planned.float_output && !(planned.pinned && !planned.scheme.is_quantized());
   }
 
   // There are no integer kernels with 16-bit scales or codes, so there a pair after a node would only add noise.

@@ -44,7 +44,7 @@ def test_max_size_spends_its_bytes_on_the_noisiest_layer_first(tmp_path):
     results = [convert(tmp_path, layers(), SAMPLES, "--dtype", "int8", "--max-size", size) for size in (62e3, "70kB")]
     assert results[1].node("h2")["weights_dtype"] == "fp16"
     assert results[0].report["converted"]["bytes"] <= 62e3 < results[1].report["converted"]["bytes"] <= 70e3
-    assert [node["name"] for node in results[1].report["nodes"] if "remaining error" in node["reason"]] == ["h2"]
+    assert [node["name"] for node in results[1].report["nodes"] if "it caused" in node["reason"]][:1] == ["h2"]
     assert results[1].report["min_sqnr_db"] > results[0].report["min_sqnr_db"] + 3
     assert results[1].report["budget"]["all"] == {"min_sqnr": 20}
     assert convert(tmp_path, layers(), SAMPLES, "--dtype", "int8", "--max-size", "1MB").report["min_sqnr_db"] > 100

@@ -35,7 +35,7 @@ def test_only_the_node_that_causes_the_error_is_raised(tmp_path, dtype):
     assert not missed.report["search"]["ran"]
     result = convert(tmp_path, chain(), draw(11), "--dtype", dtype)
     assert products_in(result, "fp32") == ["m3"]
-    assert "the search raised it" in result.node("m3")["reason"]
+    assert "the search promoted it" in result.node("m3")["reason"]
     assert result.report["share"] == pytest.approx(7 / 9)
     assert result.report["search"]["first_sqnr_db"] == pytest.approx(missed.report["min_sqnr_db"])
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "core/random.h"
+#include "search/channels.h"
 #include "search/culprits.h"
-#include "search/loads.h"
 #include "validation/metrics.h"
 
 namespace mpconvert {
@@ -19,14 +19,14 @@ Validation measured(double sqnr_db, std::optional<Interval> interval = {}) {
 }
 
 double margin_db(const Validation& validation) {
-  return 10 * std::log10(highest(Channels(validation).loads(validation, {})) / worst_load(validation));
+  return 10 * std::log10(highest(Channels(validation).ratios(validation, {})) / worst_error_ratio(validation));
 }
 
 TEST(Loads, AreNoiseOverTheMostAllowed) {
-  EXPECT_NEAR(worst_load(measured(30)), 0.1, 1e-9);
-  EXPECT_NEAR(worst_load(measured(10)), 10, 1e-9);
-  EXPECT_TRUE(lacks_margin(worst_load(measured(20.2))));
-  EXPECT_FALSE(lacks_margin(worst_load(measured(20.6))));
+  EXPECT_NEAR(worst_error_ratio(measured(30)), 0.1, 1e-9);
+  EXPECT_NEAR(worst_error_ratio(measured(10)), 10, 1e-9);
+  EXPECT_TRUE(lacks_margin(worst_error_ratio(measured(20.2))));
+  EXPECT_FALSE(lacks_margin(worst_error_ratio(measured(20.6))));
 }
 
 TEST(Loads, TheMarginFollowsTheIntervalWithinBounds) {

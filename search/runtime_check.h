@@ -2,14 +2,14 @@
 // ONNX's definition, it finds the nodes at fault, and mends this plan and all later ones.
 #pragma once
 
-#include "search/effort.h"
+#include "search/search.h"
 
 namespace mpconvert {
 
-class Referee {
+class RuntimeCheck {
  public:
   // `reference` has the verdict's samples. All arguments must outlive this.
-  Referee(const SearchInput& input, const Reference& reference, const Effort& effort);
+  RuntimeCheck(const SearchInput& input, const Reference& reference);
 
   // The verdict on final_form(plan). `interpreted` is the interpreter's on `plan` itself, if that is known.
   Validation judge(const PrecisionPlan& plan, std::optional<Validation> interpreted = {});
@@ -27,7 +27,6 @@ class Referee {
 
   const SearchInput& input_;
   const Reference& reference_;
-  const Effort& effort_;
   std::vector<size_t> samples_, runtime_samples_;
   std::set<size_t> steering_;  // those that a plan has changed for
   std::set<std::string> fenced_;

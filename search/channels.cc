@@ -1,4 +1,4 @@
-#include "search/loads.h"
+#include "search/channels.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,27 +9,27 @@
 namespace mpconvert {
 namespace {
 
-// Safety margin in dB: the half-width of the 95% interval, clamped to the first and the last of these; the middle one
-// if there is no interval. One int8 plan has differed by 0.24 dB between two CPUs, so the least is twice that.
+// Safety margin in dB: the half-width of the 95% interval, clamped to these.
+// One int8 plan has differed by 0.24 dB between two CPUs, so the least is twice that.
 // A detector's scores, which a few samples dominate, have lost 6 dB on other samples.
-constexpr double kLeastMarginDb = 0.5, kUsualMarginDb = 1, kMostMarginDb = 6;
+constexpr double kLeastMarginDb = 0.5, kMostMarginDb = 6;
 // With so few samples, an interval is wide through Student's t alone, and no margin could make the proof strong.
 constexpr size_t kFewSamples = 5;
 constexpr double kMostMarginOfFewDb = 2;
 
 double power_of(double db) { return std::pow(10, db / 10); }
 
-double load_of(const Check& check) {
+double ratio_of(const Check& check) {
   const Metric& metric = find_metric(check.metric);
   return check.estimated_load.value_or(metric.load ? metric.load(check) : 0);
 }
 
 double margin_db(const Check& check, size_t samples) {
   const Metric& metric = find_metric(check.metric);
-  if (!check.interval || metric.counts_flips || load_of(check) <= 0) return kUsualMarginDb;
+  if (!check.interval || metric.counts_flips || ratio_of(check) <= 0) return kUsualMarginDb;
   Check worst = check;
   worst.measured = metric.is_minimum ? check.interval->low : check.interval->high;
-  return std::clamp(10 * std::log10(load_of(worst) / load_of(check)), kLeastMarginDb,
+  return std::clamp(10 * std::log10(ratio_of(worst) / ratio_of(check)), kLeastMarginDb,
                     samples <= kFewSamples ? kMostMarginOfFewDb : kMostMarginDb);
 }
 
@@ -39,18 +39,18 @@ bool is_output_ruined(const Validation& validation, const OutputResult& output) 
 }
 
 // For each output.
-std::vector<double> loads_of(const Validation& validation, bool with_margin) {
+std::vector<double> ratios_of(const Validation& validation, bool with_margin) {
   std::unordered_map<std::string_view, double> by_name;
   for (const Check& check : validation.checks) {
     const double margin = with_margin ? power_of(margin_db(check, validation.sample_count)) : 1;
-    by_name[check.output] = std::max(by_name[check.output], load_of(check) * margin);
+    by_name[check.output] = std::max(by_name[check.output], ratio_of(check) * margin);
   }
-  std::vector<double> loads;
+  std::vector<double> ratios;
   for (const OutputResult& output : validation.outputs) {
-    loads.push_back(
+    ratios.push_back(
         std::min(is_output_ruined(validation, output) ? INFINITY : by_name[output.name], power_of(kSqnrLimitDb)));
   }
-  return loads;
+  return ratios;
 }
 
 }  // namespace
@@ -60,6 +60,11 @@ Channels::Channels(const Validation& validation) {
     channels_.emplace_back(output, "");
     for (const PartResult& part : validation.outputs[output].parts) channels_.emplace_back(output, part.name);
   }
+}
+
+std::optional<size_t> Channels::part_of(size_t channel, const std::vector<std::string>& part_names) const {
+  const auto found = std::ranges::find(part_names, channels_[channel].second);
+  return found == part_names.end() ? std::nullopt : std::optional<size_t>(found - part_names.begin());
 }
 
 PerChannel Channels::noise(const Validation& validation) const {
@@ -79,24 +84,25 @@ PerChannel Channels::noise(const Validation& validation) const {
   return noise;
 }
 
-PerChannel Channels::loads(const Validation& validation, const std::map<size_t, double>& least_sqnr_db) const {
-  PerChannel loads = noise(validation);
-  const std::vector<double> of_outputs = loads_of(validation, true);
+PerChannel Channels::ratios(const Validation& validation, const std::map<size_t, double>& least_sqnr_db) const {
+  PerChannel ratios = noise(validation);
+  const std::vector<double> of_outputs = ratios_of(validation, true);
   for (size_t channel = 0; channel < size(); ++channel) {
     const size_t index = output_of(channel);
     const OutputResult& output = validation.outputs[index];
-    double load = of_outputs[index];
-    if (least_sqnr_db.contains(index)) load = std::max(load, power_of(least_sqnr_db.at(index) - output.error.sqnr_db));
-    loads[channel] *= load * power_of(output.error.sqnr_db);
+    double ratio = of_outputs[index];
+    if (least_sqnr_db.contains(index))
+      ratio = std::max(ratio, power_of(least_sqnr_db.at(index) - output.error.sqnr_db));
+    ratios[channel] *= ratio * power_of(output.error.sqnr_db);
   }
-  return loads;
+  return ratios;
 }
 
-std::vector<double> output_loads(const Validation& validation) { return loads_of(validation, false); }
+std::vector<double> output_ratios(const Validation& validation) { return ratios_of(validation, false); }
 
-double worst_load(const Validation& validation) { return highest(output_loads(validation)); }
+double worst_error_ratio(const Validation& validation) { return highest(output_ratios(validation)); }
 
-bool lacks_margin(double load) { return load * power_of(kLeastMarginDb) > 1; }
+bool lacks_margin(double ratio) { return ratio * power_of(kLeastMarginDb) > 1; }
 
 bool is_ruined(const Validation& validation) {
   return std::any_of(validation.outputs.begin(), validation.outputs.end(),

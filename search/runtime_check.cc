@@ -1,13 +1,15 @@
-#include "search/referee.h"
+#include "search/runtime_check.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/compute_budget.h"
 #include "core/log.h"
 #include "passes/apply_plan.h"
+#include "search/channels.h"
 #include "search/culprits.h"
-#include "search/loads.h"
-#include "search/units.h"
+#include "search/sites.h"
+#include "search/time_model.h"
 #include "validation/proof.h"
 
 namespace mpconvert {
@@ -15,13 +17,13 @@ namespace {
 
 // In noise power, the runtime's over the interpreter's. Up to 4 dB is rounding that is spread over the model, which a
 // higher aim mends more cheaply. Within 1.8 dB, or within 70% of the allowed noise, a fault counts as gone.
-constexpr double kFault = 2.5, kAgreement = 1.5, kHarmlessLoad = 0.7;
+constexpr double kFault = 2.5, kAgreement = 1.5, kHarmlessRatio = 0.7;
 // Enough to find five nodes among a thousand, and the rounds in which one fault may hide the next.
 constexpr int kMostTrials = 80, kMostMendings = 3;
 
 // A model that does not load is as bad as one that gives no numbers.
-double load_in_runtime(const Validation& there) {
-  return there.verdict == Verdict::fail && there.outputs.empty() ? kRuinedNoise : worst_load(there);
+double ratio_in_runtime(const Validation& there) {
+  return there.verdict == Verdict::fail && there.outputs.empty() ? kRuinedNoise : worst_error_ratio(there);
 }
 
 // A task's score can turn on one near tie, which any other order of sums decides anew. A fault also shows in an output.
@@ -34,26 +36,28 @@ bool has_noisier_output(const Validation& there, const Validation& interpreted) 
 
 }  // namespace
 
-Referee::Referee(const SearchInput& input, const Reference& reference, const Effort& effort)
-    : input_(input), reference_(reference), effort_(effort), may_mend_(input.options.search && !input.options.plan) {
+RuntimeCheck::RuntimeCheck(const SearchInput& input, const Reference& reference)
+    : input_(input), reference_(reference), may_mend_(input.options.search && !input.options.plan) {
   judge_on(choose_indices(reference.samples()->size(), reference.samples()->size(), 0));
 }
 
-void Referee::judge_on(std::vector<size_t> samples) {
+void RuntimeCheck::judge_on(std::vector<size_t> samples) {
   samples_ = std::move(samples);
   runtime_samples_.clear();
   std::ranges::set_intersection(samples_, input_.runtime_samples, std::back_inserter(runtime_samples_));
   last_plan_.reset();
 }
 
-PrecisionPlan Referee::final_form(PrecisionPlan plan) const {
+PrecisionPlan RuntimeCheck::final_form(PrecisionPlan plan) const {
   for (const auto& [name, raised] : raised_) plan.nodes[name] = raised;
   plan.fenced.insert(fenced_.begin(), fenced_.end());
-  return input_.settle ? input_.settle(std::move(plan)) : plan;
+  if (input_.times && input_.options.objective == Objective::speed)
+    input_.times->choose_forms(input_.prepared, plan, false);
+  return plan;
 }
 
-Validation Referee::in_runtime(const PrecisionPlan& plan, const std::vector<size_t>& samples,
-                               const Validation& interpreted) {
+Validation RuntimeCheck::in_runtime(const PrecisionPlan& plan, const std::vector<size_t>& samples,
+                                    const Validation& interpreted) {
   const bool is_whole = samples == runtime_samples_;
   if (is_whole && last_plan_ && is_same(plan, *last_plan_)) return last_verdict_;
   ++trials_;
@@ -62,15 +66,15 @@ Validation Referee::in_runtime(const PrecisionPlan& plan, const std::vector<size
   return last_verdict_ = input_.runtime->judge(reference_, rewritten.model, samples, interpreted);
 }
 
-Validation Referee::judge(const PrecisionPlan& plan, std::optional<Validation> interpreted) {
+Validation RuntimeCheck::judge(const PrecisionPlan& plan, std::optional<Validation> interpreted) {
   for (int round = 0;; ++round) {
     const PrecisionPlan whole = final_form(plan);
     if (!interpreted || !is_same(whole, plan)) {
       interpreted = reference_.judge(apply_plan(input_.prepared, whole, input_.context.settings).model, samples_);
     }
-    if (!input_.runtime || worst_load(*interpreted) > 1 || interpreted->outputs.empty()) return *interpreted;
+    if (!input_.runtime || worst_error_ratio(*interpreted) > 1 || interpreted->outputs.empty()) return *interpreted;
     const Validation there = in_runtime(whole, runtime_samples_, *interpreted);
-    const bool is_fault = load_in_runtime(there) > std::max(kFault * worst_load(*interpreted), 1.0) &&
+    const bool is_fault = ratio_in_runtime(there) > std::max(kFault * worst_error_ratio(*interpreted), 1.0) &&
                           (!input_.budget.task || has_noisier_output(there, *interpreted));
     if (!is_fault || !may_mend_ || round == kMostMendings || !mend(whole, *interpreted, there)) {
       return worse_of(std::move(*interpreted), there);
@@ -83,30 +87,31 @@ Validation Referee::judge(const PrecisionPlan& plan, std::optional<Validation> i
 
 // Tries the remedies from the cheapest: a fence, which keeps the optimizer from fusing a node with its neighbours;
 // one step toward float; float. The first that works on all nodes is then narrowed to those that need it.
-bool Referee::mend(const PrecisionPlan& plan, const Validation& interpreted, const Validation& there) {
+bool RuntimeCheck::mend(const PrecisionPlan& plan, const Validation& interpreted, const Validation& there) {
   log_detail("mending: " + there.reason);
   std::vector<size_t> few;
   for (const size_t position : there.worst_samples) few.push_back(runtime_samples_[position]);
   if (few.empty()) few.push_back(runtime_samples_.front());
   const Model model = apply_plan(input_.prepared, plan, input_.context.settings).model;
   const Validation expected = reference_.judge(model, InterpreterRunner(model, input_.context.run), few);
-  const double most_load = std::max(kAgreement * worst_load(expected), kHarmlessLoad);
+  const double most_ratio = std::max(kAgreement * worst_error_ratio(expected), kHarmlessRatio);
 
-  const Units units(input_.prepared, plan, input_.context, input_.multiply_adds);
+  const Sites sites(input_.prepared, plan, input_.context, input_.multiply_adds, input_.times != nullptr);
   const std::vector<Node*> nodes = input_.prepared.graph->all_nodes();
-  const std::vector<std::string> why(units.all().size(), "the runtime got it wrong");
+  const std::vector<std::string> why(sites.all().size(), "the runtime got it wrong");
   constexpr int kFence = 0, kFloat = std::numeric_limits<int>::max();
   for (const int level : {kFence, 1, kFloat}) {
     const auto with = [&](const std::vector<size_t>& items) {
-      Choices choices(why.size());
+      Assignment configs = sites.defaults();
       for (const size_t item : level == kFence ? std::vector<size_t>{} : items)
-        choices[item].level = std::min(level, units.top_level(item));
-      PrecisionPlan trial = level == kFence ? plan : units.plan(choices, why);
+        configs[item] = sites.all()[item].find({level}).value_or(sites.all()[item].exact());
+      PrecisionPlan trial = level == kFence ? plan : sites.plan(configs, why);
       for (const size_t item : level == kFence ? items : std::vector<size_t>{}) trial.fenced.insert(nodes[item]->name);
       return trial;
     };
     const auto agrees = [&](const std::vector<size_t>& items) {
-      return !effort_.timed_out() && load_in_runtime(in_runtime(with(items), few, interpreted)) <= most_load;
+      return !ComputeBudget::is_out_of_time() &&
+             ratio_in_runtime(in_runtime(with(items), few, interpreted)) <= most_ratio;
     };
     const size_t count = level == kFence ? nodes.size() : why.size();
     if (count == 0 || !agrees(choose_indices(count, count, 0))) continue;
@@ -128,7 +133,7 @@ bool Referee::mend(const PrecisionPlan& plan, const Validation& interpreted, con
   return may_mend_ = false;
 }
 
-void Referee::conclude(SearchResult& result) {
+void RuntimeCheck::conclude(SearchResult& result) {
   result.plan = final_form(std::move(result.plan));
   if (input_.runtime) {
     result.in_runtime = in_runtime(result.plan, runtime_samples_, result.validation);

@@ -1,4 +1,4 @@
-#include "search/room.h"
+#include "search/headroom.h"
 
 #include <algorithm>
 #include <numeric>
@@ -22,21 +22,19 @@ bool is_bounded(const Value& value) {
 
 }  // namespace
 
-std::optional<PrecisionPlan> free_small_ranges(const Units& units) {
-  const std::vector<Unit>& all = units.all();
+std::optional<PrecisionPlan> free_small_ranges(const Sites& sites) {
+  const std::vector<Site>& all = sites.all();
   std::vector<size_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return all[a].work < all[b].work; });
-  const Choice freed{0, true, CalibrationMethod::none};
-  Choices choices(all.size());
+  std::ranges::stable_sort(order, {}, [&](size_t site) { return all[site].coverage; });
+  Assignment configs = sites.defaults();
   double work = 0;
-  for (const size_t unit : order) {
-    if ((work += all[unit].work) > kMostFreedWork) break;
-    const std::vector<Choice> possible = units.raisings(unit, {0, true});
-    if (std::find(possible.begin(), possible.end(), freed) != possible.end()) choices[unit] = freed;
+  for (const size_t site : order) {
+    if ((work += all[site].coverage) > kMostFreedWork) break;
+    configs[site] = all[site].find({0, all[site].nodes.front()->is("Conv"), CalibrationMethod::none}).value_or(0);
   }
-  if (choices == Choices(all.size())) return std::nullopt;
-  return units.plan(choices, std::vector<std::string>(all.size(), "the held-out samples went beyond those seen"));
+  if (configs == sites.defaults()) return std::nullopt;
+  return sites.plan(configs, std::vector<std::string>(all.size(), "the held-out samples went beyond those seen"));
 }
 
 std::optional<PrecisionPlan> widen_ranges(const Model& prepared, const PassSettings& settings, PrecisionPlan plan) {

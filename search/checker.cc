@@ -1,0 +1,66 @@
+#include "search/checker.h"
+
+#include <utility>
+
+#include "calibration/work.h"
+#include "core/compute_budget.h"
+#include "passes/apply_plan.h"
+
+namespace mpconvert {
+namespace {
+
+// A check needs 16 samples for a usable interval; at 256, that is within the least margin.
+constexpr size_t kLeastSamples = 16, kMostSamples = 256, kGlanceSamples = 4;
+constexpr size_t kCacheDivisor = 8;  // the part of the cache limit that samples may fill
+
+}  // namespace
+
+Checker::Checker(const SearchInput& input)
+    : input_(input),
+      reference_(input.original, cached(input.search_samples, cache_limit() / kCacheDivisor), input.context.run,
+                 input.budget),
+      work_of_sample_(work_of_run(input.prepared, input.multiply_adds, input.context.statistics)) {
+  const size_t all = input.search_samples->size();
+  const size_t affordable = ComputeBudget::affordable(Task::check, work_of_sample_, kLeastSamples, kMostSamples);
+  samples_ = choose_indices(all, input.verdict_samples ? affordable : all, 0);
+  errors_.resize(samples_.size());
+}
+
+void Checker::run(const PrecisionPlan& plan, const std::vector<size_t>& positions) {
+  std::vector<size_t> samples;
+  for (const size_t position : positions) samples.push_back(samples_[position]);
+  reference_.prepare(samples);
+  const Model model = apply_plan(input_.prepared, plan, input_.context.settings).model;
+  const Interpreter interpreter(model, input_.context.run);
+  interpreter.for_each_sample(samples.size(), [&](size_t at) {
+    const Feed feed = feed_for(model, reference_.samples()->load(samples[at]));
+    std::vector<Datum> outputs;
+    try {
+      outputs = interpreter.run(feed, nullptr, samples[at]);
+    } catch (const InputError&) {
+      outputs.clear();  // rounding has led to an impossible shape or index, which counts as outputs that are missing
+    }
+    errors_[positions[at]] = reference_.compare(samples[at], model, outputs);
+  });
+}
+
+Validation Checker::glance(const PrecisionPlan& plan) {
+  const std::vector<size_t> positions = choose_indices(samples_.size(), kGlanceSamples, 0);
+  run(plan, positions);
+  std::vector<SampleErrors> errors;
+  for (const size_t position : positions) errors.push_back(errors_[position]);
+  return reference_.conclude(errors);
+}
+
+Evaluation Checker::check(const PrecisionPlan& plan) {
+  ++checks_;
+  std::vector<size_t> positions;
+  for (size_t position = 0; position < samples_.size(); ++position) {
+    if (errors_[position].empty()) positions.push_back(position);
+  }
+  if (!positions.empty()) run(plan, positions);
+  Validation validation = reference_.conclude(errors_);
+  return {std::exchange(errors_, std::vector<SampleErrors>(samples_.size())), std::move(validation)};
+}
+
+}  // namespace mpconvert

@@ -1,0 +1,39 @@
+// Runs plans on the search samples, and compares them with the original.
+#pragma once
+
+#include "search/search.h"
+
+namespace mpconvert {
+
+struct Evaluation {
+  std::vector<SampleErrors> errors;  // for each of the checker's samples
+  Validation validation;
+};
+
+class Checker {
+ public:
+  // `input` must outlive this.
+  explicit Checker(const SearchInput& input);
+
+  // On the first few samples, which the next check, of the same plan, then need not run.
+  Validation glance(const PrecisionPlan& plan);
+  Evaluation check(const PrecisionPlan& plan);
+
+  const Reference& reference() const { return reference_; }
+  // As many of the reference's as the compute budget affords.
+  const std::vector<size_t>& samples() const { return samples_; }
+  double work_of_sample() const { return work_of_sample_; }
+  int64_t checks() const { return checks_; }
+
+ private:
+  void run(const PrecisionPlan& plan, const std::vector<size_t>& positions);
+
+  const SearchInput& input_;
+  Reference reference_;
+  double work_of_sample_;
+  std::vector<size_t> samples_;
+  std::vector<SampleErrors> errors_;  // empty for a sample that has not run
+  int64_t checks_ = 0;
+};
+
+}  // namespace mpconvert

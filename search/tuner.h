@@ -1,0 +1,69 @@
+// Predict, check, correct: the solver's plan is run, the table is rescaled by what was found, and it is solved again.
+#pragma once
+
+#include "search/measure.h"
+#include "solver/solve.h"
+
+namespace mpconvert {
+
+// What the held-out samples ask for beyond the budget.
+struct Demands {
+  std::map<size_t, double> least_sqnr_db;  // by output
+  double decision_ratio = 0;               // the decisions' error must shrink by this factor
+};
+
+class Tuner {
+ public:
+  // `input` and `checker` must outlive this.
+  Tuner(const SearchInput& input, Checker& checker, PrecisionPlan first);
+  Tuner(const Tuner&) = delete;
+  Tuner& operator=(const Tuner&) = delete;
+
+  const Sites& sites() const { return sites_; }
+  // At first, those that would be best if nothing erred.
+  const Assignment& configs() const { return configs_; }
+  // With a reason for each change.
+  PrecisionPlan plan() const { return sites_.plan(configs_, reasons()); }
+  // Of configs(), which are checked when it is first asked for.
+  const Evaluation& evaluation();
+
+  // Goes on from the configs of another first plan, as far as this one has them.
+  void follow(const Tuner& other);
+  // Moves to the best plan by the objective that meets the budget with a margin, or else to the closest.
+  void tune(const Demands& demands);
+  void go_back() { configs_ = start_; }
+  // Whether a site's error reaches a decision. It measures if it must.
+  bool has_decisions();
+
+  std::vector<Tradeoff> frontier();
+  bool timed_out() const { return timed_out_; }
+  bool ran_out() const { return ran_out_; }
+
+ private:
+  PerChannel ratios(const Evaluation& evaluation) const;
+  double worst_ratio(const Assignment& configs) const;
+  std::pair<int, double> rank(const Assignment& configs) const;
+  void take_errors(const CostTable& measured);
+  void rescale(size_t channel, double factor);
+  void correct();
+  Solution solve_within_size(CostLimits limits, const CostPrices& prices);
+  Assignment most_accurate();
+  Assignment choose(double target);
+  std::vector<std::string> reasons() const;
+
+  const SearchInput& input_;
+  Checker& checker_;
+  const PrecisionPlan first_;
+  const Sites sites_;
+  CostTable table_;  // it has no channels until it is measured
+  CostPrices prices_;
+  CostLimits limits_;
+  Assignment start_, configs_, measured_at_;
+  std::map<Assignment, Evaluation> checked_;
+  std::optional<Channels> channels_;
+  Demands demands_;
+  int measurements_ = 0;
+  bool has_gradients_ = false, timed_out_ = false, ran_out_ = false;
+};
+
+}  // namespace mpconvert
