@@ -25,6 +25,7 @@ constexpr Allowance kAllowances[] = {
     {Task::equalization,   kAny,    1.0 / 4},
     {Task::weight_fitting, 2.2e12,  1.0 / 2},
     {Task::pricing,        1e12,    1.0 / 2},
+    {Task::sensitivity,    3.3e11,  1.0 / 2},
     {Task::check,          1.67e11, 1},
     {Task::screening,      kAny,    1.0 / 3},
     {Task::verdict,        4e11,    0.15},

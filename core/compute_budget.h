@@ -15,7 +15,8 @@ enum class Task : uint8_t {
   extra_pass,      // one more pass with observers: Hessians, the ranges of rescaled tensors
   equalization,    // of channels
   weight_fitting,  // GPTQ and Qronos
-  pricing,         // the gradient measurements that fill the cost table
+  pricing,         // the gradients that choose the widths of a language model's weights
+  sensitivity,     // the gradients that fill the search's cost table: about two checks
   check,           // one check of a plan on the search samples
   screening,       // the first timing of each strategy
   verdict,         // on held-out samples

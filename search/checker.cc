@@ -29,6 +29,7 @@ Checker::Checker(const SearchInput& input)
 void Checker::run(const PrecisionPlan& plan, const std::vector<size_t>& positions) {
   std::vector<size_t> samples;
   for (const size_t position : positions) samples.push_back(samples_[position]);
+  ComputeBudget::extend_forecast(static_cast<double>(samples.size()));
   reference_.prepare(samples);
   const Model model = apply_plan(input_.prepared, plan, input_.context.settings).model;
   const Interpreter interpreter(model, input_.context.run);

@@ -12,7 +12,7 @@ namespace mpconvert {
 namespace {
 
 // A mean of 32 squares of normal draws is within a quarter of its expectation two times in three; of 128, an eighth.
-constexpr size_t kLeastSamples = 2, kMostSamples = 16, kLeastDraws = 4, kMostDraws = 8;
+constexpr size_t kLeastSamples = 4, kMostSamples = 16, kLeastDraws = 4, kMostDraws = 8;
 // So much of a channel's error is spread by local noise alone. If the gradients miss its cause, corrections magnify
 // this.
 constexpr double kUnseen = 0.01;
@@ -155,20 +155,21 @@ class Attribution {
 
 CostTable measure(const SearchInput& input, const Sites& sites, const Checker& checker, const Channels& channels,
                   const Assignment& configs, const Evaluation& evaluation, const PerChannel& ratios) {
-  const ComputeBudget compute(Task::pricing);
+  const ComputeBudget compute(Task::sensitivity);
   const auto work = [&](size_t passes) {
     return checker.work_of_sample() * static_cast<double>(runs_per_sample(sites, passes));
   };
   const size_t passes = Projections(input.prepared, checker.reference(), channels, evaluation, ratios, {0}).passes();
   const size_t count =
-      ComputeBudget::affordable(Task::pricing, work(passes * kLeastDraws), kLeastSamples, kMostSamples);
+      ComputeBudget::affordable(Task::sensitivity, work(passes * kLeastDraws), kLeastSamples, kMostSamples);
   const std::vector<size_t> positions = telling_samples(evaluation.errors, channels, ratios, count);
   const double work_of_draw = (work(passes + 1) - work(0)) * static_cast<double>(positions.size());
-  const size_t draws = ComputeBudget::affordable(Task::pricing, 2 * work_of_draw, kLeastDraws, kMostDraws);
+  const size_t draws = ComputeBudget::affordable(Task::sensitivity, 2 * work_of_draw, kLeastDraws, kMostDraws);
   std::vector<size_t> samples;
   for (const size_t position : positions) samples.push_back(checker.samples()[position]);
 
   const Projections projections(input.prepared, checker.reference(), channels, evaluation, ratios, positions);
+  ComputeBudget::extend_forecast(static_cast<double>(samples.size() * runs_per_sample(sites, passes * draws)));
   const Sensitivities found = find_sensitivities(input, sites, checker, projections, samples, draws);
   log_detail(cat("search: priced ", counted(sites.all().size(), "site"), " on ", counted(samples.size(), "sample"),
                  ", each with ", projections.passes() * draws, " backward passes"));

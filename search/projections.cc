@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "calibration/rows.h"
 #include "calibration/statistics.h"
 #include "core/axis_view.h"
+#include "core/cast.h"
 #include "search/local_errors.h"
 
 namespace mpconvert {
@@ -19,26 +21,13 @@ float random_sign(Random& random) { return random.bits() >> 63 ? 1 : -1; }
 
 bool is_ordinary(float value) { return std::abs(value) < kMaskMagnitude; }
 
-// KL divergence is about half the squared error in the Fisher metric, diag(p) − ppᵀ, so the seeds get that covariance.
-void weigh_by_fisher(const OutputRole& role, const Tensor& scores, std::span<float> seed) {
+// KL divergence is about half the squared error in the Fisher metric, so the seeds get that covariance.
+void weigh_by_fisher(const OutputRole& role, const Tensor& scores, std::vector<float>& seed, Random& random) {
   constexpr float kLeastProbability = 1e-6F;
-  const std::span<const float> values = scores.values<float>();
   if (role.kind == OutputRole::Kind::probabilities) {
-    for (size_t i = 0; i < seed.size(); ++i) seed[i] /= std::sqrt(std::max(kLeastProbability, values[i]));
-    return;
-  }
-  const AxisView view(scores.shape(), role.class_axis);
-  std::vector<float> odds(view.length);
-  for (int64_t row = 0; view.length > 1 && row < view.outer * view.inner; ++row) {
-    const auto at = [&](int64_t i) {
-      return (((row / view.inner * view.length) + i) * view.inner) + (row % view.inner);
-    };
-    float top = -INFINITY, total = 0, mean = 0;
-    for (int64_t i = 0; i < view.length; ++i) top = std::max(top, values[at(i)]);
-    for (int64_t i = 0; i < view.length; ++i) total += odds[i] = std::exp(values[at(i)] - top);
-    for (int64_t i = 0; i < view.length; ++i) mean += seed[at(i)] *= std::sqrt(odds[i] / total);
-    for (int64_t i = 0; i < view.length; ++i)
-      seed[at(i)] = std::isfinite(mean) ? seed[at(i)] - (odds[i] / total * mean) : 0;
+    for (size_t i = 0; i < seed.size(); ++i) seed[i] /= std::sqrt(std::max(kLeastProbability, scores.data<float>()[i]));
+  } else if (const AxisView view(scores.shape(), role.class_axis); view.inner == 1 && view.length > 1) {
+    seed = to_floats(fisher_cotangent(scores.reshaped({view.outer, view.length}), random.bits()));
   }
 }
 
@@ -114,7 +103,7 @@ void Projections::add_seed(size_t channel, size_t sample, const Tensor& output, 
     for (int64_t i = 0; i < run.length; ++i) signs.push_back(run.part == part.value_or(0) ? random_sign(random) : 0);
   }
   signs.resize(output.size());
-  if (by_divergence_[index]) weigh_by_fisher(description.role, output, signs);
+  if (by_divergence_[index]) weigh_by_fisher(description.role, output, signs, random);
   const std::span<float> sum = seed.mutable_values<float>();
   const std::span<const float> values = output.values<float>();
   for (size_t i = 0; i < sum.size(); ++i) {

@@ -15,8 +15,9 @@
 namespace mpconvert {
 namespace {
 
-// A layer with a float result or a range found at run time takes about this much more of the original's time for it.
-constexpr double kUnfusedSlowdown = 0.125;
+// What a float result or a run-time range costs, as a part of the layer's coverage. A MatMul keeps an integer kernel.
+// A Conv loses it, and with a run-time range so does the one before it.
+constexpr double kUnfusedMatMul = 0.125, kUnfusedConv = 0.25;
 
 bool is_activation(const Node& node) { return has_trait(node, kClamps); }
 
@@ -197,9 +198,10 @@ void Sites::weigh(const WorkTable& multiply_adds) {
 }
 
 Cost Sites::cost(const Site& site, const Config& config) const {
-  const int lost_fusions = config.float_output + (config.method == CalibrationMethod::none);
+  const bool convolves = site.nodes.front()->is("Conv");
+  const int lost_fusions = config.method == CalibrationMethod::none ? 1 + convolves : config.float_output;
   // Another range is the least of changes, and a lost fusion is less than a promotion.
-  Cost cost{.seconds = kUnfusedSlowdown * site.coverage * lost_fusions,
+  Cost cost{.seconds = (convolves ? kUnfusedConv : kUnfusedMatMul) * site.coverage * lost_fusions,
             .changes = config.level + (lost_fusions / 2.0) + (config.method ? 0.25 : 0)};
   const auto is_twin = [&](const Node* node) { return are_twins(*node, *site.nodes.front()); };
   const int64_t readers = 1 + std::ranges::count_if(site.nodes, is_twin);

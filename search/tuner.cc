@@ -77,6 +77,18 @@ const Evaluation& Tuner::evaluation() {
 void Tuner::follow(const Tuner& other) {
   for (size_t site = 0; site < configs_.size(); ++site)
     configs_[site] = sites_.all()[site].find(other.sites_.all()[site].configs[other.configs_[site]]).value_or(0);
+  if (!other.has_gradients_) return;
+  // Other ranges and scales change the errors by about one factor, which a correction finds.
+  CostTable errors{.channels = other.table_.channels, .fixed = other.table_.fixed};
+  for (size_t site = 0; site < configs_.size(); ++site) {
+    std::vector<Cost>& costs = errors.sites.emplace_back();
+    for (const Config& config : sites_.all()[site].configs)
+      costs.push_back(other.table_.sites[site][other.sites_.all()[site].find(config).value_or(0)]);
+  }
+  channels_ = other.channels_;
+  take_errors(errors);
+  has_gradients_ = true;
+  measured_at_ = configs_;
 }
 
 PerChannel Tuner::ratios(const Evaluation& evaluation) const {

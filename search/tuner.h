@@ -27,7 +27,7 @@ class Tuner {
   // Of configs(), which are checked when it is first asked for.
   const Evaluation& evaluation();
 
-  // Goes on from the configs of another first plan, as far as this one has them.
+  // Goes on from the configs and the errors of a first plan that differs in its ranges and scales alone.
   void follow(const Tuner& other);
   // Moves to the best plan by the objective that meets the budget with a margin, or else to the closest.
   void tune(const Demands& demands);

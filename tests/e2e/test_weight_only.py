@@ -167,7 +167,7 @@ def test_blocks_that_onnx_runtime_miscomputes_are_refused(tmp_path):
     assert "256" in mpconvert(model, "--weights-dtype", "int4", "--block-size", "512", expect=2).stderr
 
 
-# A weight of 96 × 64, and what reads it.
+# A weight of 96 by 64, and what reads it.
 READERS = {
     "scaled": "s = Mul(W, gain) y = MatMul(x, s)",
     "added": "s = Add(gain, W) y = MatMul(x, s)",
