@@ -75,11 +75,17 @@ Prover::Prover(const Model& original, Report& report) : original_(original), rep
   try {
     const TargetProfile& target = target_profile(options.passes.target);
     OrtSettings settings = options.runtime;
-    settings.exact_sums = !target.runs_on_ort_cpu || target.saturation == Pairing::none;
-    runtime_.emplace(std::make_shared<OrtProcess>(settings, thread_count()), original, options.model,
-                     !targets_the_cpu(options));
+    const auto start = [&] {
+      runtime_.emplace(std::make_shared<OrtProcess>(settings, thread_count()), original, options.model,
+                       !targets_the_cpu(options));
+    };
+    start();
+    // Asked for exact sums, the runtime takes slower kernels on some CPUs that don't saturate, so it is asked only if
+    // it must be.
+    settings.exact_sums = (!target.runs_on_ort_cpu || target.saturation == Pairing::none) && runtime_->saturates();
+    if (settings.exact_sums) start();
     why_untimed_ = why_other_runtime_ = why_it_is_another(*runtime_, options);
-    if (why_untimed_.empty() && target.runs_on_ort_cpu && settings.exact_sums && runtime_->saturates())
+    if (why_untimed_.empty() && target.runs_on_ort_cpu && settings.exact_sums)
       why_untimed_ = cat("this CPU has no VNNI, so it can't time --target ", target.name);
   } catch (const UnsupportedError& error) {
     if (options.runtime.library != "auto" || !options.runtime.provider.empty()) throw;

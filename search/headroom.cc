@@ -31,7 +31,7 @@ std::optional<PrecisionPlan> free_small_ranges(const Sites& sites) {
   double work = 0;
   for (const size_t site : order) {
     if ((work += all[site].coverage) > kMostFreedWork) break;
-    configs[site] = all[site].find({0, all[site].nodes.front()->is("Conv"), CalibrationMethod::none}).value_or(0);
+    configs[site] = all[site].find({.method = CalibrationMethod::none}).value_or(0);
   }
   if (configs == sites.defaults()) return std::nullopt;
   return sites.plan(configs, std::vector<std::string>(all.size(), "the held-out samples went beyond those seen"));

@@ -110,9 +110,9 @@ class Search {
     return freed ? freed : widen_ranges(input_.prepared, settings, std::move(plan));
   }
 
-  // A held-out miss with twice the error of the search samples has a cause that those lack: values beyond the ranges,
-  // or a decision that flips. More headroom, or more precision before decisions, is kept if it takes a fifth of it
-  // away.
+  // A held-out miss with twice the error of the search samples has a cause that those lack: values
+  // beyond the ranges, or a decision that flips. More headroom, or more precision before decisions, is kept if it takes
+  // a fifth of it away.
   bool answer_surprise(Validation& verdict) {
     constexpr double kSurprise = 2, kHelps = 0.8;
     const double ratio = worst_error_ratio(verdict);
@@ -126,7 +126,7 @@ class Search {
     if (!has_headroom) {
       if (is_ruined(verdict) || ratio <= 1 || std::exchange(tried_decisions_, true) || !tuner_->has_decisions())
         return false;
-      demands.decision_ratio = kSurprise * ratio;
+      demands.decision_ratio = std::pow(kSurprise * ratio, 2);  // flips grow as the root of the error
     }
     const std::shared_ptr<Tuner> other = make_tuner(plan.value_or(tuner_->sites().first()));
     other->follow(*tuner_);
@@ -155,9 +155,9 @@ class Search {
     const std::vector<double> ratios = output_ratios(verdict);
     for (size_t output = 0; output < ratios.size(); ++output) {
       if (!lacks_margin(ratios[output])) continue;
-      demands_.least_sqnr_db[output] = searched().outputs[output].error.sqnr_db +
-                                       std::clamp(10 * std::log10(ratios[output]), 0.0, most_db) +
-                                       (kStepDb * tightenings_ * (is_estimated ? 1 : tightenings_));
+      demands_.least_sqnr_db[output] =
+          searched().outputs[output].error.sqnr_db + std::clamp(10 * std::log10(ratios[output]), 0.0, most_db) +
+          (kStepDb * tightenings_ * (is_estimated || ratios[output] <= 1 ? 1 : tightenings_));
     }
     const Assignment judged = tuner_->configs();
     tuner_->tune(demands_);

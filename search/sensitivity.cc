@@ -17,7 +17,7 @@ namespace {
 
 // A mean of a few squares is often far too low, and a solver seeks such luck out. So it is shrunk toward Σ(gᵢδᵢ)²,
 // which is steady but leaves correlations out, as if that were worth this many draws.
-constexpr double kPriorDraws = 4;
+constexpr double kPriorDraws = 8;
 constexpr size_t kCacheDivisor = 2;  // the part of the cache limit that one sample's gradients may fill
 
 // Probes whose errors add up before they are squared: a config's, the rounding of a site's result, or all fixed ones.
@@ -52,6 +52,19 @@ struct Sums {
   Power power;
   bool was_reached = false, is_ruinous = false;
 };
+
+// One account's error over all samples. Where a few of them dominate, the draws are worth less (Kish, 1965).
+double estimate(const std::vector<std::vector<Sums>>& samples, size_t account, size_t pass, size_t draws) {
+  double projected = 0, diagonal = 0, squares = 0;
+  for (const std::vector<Sums>& sample : samples) {
+    projected += sample[account].projected[pass];
+    diagonal += sample[account].diagonal[pass];
+    squares += std::pow(sample[account].diagonal[pass], 2);
+  }
+  const auto each = static_cast<double>(draws);
+  const double worth = squares > 0 ? each * diagonal * diagonal / squares : each;
+  return ((worth * projected) + (kPriorDraws * diagonal)) / (worth + kPriorDraws) / each;
+}
 
 // The outermost Loop or Scan that holds the node, or the node itself. Gradients end at a loop's outputs.
 const Node* anchor_of(const Node* node) {
@@ -110,7 +123,7 @@ class Meter {
       progress.advance();
     });
     std::erase_if(sums, [](const std::vector<Sums>& each) { return each.empty(); });
-    return pool(sums, projections.passes(), draws);
+    return pool(sums, projections, draws);
   }
 
  private:
@@ -134,7 +147,7 @@ class Meter {
       }
       for (const Node* anchor : anchors) turns[anchor] = turn + 1;
       const auto is_outside = [&](const Use& use) {
-        return use.node != anchor_of(use.node) || sites_.site_of(use.node) != index;
+        return use.node != anchor_of(use.node) || sites_.site_of(use.node) != index || is_decision(*use.node);
       };
       std::vector<std::string> ends;
       for (const Node* anchor : anchors) {
@@ -156,11 +169,12 @@ class Meter {
 
   // Nodes of no site err too: pinned ones, and cheap ones that read a convolution's rounded result.
   void add_other_probes(Variant& variant) {
-    std::set<std::string> read_rounded, read_converted;
+    std::set<std::string> read_rounded, read_converted, rounded_again;
     for (const Node* node : variant.converted.graph->all_nodes()) {
       for (const Value* input : node->inputs()) {
         if (!input || !input->producer()) continue;
         if (input->producer()->is("DequantizeLinear")) read_rounded.insert(node->name);
+        if (node->is("QuantizeLinear") && input->sole_reader()) rounded_again.insert(input->producer()->name);
         if (!input->origin.empty()) read_converted.insert(node->name);
       }
     }
@@ -179,7 +193,7 @@ class Meter {
         if (is_own) continue;
         // What a node only moves is rounded on the same grid again, which is charged to its reader.
         if (is_fixed || (source && reads_rounded &&
-                         (!has_trait(*node, kMovesData) || !sites_.first().ranges.contains(output->name)))) {
+                         !(has_trait(*node, kMovesData | kClamps) && rounded_again.contains(node->name)))) {
           variant.add(variant.account(is_fixed ? std::nullopt : source, {}), {output->name});
         } else if (reads_rounded || read_converted.contains(node->name)) {
           cuts_.insert(output->name);
@@ -252,26 +266,34 @@ class Meter {
     if (!each.empty()) add_dots(exact, found, each, -kMaskMagnitude, dots);
   }
 
-  Sensitivities pool(const std::vector<std::vector<Sums>>& samples, size_t passes, size_t draws) const {
+  // A 16-bit decision rounds its own input, behind the value where gradients start. This is that noise over the signal.
+  double input_rounding(const Site& site, const Config& config) const {
+    double noise = 0;
+    for (const Node* node : site.nodes) {
+      const DType type = sites_.entry(*node, config).scheme.compute;
+      if (is_decision(*node) && is_half(type)) noise += std::pow(4, 1 - info(type).precision_bits) / 24;
+    }
+    return noise;
+  }
+
+  Sensitivities pool(const std::vector<std::vector<Sums>>& samples, const Projections& projections,
+                     size_t draws) const {
+    const size_t passes = projections.passes();
     const Sensitivity none{std::vector<double>(passes)};
     Sensitivities result{.fixed = none};
     for (const Site& site : sites_.all())
       result.sites.emplace_back(site.configs.size(), none).back().relative_noise = 0;
     std::vector<Sensitivity> roundings(sites_.all().size(), none);
-    const auto all_draws = static_cast<double>(samples.size() * draws);
     size_t position = 0;
     for (const auto& [key, variant] : variants_) {
       for (const Account& account : variant.accounts) {
         Sensitivity& own = !account.site    ? result.fixed
                            : account.config ? result.sites[*account.site][*account.config]
                                             : roundings[*account.site];
+        for (size_t pass = 0; pass < passes; ++pass) own.errors[pass] = estimate(samples, position, pass, draws);
         Power power;
         for (const std::vector<Sums>& sample : samples) {
           const Sums& sums = sample[position];
-          for (size_t pass = 0; pass < passes; ++pass) {
-            own.errors[pass] += ((all_draws * sums.projected[pass]) + (kPriorDraws * sums.diagonal[pass])) /
-                                (all_draws + kPriorDraws) / static_cast<double>(draws);
-          }
           power.add(sums.power);
           own.is_ruinous |= sums.is_ruinous;
           if (sums.was_reached)
@@ -285,6 +307,8 @@ class Meter {
       // Backward, as a config with a float result comes after the one without.
       for (size_t at = site.exact(); at-- > 0;) {
         const Config& config = site.configs[at];
+        if (projections.has_decisions())
+          result.sites[index][at].errors.back() += static_cast<double>(samples.size()) * input_rounding(site, config);
         if (config.float_output) result.sites[index][at] = result.sites[index][*site.find({0, false, config.method})];
         if (config.level == 0 && !config.float_output && config.method != CalibrationMethod::none)
           result.sites[index][at].add(roundings[index]);

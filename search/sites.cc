@@ -15,9 +15,8 @@
 namespace mpconvert {
 namespace {
 
-// What a float result or a run-time range costs, as a part of the layer's coverage. A MatMul keeps an integer kernel.
-// A Conv loses it, and with a run-time range so does the one before it.
-constexpr double kUnfusedMatMul = 0.125, kUnfusedConv = 0.25;
+// What a float result or a run-time range costs, as a part of the layer's coverage.
+constexpr double kUnfused = 0.125;
 
 bool is_activation(const Node& node) { return has_trait(node, kClamps); }
 
@@ -161,7 +160,10 @@ void Sites::list_configs(Site& site) const {
   }
   if (site.quantized && convolves && !keeps_kernels_ &&
       target_profile(context_.settings.target).pairs != PairPlacement::everywhere) {
-    for (const Config& config : std::vector(site.configs)) site.configs.push_back({0, true, config.method});
+    for (const Config& config : std::vector(site.configs)) {
+      // With a run-time range, its result is in float anyway.
+      if (config.method != CalibrationMethod::none) site.configs.push_back({0, true, config.method});
+    }
   }
   int levels = 0;
   for (const Node* node : site.nodes) {
@@ -198,11 +200,10 @@ void Sites::weigh(const WorkTable& multiply_adds) {
 }
 
 Cost Sites::cost(const Site& site, const Config& config) const {
-  const bool convolves = site.nodes.front()->is("Conv");
-  const int lost_fusions = config.method == CalibrationMethod::none ? 1 + convolves : config.float_output;
+  const bool loses_fusion = config.float_output || config.method == CalibrationMethod::none;
   // Another range is the least of changes, and a lost fusion is less than a promotion.
-  Cost cost{.seconds = (convolves ? kUnfusedConv : kUnfusedMatMul) * site.coverage * lost_fusions,
-            .changes = config.level + (lost_fusions / 2.0) + (config.method ? 0.25 : 0)};
+  Cost cost{.seconds = loses_fusion ? kUnfused * site.coverage : 0,
+            .changes = config.level + (loses_fusion ? 0.5 : 0) + (config.method ? 0.25 : 0)};
   const auto is_twin = [&](const Node* node) { return are_twins(*node, *site.nodes.front()); };
   const int64_t readers = 1 + std::ranges::count_if(site.nodes, is_twin);
   for (const Node* node : site.nodes) {

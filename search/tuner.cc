@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "search/time_model.h"
+#include "solver/calibrate.h"
 
 namespace mpconvert {
 namespace {
@@ -18,11 +19,11 @@ constexpr double kTarget = 0.97;
 // While the solver offers a plan that is known to miss, its target shrinks by half a dB at a time.
 constexpr double kShrink = 0.9, kLeastTarget = 1e-6;
 // An error of this many times its prediction has a cause that the measured samples did not show.
-constexpr double kSurprise = 3;
+constexpr double kSurprise = 2;
 // A ruined output says nothing about how far off it is, so each round asks for 12 dB.
 constexpr double kRatioOfRuin = 16;
 // Bounds on loops that usually end in two or three rounds.
-constexpr int kMostRounds = 16, kMostRoundsOnceMet = 5, kMostMeasurements = 4, kMostSizeRounds = 8;
+constexpr int kMostMisses = 12, kMostMeasurements = 4, kMostSizeRounds = 8;
 // A check that takes the whole of its compute budget must promise this much of the objective.
 constexpr double kLeastGainOfCheck = 0.005;
 
@@ -140,23 +141,14 @@ void Tuner::take_errors(const CostTable& measured) {
   }
 }
 
-void Tuner::rescale(size_t channel, double factor) {
-  const auto scale = [&](Cost& cost) {
-    for (auto& [index, error] : cost.errors) error *= index == channel ? factor : 1;
-  };
-  scale(table_.fixed);
-  for (std::vector<Cost>& costs : table_.sites) std::ranges::for_each(costs, scale);
-  for (Border& border : table_.borders) scale(border.cost);
-}
-
-void Tuner::correct() {
+void Tuner::correct(bool is_met) {
   const Evaluation& present = evaluation();
   const ExtraChannels extra(*channels_);
   const PerChannel found = ratios(present);
   const bool ruined = is_ruined(present.validation);
   std::vector<double> predicted = predict(table_, configs_).errors;
   bool is_surprised = !has_gradients_ || ruined;
-  for (size_t channel = 0; !is_surprised && channel < found.size(); ++channel)
+  for (size_t channel = 0; !is_surprised && !is_met && channel < found.size(); ++channel)
     is_surprised = found[channel] > std::max(kSurprise * predicted[channel], 1.0) && configs_ != measured_at_;
   if (is_surprised && (measurements_ < kMostMeasurements || (!has_gradients_ && !ruined))) {
     ++measurements_;
@@ -164,17 +156,21 @@ void Tuner::correct() {
     has_gradients_ |= !ruined;
     predicted = predict(table_, configs_).errors;
   }
-  for (size_t channel = 0; channel < found.size(); ++channel) {
-    // The configs that were seen to overflow are tried first, and alone.
-    const double ratio = !ruined                     ? found[channel]
-                         : predicted[extra.ruin] > 0 ? 0
-                                                     : std::min(found[channel], kRatioOfRuin);
-    if (ratio > 0 && predicted[channel] > 0) rescale(channel, ratio / predicted[channel]);
+  std::vector<std::vector<Observation>> seen(found.size());
+  for (const auto& [configs, other] : checked_) {
+    if (ruined || configs == configs_ || is_ruined(other.validation)) continue;
+    const PerChannel errors = ratios(other);
+    for (size_t channel = 0; channel < found.size(); ++channel) seen[channel].push_back({configs, errors[channel]});
+  }
+  // The configs that were seen to overflow are tried first, and alone.
+  for (size_t channel = 0; channel < found.size() && predicted[extra.ruin] == 0; ++channel) {
+    seen[channel].push_back({configs_, ruined ? std::min(found[channel], kRatioOfRuin) : found[channel]});
+    calibrate_errors(table_, channel, seen[channel]);
   }
   // Without a demand, the decisions' error binds nothing.
   const double decisions = predict(table_, sites_.defaults()).errors[extra.decisions];
   if (decisions > 0)
-    rescale(extra.decisions, std::max(demands_.decision_ratio, kLeastTarget * kLeastTarget) / decisions);
+    rescale_errors(table_, extra.decisions, std::max(demands_.decision_ratio, kLeastTarget * kLeastTarget) / decisions);
 }
 
 bool Tuner::has_decisions() {
@@ -233,24 +229,30 @@ void Tuner::tune(const Demands& demands) {
   // Under --min-share, the least gain may decide the verdict.
   const double least_gain =
       input_.options.min_share ? 0 : kLeastGainOfCheck * work_of_check / ComputeBudget::allowance(Task::check);
-  for (int round = 0, rounds_met = 0; round <= kMostRounds; ++round) {
+  // Once a plan meets the target, cheaper ones are sought for about as much work as two full checks take.
+  auto rounds_left = ComputeBudget::affordable(Task::check, work_of_check / 2, 3, kMostMisses);
+  for (int misses = 0; misses <= kMostMisses;) {
     const auto [tier, price] = rank(best());
     const bool is_met = tier == 0 && !seeks_accuracy;
-    if (is_met && ++rounds_met > kMostRoundsOnceMet) break;
+    if (is_met && rounds_left-- == 0) break;
     if (ComputeBudget::is_out_of_time()) {
       timed_out_ = true;
       break;
     }
     const bool was_ruined = is_ruined(evaluation().validation);
-    correct();
-    ran_out_ |= round == kMostRounds && !is_met;
-    double target = round == kMostRounds && !is_met ? 0 : kTarget;
+    correct(is_met);
+    // Errors that cancel or saturate don't add up, so misses in a row aim ever lower, and at last at no error.
+    ran_out_ |= !is_met && misses == kMostMisses;
+    const int steps = misses * (is_met ? misses + 1 : misses - 1) / 2;
+    double target = misses == kMostMisses ? 0 : kTarget * std::pow(kShrink, steps);
     Assignment next = choose(target);
     for (int step = 1; !seeks_accuracy && checked_.contains(next) && worst_ratio(next) > 1 && target >= kLeastTarget;
          ++step)
       next = choose(target *= std::pow(kShrink, step));
     if (checked_.contains(next) || (is_met && predict(table_, next).price(prices_) >= price - least_gain)) break;
     configs_ = std::move(next);
+    evaluation();
+    misses = worst_ratio(configs_) > 1 ? misses + 1 : 0;
     if (!is_ruined(evaluation().validation) && !was_ruined && seeks_accuracy) return;
   }
   if (!seeks_accuracy) configs_ = best();

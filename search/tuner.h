@@ -44,8 +44,8 @@ class Tuner {
   double worst_ratio(const Assignment& configs) const;
   std::pair<int, double> rank(const Assignment& configs) const;
   void take_errors(const CostTable& measured);
-  void rescale(size_t channel, double factor);
-  void correct();
+  // Once a plan has met the target, a surprise is not worth another measurement.
+  void correct(bool is_met = false);
   Solution solve_within_size(CostLimits limits, const CostPrices& prices);
   Assignment most_accurate();
   Assignment choose(double target);
