@@ -34,7 +34,7 @@ class Activity {
   void record_around(const Node& node);
 
   const Model& model_;
-  std::unique_ptr<Plan> plan_;  // computes the constants
+  std::unique_ptr<ExecutionPlan> plan_;  // computes the constants
   std::unordered_map<const Value*, const Weight*> constants_;
   std::map<std::string, const Value*> roots_;
   std::unordered_map<const Value*, ValueUse> uses_;

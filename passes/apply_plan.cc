@@ -9,7 +9,7 @@
 
 namespace mpconvert {
 
-Rewritten apply_plan(const Model& prepared, const PrecisionPlan& plan, const PassSettings& settings) {
+Rewritten apply_plan(const Model& prepared, const Plan& plan, const PassSettings& settings) {
   Rewritten rewritten{prepared.clone()};
   apply_half(rewritten, plan, settings);
   verify(rewritten.model, "the 16-bit rewrite");

@@ -31,6 +31,6 @@ struct Rewritten {
 
 // Rewrites a clone of the prepared graph, which shares its weights; nodes keep their names. Quick enough to call for
 // each step of a search: new weights are deferred, under ids that repeat from call to call.
-Rewritten apply_plan(const Model& prepared, const PrecisionPlan& plan, const PassSettings& settings);
+Rewritten apply_plan(const Model& prepared, const Plan& plan, const PassSettings& settings);
 
 }  // namespace mpconvert

@@ -17,7 +17,7 @@ namespace {
 
 // Weights stored in another float type than they are used in: master weights, or 16-bit storage.
 void plan_storage(const Model& prepared, DType storage, FunctionRef<bool(const Node&)> applies,
-                  const PlanContext& context, PrecisionPlan& plan) {
+                  const PlanContext& context, Plan& plan) {
   if (storage == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
     return context.notes.push_back(cat("weights stay as they are: bf16 needs opset ", kFirstOpsetWithBf16));
   }
@@ -67,7 +67,7 @@ int64_t needed_opset(const Model& model, const PassSettings& settings) {
 
 void prepare_for_target(Model& prepared, const PassSettings& settings) {
   const Scheme scheme = requested_scheme(settings);
-  std::optional<PrecisionPlan> pins;
+  std::optional<Plan> pins;
   target_profile(settings.target).prepare(prepared, [&](const Node& node) {
     if (!pins) apply_overrides(prepared, settings, pins.emplace(unchanged_plan(prepared, "")));
     const NodePlan& entry = pins->nodes[node.name];
@@ -75,8 +75,8 @@ void prepare_for_target(Model& prepared, const PassSettings& settings) {
   });
 }
 
-PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {
-  PrecisionPlan plan;
+Plan unchanged_plan(const Model& prepared, std::string_view reason) {
+  Plan plan;
   for (const Node* node : prepared.graph->all_nodes()) {
     const DType dtype = native_dtype(*node);
     if (is_quantized_product(*node)) {
@@ -90,12 +90,12 @@ PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason) {
   return plan;
 }
 
-PrecisionPlan make_plan(const Model& prepared, const PlanContext& context, Packing* packing) {
+Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packing) {
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
-  PrecisionPlan plan = unchanged_plan(prepared, scheme.is_quantized()         ? "not quantized"
-                                                : settings.keeps_compute_type ? "computes as it did"
-                                                                              : "computes in fp32, as asked");
+  Plan plan = unchanged_plan(prepared, scheme.is_quantized()         ? "not quantized"
+                                       : settings.keeps_compute_type ? "computes as it did"
+                                                                     : "computes in fp32, as asked");
   if (settings.half.convert_io && scheme.compute == DType::bf16 && prepared.opset() < kFirstOpsetWithBf16) {
     throw InputError("bf16 inputs and outputs need opset ", kFirstOpsetWithBf16, ", and the model has ",
                      prepared.opset());
@@ -109,7 +109,7 @@ PrecisionPlan make_plan(const Model& prepared, const PlanContext& context, Packi
   }
   if (has_scales(scheme.weights)) {
     plan_quantization(prepared, context, packing, plan);
-    plan.raises_through_fp16 = target_profile(settings.target).stores_fp16_weights;
+    plan.promotes_through_fp16 = target_profile(settings.target).stores_fp16_weights;
   } else if (scheme.weights != scheme.compute) {
     plan_storage(prepared, scheme.weights, [](const Node&) { return true; }, context, plan);
   } else if (is_half(scheme.weights)) {

@@ -16,10 +16,10 @@ int64_t needed_opset(const Model& model, const PassSettings& settings);
 void prepare_for_target(Model& prepared, const PassSettings& settings);
 
 // An entry for each node that handles floats, which leaves the node as it is.
-PrecisionPlan unchanged_plan(const Model& prepared, std::string_view reason);
+Plan unchanged_plan(const Model& prepared, std::string_view reason);
 
 // The first plan: the user's word, then the rules, then what the statistics say. With `packing`, matrices and tables
 // are packed where they can be.
-PrecisionPlan make_plan(const Model& prepared, const PlanContext& context, Packing* packing = nullptr);
+Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packing = nullptr);
 
 }  // namespace mpconvert

@@ -48,7 +48,7 @@ void check_overrides(const Model& original, const Model& prepared, const Overrid
   }
 }
 
-void apply_overrides(const Model& prepared, const PassSettings& settings, PrecisionPlan& plan) {
+void apply_overrides(const Model& prepared, const PassSettings& settings, Plan& plan) {
   const std::vector<Override> overrides = list_overrides(settings.overrides);
   for (const Node* node : prepared.graph->all_nodes()) {
     const auto winner =

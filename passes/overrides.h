@@ -10,6 +10,6 @@ void check_overrides(const Model& original, const Model& prepared, const Overrid
                      std::vector<std::string>& notes);
 
 // Pins the matching nodes. Where patterns disagree, a name beats an operator type, and the longer pattern wins.
-void apply_overrides(const Model& prepared, const PassSettings& settings, PrecisionPlan& plan);
+void apply_overrides(const Model& prepared, const PassSettings& settings, Plan& plan);
 
 }  // namespace mpconvert

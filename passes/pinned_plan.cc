@@ -1,7 +1,7 @@
 #include "passes/pinned_plan.h"
 
 #include "core/error.h"
-#include "passes/quantize/ladder.h"
+#include "passes/quantize/candidates.h"
 
 namespace mpconvert {
 namespace {
@@ -12,8 +12,9 @@ PinnedPlan::Node pinned_node(const Scheme& scheme, bool float_output) {
           scheme.expanded && has_weights};
 }
 
-std::optional<PackedWidth> width_of(const Ladder* ladder) {
-  const QuantizedWeight* codes = ladder && !ladder->weights.empty() ? ladder->configs[0].codes[0].get() : nullptr;
+std::optional<PackedWidth> width_of(const Candidates* candidates) {
+  const QuantizedWeight* codes =
+      candidates && !candidates->weights.empty() ? candidates->configs[0].codes[0].get() : nullptr;
   if (!codes || !codes->rules.type.is_packed()) return std::nullopt;
   return PackedWidth{codes->rules.type.bits, codes->rules.type.block, codes->keeps_float_inputs};
 }
@@ -23,15 +24,15 @@ std::optional<PackedWidth> width_of(const Ladder* ladder) {
                    ", which these options, samples and target don't give it; remove its \"plan\" key to search again");
 }
 
-void replay_node(const std::string& name, const PinnedPlan::Node& node, const Ladder* ladder, NodePlan& entry) {
+void replay_node(const std::string& name, const PinnedPlan::Node& node, const Candidates* candidates, NodePlan& entry) {
   if (pinned_node(entry.scheme, entry.float_output) == node) return;
   const DType weights = node.weights_dtype.value_or(DType::undefined);
   Scheme scheme{.weights = weights, .expanded = node.expanded};
-  for (const Ladder::Config& config : ladder ? ladder->configs : std::span<const Ladder::Config>()) {
+  for (const Candidates::Config& config : candidates ? candidates->configs : std::span<const Candidates::Config>()) {
     if (config.scheme.format() == node.format) scheme = config.scheme;
   }
   if (has_scales(node.format) && !scheme.is_quantized()) refuse_config(name, cat(format_name(node.format)));
-  if (has_scales(scheme.weights) && !(ladder && ladder->find(scheme)))
+  if (has_scales(scheme.weights) && !(candidates && candidates->find(scheme)))
     refuse_config(name, cat(format_name(weights), " weights"));
   take_config(entry, scheme);
   if (!scheme.is_quantized()) entry.scheme.compute = node.format;
@@ -41,16 +42,17 @@ void replay_node(const std::string& name, const PinnedPlan::Node& node, const La
 
 }  // namespace
 
-PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, DType asked_compute) {
+PinnedPlan pin_plan(const Plan& first, const Plan& found, DType asked_compute) {
   PinnedPlan pinned{
       .scale_exponents = found.scale_exponents, .fenced = found.fenced, .kernel_forms = found.kernel_forms};
   for (const auto& [name, entry] : found.nodes) {
-    const Ladder* ladder = ladder_of(found, name);
-    if (const std::optional<PackedWidth> width = width_of(ladder)) pinned.widths[name] = *width;
-    const auto is_as_asked = [&](const PrecisionPlan& plan) {
+    const Candidates* candidates = candidates_of(found, name);
+    if (const std::optional<PackedWidth> width = width_of(candidates)) pinned.widths[name] = *width;
+    const auto is_as_asked = [&](const Plan& plan) {
       return plan.nodes.at(name).scheme == Scheme{.compute = asked_compute};
     };
-    if (!entry.pinned && find_format(entry.scheme.format()) && (ladder || !is_as_asked(first) || !is_as_asked(found)))
+    if (!entry.pinned && find_format(entry.scheme.format()) &&
+        (candidates || !is_as_asked(first) || !is_as_asked(found)))
       pinned.nodes[name] = pinned_node(entry.scheme, entry.float_output);
   }
   for (const auto& [name, chosen] : found.ranges) {
@@ -62,7 +64,7 @@ PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, DTyp
   return pinned;
 }
 
-void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, PrecisionPlan& plan) {
+void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Plan& plan) {
   if (!pinned.model_sha256.empty() && pinned.model_sha256 != model_sha256) {
     throw InputError("the configuration's plan was found for another model; remove its \"plan\" key to search again");
   }
@@ -72,11 +74,11 @@ void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Prec
     return plan.nodes.at(name);
   };
   for (const auto& [name, width] : pinned.widths) {
-    if (!entry_of(name).is_kept() && width_of(ladder_of(plan, name)) != width)
+    if (!entry_of(name).is_kept() && width_of(candidates_of(plan, name)) != width)
       refuse_config(name, cat(width.bits, "-bit weights in blocks of ", width.block));
   }
   for (const auto& [name, node] : pinned.nodes) {
-    if (!entry_of(name).pinned) replay_node(name, node, ladder_of(plan, name), entry_of(name));
+    if (!entry_of(name).pinned) replay_node(name, node, candidates_of(plan, name), entry_of(name));
   }
   for (const auto& [name, range] : pinned.ranges) {
     plan.ranges[name].range = range;

@@ -7,9 +7,9 @@
 namespace mpconvert {
 
 // It leaves out the nodes that have no quantized config and simply compute in the type that was asked for.
-PinnedPlan pin_plan(const PrecisionPlan& first, const PrecisionPlan& found, DType asked_compute);
+PinnedPlan pin_plan(const Plan& first, const Plan& found, DType asked_compute);
 
 // An InputError if it was pinned for another model, or has a node or config that this conversion lacks.
-void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, PrecisionPlan& plan);
+void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Plan& plan);
 
 }  // namespace mpconvert

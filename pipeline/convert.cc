@@ -158,7 +158,7 @@ class Conversion {
     if (observed_.why_not_run.empty()) prover_->record(best_->found.in_runtime, best_->speed);
     // The hash is filled in last, as it may still be on its way.
     report_.plan = pin_plan(best_->first, best_->found.plan, requested_scheme(best_->settings).compute);
-    report_.plan->way = best_->way.name;
+    report_.plan->way = best_->strategy.name;
     report_.plan->cuts = best_->context.cuts->taken();
   }
 
@@ -238,7 +238,7 @@ class Conversion {
   std::optional<Prover> prover_;
   Observations observed_;
   std::optional<Source> source_;
-  std::unique_ptr<Draft> best_;
+  std::unique_ptr<CandidateModel> best_;
   Rewritten rewritten_;
 };
 

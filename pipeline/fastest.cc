@@ -1,5 +1,6 @@
-// --objective speed. Each way is first timed with rough weights, which gives the most that it could gain. The ways
-// that promise the most are then planned and held to the budget in earnest, until none is left that could win.
+// --objective speed. Each strategy is first timed with rough weights, which gives the most that it could gain. The
+// strategies that promise the most are then planned and held to the budget in earnest, until none is left that could
+// win.
 #include "core/compute_budget.h"
 #include "core/log.h"
 #include "pipeline/objectives.h"
@@ -13,30 +14,31 @@ namespace {
 constexpr size_t kGlanceSamples = 4;
 // A first plan that misses the budget by this much has usually lost all of its gain once it is repaired.
 constexpr double kHopelessDb = 20;
-// Below this part of the multiply-adds, a way for matrix products alone can't gain more than the noise of a timing.
+// Below this part of the multiply-adds, a strategy for matrix products alone can't gain more than the noise of a
+// timing.
 constexpr double kLeastMatrixShare = 0.2;
-// After this many seconds, a further way is searched only if it is expected to win, not if it merely could.
+// After this many seconds, a further strategy is searched only if it is expected to win, not if it merely could.
 constexpr double kPatienceSeconds = 20;
 
 struct Prospect {
-  const Way* way;
+  const Strategy* strategy;
   std::shared_ptr<const TimeModel> times;
   bool is_float;
   double most, expected;  // speed-ups: of its first plan, and once that is repaired
 };
 
-double matrix_share(const Draft& draft) {
+double matrix_share(const CandidateModel& candidate) {
   double all = 1, matrices = 0;
-  for (const Node* node : draft.prepared.graph->all_nodes()) {
-    const auto work = draft.work.find(node->name);
-    if (work == draft.work.end()) continue;
+  for (const Node* node : candidate.prepared.graph->all_nodes()) {
+    const auto work = candidate.work.find(node->name);
+    if (work == candidate.work.end()) continue;
     all += static_cast<double>(work->second);
     matrices += has_trait(*node, kMatrixProduct) ? static_cast<double>(work->second) : 0;
   }
   return matrices / all;
 }
 
-std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
+std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runtime) {
   const ComputeBudget compute(Task::screening);
   const Options& options = source.options;
   const DatasetPtr& working = source.observed.samples.working;
@@ -47,51 +49,52 @@ std::vector<Prospect> screen_ways(const Source& source, RuntimeJudge& runtime) {
   const bool is_int8 = is_integer(options.passes.dtype), is_cpu = target_profile(options.passes.target).runs_on_ort_cpu;
   std::vector<Prospect> prospects;
   bool has_matrices = false, rescales_for_free = false;
-  for (const Way& way : all_ways()) {
-    const bool is_first = &way == all_ways().data();
-    if (!is_first && (!is_int8 || (way.needs_matrices ? !has_matrices || !is_cpu : rescales_for_free))) continue;
+  for (const Strategy& strategy : all_strategies()) {
+    const bool is_first = &strategy == all_strategies().data();
+    if (!is_first && (!is_int8 || (strategy.needs_matrices ? !has_matrices || !is_cpu : rescales_for_free))) continue;
     if (!prospects.empty() && ComputeBudget::is_out_of_time()) break;
     try {
-      const Draft draft(source, way, /*rough=*/true);
-      log_detail(cat("timing it ", way.description));
+      const CandidateModel candidate(source, strategy, /*rough=*/true);
+      log_detail(cat("timing it ", strategy.description));
       if (is_first) {
-        has_matrices = matrix_share(draft) >= kLeastMatrixShare;
-        rescales_for_free = draft.prepared.graph->all_nodes().size() <= source.prepared.graph->all_nodes().size();
+        has_matrices = matrix_share(candidate) >= kLeastMatrixShare;
+        rescales_for_free = candidate.prepared.graph->all_nodes().size() <= source.prepared.graph->all_nodes().size();
       }
-      const auto times = std::make_shared<TimeModel>(draft.prepared, draft.first, draft.context, runtime, feed,
-                                                     allows_contrib_ops(options, source.original));
+      const auto times = std::make_shared<TimeModel>(candidate.prepared, candidate.first, candidate.context, runtime,
+                                                     feed, allows_contrib_ops(options, source.original));
       const double floor = times->float_speedup(), most = times->speedup();
       // Float is the more accurate, so anything else must beat it by more than the noise.
-      if (!way.needs_matrices) std::erase_if(prospects, [](const Prospect& other) { return other.is_float; });
-      if (!way.needs_matrices) prospects.push_back({&way, times, true, floor * kSpeedNoise, floor * kSpeedNoise});
+      if (!strategy.needs_matrices) std::erase_if(prospects, [](const Prospect& other) { return other.is_float; });
+      if (!strategy.needs_matrices)
+        prospects.push_back({&strategy, times, true, floor * kSpeedNoise, floor * kSpeedNoise});
       if (most <= floor * kSpeedNoise) continue;
-      const Model model = apply_plan(draft.prepared, times->fastest(), draft.settings).model;
+      const Model model = apply_plan(candidate.prepared, times->fastest(), candidate.settings).model;
       const double miss_db = 10 * std::log10(std::max(worst_error_ratio(runtime.judge(glance, model, all, {})), 1.0));
       prospects.push_back(
-          {&way, times, false, most, 1 / std::lerp(1 / most, 1 / floor, std::min(miss_db / kHopelessDb, 1.0))});
+          {&strategy, times, false, most, 1 / std::lerp(1 / most, 1 / floor, std::min(miss_db / kHopelessDb, 1.0))});
     } catch (const InputError& error) {
-      log_detail(cat("it can't be timed ", way.description, ": ", error.what()));
+      log_detail(cat("it can't be timed ", strategy.description, ": ", error.what()));
     }
   }
   std::ranges::stable_sort(prospects, std::greater(), &Prospect::expected);
   return prospects;
 }
 
-std::unique_ptr<Draft> pursue(const Source& source, const Prospect& prospect) {
-  auto draft = std::make_unique<Draft>(source, *prospect.way);
-  const Model& prepared = draft->prepared;
-  SearchInput input = draft->search_input();
+std::unique_ptr<CandidateModel> pursue(const Source& source, const Prospect& prospect) {
+  auto candidate = std::make_unique<CandidateModel>(source, *prospect.strategy);
+  const Model& prepared = candidate->prepared;
+  SearchInput input = candidate->search_input();
   input.times = prospect.times.get();
-  PrecisionPlan start =
-      prospect.is_float ? in_float(prepared, draft->first, "nothing is faster than float here") : draft->first;
+  Plan start =
+      prospect.is_float ? in_float(prepared, candidate->first, "nothing is faster than float here") : candidate->first;
   if (!prospect.is_float) prospect.times->choose_forms(prepared, start, true);
-  draft->search(input, std::move(start));
-  return draft;
+  candidate->search(input, std::move(start));
+  return candidate;
 }
 
 }  // namespace
 
-std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::string>& warnings) {
+std::unique_ptr<CandidateModel> find_fastest(const Source& source, std::vector<std::string>& warnings) {
   RuntimeJudge* runtime = source.observed.why_not_run.empty() ? source.prover.runtime() : nullptr;
   try {
     if (!runtime)
@@ -103,30 +106,31 @@ std::unique_ptr<Draft> find_fastest(const Source& source, std::vector<std::strin
     throw InputError("--objective speed must time the model in a runtime: ", error.what());
   }
   const double start = now_seconds();
-  std::unique_ptr<Draft> best;
+  std::unique_ptr<CandidateModel> best;
   double best_speed = 0;
-  bool has_missed = false;  // then the verdict's samples have chosen among the ways
-  for (const Prospect& prospect : screen_ways(source, *runtime)) {
+  bool has_missed = false;  // then the verdict's samples have chosen among the strategies
+  for (const Prospect& prospect : screen_strategies(source, *runtime)) {
     const double spent = now_seconds() - start;
     const bool is_late = spent > source.options.time_limit.value_or(INFINITY) || ComputeBudget::is_out_of_time();
     const double hope = spent < kPatienceSeconds ? prospect.most : prospect.expected;
     if (prospect.is_float ? hope <= best_speed : hope <= best_speed * kSpeedNoise || (best && is_late)) continue;
-    std::unique_ptr<Draft> draft = pursue(source, prospect);
-    const bool passes = draft->found.validation.verdict == Verdict::pass && draft->speed &&
-                        (!source.options.max_size || draft->size(draft->found.plan) <= *source.options.max_size);
-    const double speed = passes ? draft->speed->speedup * (prospect.is_float ? kSpeedNoise : 1) : 0;
-    log_detail(cat("speed: ", passes ? speed_text(draft->speed->speedup) : "a miss", ' ',
-                   prospect.is_float ? "in float" : prospect.way->description));
-    has_missed |= !passes && !draft->found.validation.outputs.empty() && draft->found.report.retries > 0;
-    if (!best || speed > best_speed) best = std::move(draft), best_speed = speed;
+    std::unique_ptr<CandidateModel> candidate = pursue(source, prospect);
+    const bool passes =
+        candidate->found.validation.verdict == Verdict::pass && candidate->speed &&
+        (!source.options.max_size || candidate->size(candidate->found.plan) <= *source.options.max_size);
+    const double speed = passes ? candidate->speed->speedup * (prospect.is_float ? kSpeedNoise : 1) : 0;
+    log_detail(cat("speed: ", passes ? speed_text(candidate->speed->speedup) : "a miss", ' ',
+                   prospect.is_float ? "in float" : prospect.strategy->description));
+    has_missed |= !passes && !candidate->found.validation.outputs.empty() && candidate->found.report.retries > 0;
+    if (!best || speed > best_speed) best = std::move(candidate), best_speed = speed;
   }
   if (!best) {
     // The runtime refuses every first plan, which only the search can mend.
-    best = std::make_unique<Draft>(source, all_ways().front());
+    best = std::make_unique<CandidateModel>(source, all_strategies().front());
     best->search(best->search_input(), best->first);
   }
   best->found.report.saw_verdict |= has_missed;
-  best->notes.push_back(cat("The fastest way was ", best->way.description, '.'));
+  best->notes.push_back(cat("The fastest strategy was ", best->strategy.description, '.'));
   if (best->speed && best->speed->speedup < kSpeedNoise * kSpeedNoise) {
     warnings.emplace_back(
         "NOTHING within the budget was clearly faster than the original here, so the file is only smaller");

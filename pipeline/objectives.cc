@@ -11,62 +11,62 @@ namespace mpconvert {
 namespace {
 
 // Quantized activations add noise and Q/DQ nodes, and save no bytes.
-PrecisionPlan weights_alone(const Draft& draft) {
-  if (target_profile(draft.settings.target).pairs == PairPlacement::everywhere) return draft.first;
-  PrecisionPlan plan = draft.first;
-  plan.raises_through_fp16 = true;
-  if (!requested_scheme(draft.settings).is_quantized()) return plan;
-  return in_float(draft.prepared, plan, "only its weights are quantized, as its activations take no bytes");
+Plan weights_alone(const CandidateModel& candidate) {
+  if (target_profile(candidate.settings.target).pairs == PairPlacement::everywhere) return candidate.first;
+  Plan plan = candidate.first;
+  plan.promotes_through_fp16 = true;
+  if (!requested_scheme(candidate.settings).is_quantized()) return plan;
+  return in_float(candidate.prepared, plan, "only its weights are quantized, as its activations take no bytes");
 }
 
-void search_once(const Source& source, Draft& draft, bool wants_bytes) {
+void search_once(const Source& source, CandidateModel& candidate, bool wants_bytes) {
   const Options& options = source.options;
-  PrecisionPlan first = wants_bytes ? weights_alone(draft) : draft.first;
+  Plan first = wants_bytes ? weights_alone(candidate) : candidate.first;
   if (options.max_size && wants_bytes) {
-    if (const uint64_t size = draft.size(first); size > *options.max_size && draft.size(draft.first) < size)
-      first = draft.first;
+    if (const uint64_t size = candidate.size(first); size > *options.max_size && candidate.size(candidate.first) < size)
+      first = candidate.first;
   }
-  if (!source.observed.why_not_run.empty() || (draft.fills_size && options.objective == Objective::accuracy))
-    return draft.judge(std::move(first));
-  SearchInput input = draft.search_input();
+  if (!source.observed.why_not_run.empty() || (candidate.fills_size && options.objective == Objective::accuracy))
+    return candidate.judge(std::move(first));
+  SearchInput input = candidate.search_input();
   std::optional<TimeModel> times;
   if (options.min_speedup && options.search && input.runtime && source.prover.why_untimed().empty()) {
     try {
-      input.times = &times.emplace(draft.prepared, first, draft.context, *input.runtime,
+      input.times = &times.emplace(candidate.prepared, first, candidate.context, *input.runtime,
                                    source.observed.samples.working->load(0), false);
     } catch (const InputError& error) {
       log_detail(cat("--min-speedup does not steer the search: ", error.what()));
     }
   }
-  draft.search(input, std::move(first));
+  candidate.search(input, std::move(first));
 }
 
 }  // namespace
 
-std::unique_ptr<Draft> find_best(const Source& source, const std::string& model_sha256,
-                                 std::vector<std::string>& warnings) {
+std::unique_ptr<CandidateModel> find_best(const Source& source, const std::string& model_sha256,
+                                          std::vector<std::string>& warnings) {
   const Options& options = source.options;
   if (options.objective == Objective::speed && !options.plan) return find_fastest(source, warnings);
   const bool wants_bytes = options.objective == Objective::accuracy || options.objective == Objective::size;
   const bool drops_activations =
       wants_bytes && target_profile(options.passes.target).pairs != PairPlacement::everywhere;
-  auto draft =
-      std::make_unique<Draft>(source, options.plan ? find_way(options.plan->way) : all_ways()[drops_activations]);
+  auto candidate = std::make_unique<CandidateModel>(
+      source, options.plan ? find_strategy(options.plan->way) : all_strategies()[drops_activations]);
   if (options.plan) {
-    PrecisionPlan plan = draft->first;
+    Plan plan = candidate->first;
     replay_plan(*options.plan, model_sha256, plan);
-    draft->judge(std::move(plan));
+    candidate->judge(std::move(plan));
   } else {
-    search_once(source, *draft, wants_bytes);
+    search_once(source, *candidate, wants_bytes);
   }
-  return draft;
+  return candidate;
 }
 
-void check_size(const Draft& draft, Report& report) {
+void check_size(const CandidateModel& candidate, Report& report) {
   const Options& options = report.options;
   if (!options.max_size) return;
   Validation& validation = report.validation;
-  const uint64_t size = draft.size(draft.found.plan);
+  const uint64_t size = candidate.size(candidate.found.plan);
   validation.checks.push_back(
       find_metric("max_size").check("", static_cast<double>(*options.max_size), {static_cast<double>(size)}));
   if (size > *options.max_size) {

@@ -33,7 +33,7 @@ double reduced_weight_share(const Model& prepared, const Model& rewritten, const
   return all > 0 ? reduced / all : 0;
 }
 
-void describe_nodes(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
+void describe_nodes(const Model& prepared, const Plan& plan, const Rewritten& rewritten, const WorkTable& work,
                     Report& report) {
   double all = 0, reduced = 0;
   const Scheme wanted = requested_scheme(report.options.passes);
@@ -76,8 +76,7 @@ std::vector<uint64_t> even_histogram(const TensorStatistics& statistics) {
   return counts;
 }
 
-void describe_values(const PrecisionPlan& plan, const Rewritten& rewritten, const ModelStatistics* statistics,
-                     Report& report) {
+void describe_values(const Plan& plan, const Rewritten& rewritten, const ModelStatistics* statistics, Report& report) {
   std::map<std::string, ValueReport> values;
   for (const QuantizedValue& quantized : rewritten.quantized_values) {
     ValueReport& value = values[quantized.name];
@@ -121,7 +120,7 @@ WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statisti
   return work;
 }
 
-void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
+void describe_plan(const Model& prepared, const Plan& plan, const Rewritten& rewritten, const WorkTable& work,
                    const ModelStatistics* statistics, Report& report) {
   describe_nodes(prepared, plan, rewritten, work, report);
   describe_values(plan, rewritten, statistics, report);

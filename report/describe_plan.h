@@ -13,7 +13,7 @@ inline constexpr double kAlmostNoShare = 0.25;
 WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statistics);
 
 // Call it once report.validation has its layers, as the worst ones get histograms.
-void describe_plan(const Model& prepared, const PrecisionPlan& plan, const Rewritten& rewritten, const WorkTable& work,
+void describe_plan(const Model& prepared, const Plan& plan, const Rewritten& rewritten, const WorkTable& work,
                    const ModelStatistics* statistics, Report& report);
 
 // Holds report.share against --min-share, or without one warns if the search has left almost none.

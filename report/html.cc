@@ -57,8 +57,8 @@ std::string table(std::string_view id, std::initializer_list<std::string_view> c
 // How much more noise the check would bear, in dB. Absent if it is not about noise, or there is none.
 std::optional<double> margin_of(const Check& check) {
   const Metric& metric = find_metric(check.metric);
-  const double load = metric.load && check.metric != "finite" ? metric.load(check) : 0;
-  return load > 0 ? std::optional(-10 * std::log10(load)) : std::nullopt;
+  const double ratio = metric.error_ratio && check.metric != "finite" ? metric.error_ratio(check) : 0;
+  return ratio > 0 ? std::optional(-10 * std::log10(ratio)) : std::nullopt;
 }
 
 bool is_narrow(const Check& check) {

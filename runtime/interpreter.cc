@@ -11,7 +11,7 @@
 namespace mpconvert {
 namespace {
 
-void require_supported(const Plan& plan) {
+void require_supported(const ExecutionPlan& plan) {
   if (plan.unsupported.empty()) return;
   throw UnsupportedError("the model uses what can't be run:\n  ", join(plan.unsupported, "\n  "));
 }
@@ -39,7 +39,7 @@ struct Footprint {
   }
 };
 
-Footprint footprint_of(const Plan& plan) {
+Footprint footprint_of(const ExecutionPlan& plan) {
   double weights = 0, largest = 0;
   for (const Slot& slot : plan.slots) {
     double bytes = sizeof(float);
@@ -56,7 +56,7 @@ Footprint footprint_of(const Plan& plan) {
 }  // namespace
 
 struct Interpreter::Program {
-  std::unique_ptr<Plan> plan;
+  std::unique_ptr<ExecutionPlan> plan;
   const Block& main = plan->blocks.front();
   const Footprint footprint = footprint_of(*plan);
   const LiveValues live{*plan};
@@ -64,7 +64,7 @@ struct Interpreter::Program {
   std::mutex mutex;
   std::vector<std::vector<Datum>> spare_tables;
 
-  explicit Program(std::unique_ptr<Plan> made) : plan(std::move(made)) {}
+  explicit Program(std::unique_ptr<ExecutionPlan> made) : plan(std::move(made)) {}
 
   // Runs the frame's steps up to `end`, and lets `collect` read the values that are live there.
   void run(Frame& frame, size_t end, Observer* observer, FunctionRef<void(const Execution&)> collect) {
@@ -164,7 +164,7 @@ void Interpreter::for_each_sample(size_t count, FunctionRef<void(size_t)> body) 
 }
 
 std::vector<Datum> evaluate_constant_node(const Node& node, int64_t opset) {
-  const std::unique_ptr<Plan> plan = plan_node(node, opset);
+  const std::unique_ptr<ExecutionPlan> plan = plan_node(node, opset);
   require_supported(*plan);
   const Block& block = plan->blocks.front();
   if (block.steps[0].kernel) return run_on_constants(block.steps[0]);

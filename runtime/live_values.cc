@@ -5,7 +5,7 @@
 
 namespace mpconvert {
 
-LiveValues::LiveValues(const Plan& plan) {
+LiveValues::LiveValues(const ExecutionPlan& plan) {
   for (const Slot& slot : plan.slots) {
     if (slot.owner == &plan.blocks.front() && !slot.constant) values_.push_back(&slot);
   }

@@ -7,7 +7,7 @@ namespace mpconvert {
 // Finds the main graph's values that are live at a position, in time that follows their number, not the graph's size.
 class LiveValues {
  public:
-  explicit LiveValues(const Plan& plan);
+  explicit LiveValues(const ExecutionPlan& plan);
   // In order of definition, without constants.
   std::vector<const Slot*> at(size_t position) const;
 

@@ -141,7 +141,7 @@ class Planner {
     }
   }
 
-  std::unique_ptr<Plan> finish() {
+  std::unique_ptr<ExecutionPlan> finish() {
     for (const auto& [fault, places] : faults_) {
       plan_->unsupported.push_back(
           cat(fault, " (", places.first, places.second > 1 ? cat(" and ", places.second - 1, " more") : "", ')'));
@@ -303,7 +303,7 @@ class Planner {
 
   const RunSettings& settings_;
   const WatchList& watched_;
-  std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
+  std::unique_ptr<ExecutionPlan> plan_ = std::make_unique<ExecutionPlan>();
   std::unordered_map<const Value*, Slot*> slots_;
   std::map<std::string, std::pair<std::string, size_t>> faults_;  // the first place, and how many there are
   size_t resident_bytes_ = 0;
@@ -312,14 +312,14 @@ class Planner {
 
 }  // namespace
 
-std::unique_ptr<Plan> plan_model(const Model& model, const RunSettings& settings, const WatchList& watched) {
+std::unique_ptr<ExecutionPlan> plan_model(const Model& model, const RunSettings& settings, const WatchList& watched) {
   Planner planner(settings, watched);
   planner.check_inputs(*model.graph);
   planner.add_graph(model.opsets, *model.graph);
   return planner.finish();
 }
 
-std::unique_ptr<Plan> plan_node(const Node& node, int64_t opset) {
+std::unique_ptr<ExecutionPlan> plan_node(const Node& node, int64_t opset) {
   const RunSettings settings;
   const WatchList none;
   Planner planner(settings, none);

@@ -68,7 +68,7 @@ struct Block {
   std::deque<Fusion> fusions;
 };
 
-struct Plan {
+struct ExecutionPlan {
   std::deque<Slot> slots;
   std::deque<Block> blocks;  // the first is the main graph's
   std::vector<std::unique_ptr<Model>> function_bodies;
@@ -76,8 +76,8 @@ struct Plan {
 };
 
 // Where several nodes share a fault, `unsupported` has one line for all. Such a plan must not be run.
-std::unique_ptr<Plan> plan_model(const Model& model, const RunSettings& settings, const WatchList& watched);
+std::unique_ptr<ExecutionPlan> plan_model(const Model& model, const RunSettings& settings, const WatchList& watched);
 // A plan of one step, whose outputs are the block's.
-std::unique_ptr<Plan> plan_node(const Node& node, int64_t opset);
+std::unique_ptr<ExecutionPlan> plan_node(const Node& node, int64_t opset);
 
 }  // namespace mpconvert

@@ -21,7 +21,7 @@ double power_of(double db) { return std::pow(10, db / 10); }
 
 double ratio_of(const Check& check) {
   const Metric& metric = find_metric(check.metric);
-  return check.estimated_load.value_or(metric.load ? metric.load(check) : 0);
+  return check.estimated_ratio.value_or(metric.error_ratio ? metric.error_ratio(check) : 0);
 }
 
 double margin_db(const Check& check, size_t samples) {

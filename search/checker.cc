@@ -26,7 +26,7 @@ Checker::Checker(const SearchInput& input)
   errors_.resize(samples_.size());
 }
 
-void Checker::run(const PrecisionPlan& plan, const std::vector<size_t>& positions) {
+void Checker::run(const Plan& plan, const std::vector<size_t>& positions) {
   std::vector<size_t> samples;
   for (const size_t position : positions) samples.push_back(samples_[position]);
   ComputeBudget::extend_forecast(static_cast<double>(samples.size()));
@@ -45,7 +45,7 @@ void Checker::run(const PrecisionPlan& plan, const std::vector<size_t>& position
   });
 }
 
-Validation Checker::glance(const PrecisionPlan& plan) {
+Validation Checker::glance(const Plan& plan) {
   const std::vector<size_t> positions = choose_indices(samples_.size(), kGlanceSamples, 0);
   run(plan, positions);
   std::vector<SampleErrors> errors;
@@ -53,7 +53,7 @@ Validation Checker::glance(const PrecisionPlan& plan) {
   return reference_.conclude(errors);
 }
 
-Evaluation Checker::check(const PrecisionPlan& plan) {
+Evaluation Checker::check(const Plan& plan) {
   ++checks_;
   std::vector<size_t> positions;
   for (size_t position = 0; position < samples_.size(); ++position) {

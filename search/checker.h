@@ -16,8 +16,8 @@ class Checker {
   explicit Checker(const SearchInput& input);
 
   // On the first few samples, which the next check, of the same plan, then need not run.
-  Validation glance(const PrecisionPlan& plan);
-  Evaluation check(const PrecisionPlan& plan);
+  Validation glance(const Plan& plan);
+  Evaluation check(const Plan& plan);
 
   const Reference& reference() const { return reference_; }
   // As many of the reference's as the compute budget affords.
@@ -26,7 +26,7 @@ class Checker {
   int64_t checks() const { return checks_; }
 
  private:
-  void run(const PrecisionPlan& plan, const std::vector<size_t>& positions);
+  void run(const Plan& plan, const std::vector<size_t>& positions);
 
   const SearchInput& input_;
   Reference reference_;

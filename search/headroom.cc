@@ -22,7 +22,7 @@ bool is_bounded(const Value& value) {
 
 }  // namespace
 
-std::optional<PrecisionPlan> free_small_ranges(const Sites& sites) {
+std::optional<Plan> free_small_ranges(const Sites& sites) {
   const std::vector<Site>& all = sites.all();
   std::vector<size_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);
@@ -37,7 +37,7 @@ std::optional<PrecisionPlan> free_small_ranges(const Sites& sites) {
   return sites.plan(configs, std::vector<std::string>(all.size(), "the held-out samples went beyond those seen"));
 }
 
-std::optional<PrecisionPlan> widen_ranges(const Model& prepared, const PassSettings& settings, PrecisionPlan plan) {
+std::optional<Plan> widen_ranges(const Model& prepared, const PassSettings& settings, Plan plan) {
   bool widened = false;
   for (const Value* value : prepared.graph->all_values()) {
     const auto found = plan.ranges.find(value->name);

@@ -7,9 +7,9 @@ namespace mpconvert {
 
 // Lets the layers that do the least work find their ranges at run time. Their tensors are small, so calibration saw
 // the fewest values of them, and they cost little time. Absent if there is none, or the target can't.
-std::optional<PrecisionPlan> free_small_ranges(const Sites& sites);
+std::optional<Plan> free_small_ranges(const Sites& sites);
 
 // Widens the range of each value that can grow. Absent if there is none.
-std::optional<PrecisionPlan> widen_ranges(const Model& prepared, const PassSettings& settings, PrecisionPlan plan);
+std::optional<Plan> widen_ranges(const Model& prepared, const PassSettings& settings, Plan plan);
 
 }  // namespace mpconvert

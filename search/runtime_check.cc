@@ -19,7 +19,7 @@ namespace {
 // higher aim mends more cheaply. Within 1.8 dB, or within 70% of the allowed noise, a fault counts as gone.
 constexpr double kFault = 2.5, kAgreement = 1.5, kHarmlessRatio = 0.7;
 // Enough to find five nodes among a thousand, and the rounds in which one fault may hide the next.
-constexpr int kMostTrials = 80, kMostMendings = 3;
+constexpr int kMostTrials = 80, kMostWorkarounds = 3;
 
 // A model that does not load is as bad as one that gives no numbers.
 double ratio_in_runtime(const Validation& there) {
@@ -37,7 +37,7 @@ bool has_noisier_output(const Validation& there, const Validation& interpreted) 
 }  // namespace
 
 RuntimeCheck::RuntimeCheck(const SearchInput& input, const Reference& reference)
-    : input_(input), reference_(reference), may_mend_(input.options.search && !input.options.plan) {
+    : input_(input), reference_(reference), may_work_around_(input.options.search && !input.options.plan) {
   judge_on(choose_indices(reference.samples()->size(), reference.samples()->size(), 0));
 }
 
@@ -48,15 +48,15 @@ void RuntimeCheck::judge_on(std::vector<size_t> samples) {
   last_plan_.reset();
 }
 
-PrecisionPlan RuntimeCheck::final_form(PrecisionPlan plan) const {
-  for (const auto& [name, raised] : raised_) plan.nodes[name] = raised;
+Plan RuntimeCheck::final_form(Plan plan) const {
+  for (const auto& [name, entry] : promoted_) plan.nodes[name] = entry;
   plan.fenced.insert(fenced_.begin(), fenced_.end());
   if (input_.times && input_.options.objective == Objective::speed)
     input_.times->choose_forms(input_.prepared, plan, false);
   return plan;
 }
 
-Validation RuntimeCheck::in_runtime(const PrecisionPlan& plan, const std::vector<size_t>& samples,
+Validation RuntimeCheck::in_runtime(const Plan& plan, const std::vector<size_t>& samples,
                                     const Validation& interpreted) {
   const bool is_whole = samples == runtime_samples_;
   if (is_whole && last_plan_ && is_same(plan, *last_plan_)) return last_verdict_;
@@ -66,9 +66,9 @@ Validation RuntimeCheck::in_runtime(const PrecisionPlan& plan, const std::vector
   return last_verdict_ = input_.runtime->judge(reference_, rewritten.model, samples, interpreted);
 }
 
-Validation RuntimeCheck::judge(const PrecisionPlan& plan, std::optional<Validation> interpreted) {
+Validation RuntimeCheck::judge(const Plan& plan, std::optional<Validation> interpreted) {
   for (int round = 0;; ++round) {
-    const PrecisionPlan whole = final_form(plan);
+    const Plan whole = final_form(plan);
     if (!interpreted || !is_same(whole, plan)) {
       interpreted = reference_.judge(apply_plan(input_.prepared, whole, input_.context.settings).model, samples_);
     }
@@ -76,7 +76,7 @@ Validation RuntimeCheck::judge(const PrecisionPlan& plan, std::optional<Validati
     const Validation there = in_runtime(whole, runtime_samples_, *interpreted);
     const bool is_fault = ratio_in_runtime(there) > std::max(kFault * worst_error_ratio(*interpreted), 1.0) &&
                           (!input_.budget.task || has_noisier_output(there, *interpreted));
-    if (!is_fault || !may_mend_ || round == kMostMendings || !mend(whole, *interpreted, there)) {
+    if (!is_fault || !may_work_around_ || round == kMostWorkarounds || !work_around(whole, *interpreted, there)) {
       return worse_of(std::move(*interpreted), there);
     }
     std::vector<size_t> unused;
@@ -87,8 +87,8 @@ Validation RuntimeCheck::judge(const PrecisionPlan& plan, std::optional<Validati
 
 // Tries the remedies from the cheapest: a fence, which keeps the optimizer from fusing a node with its neighbours;
 // one step toward float; float. The first that works on all nodes is then narrowed to those that need it.
-bool RuntimeCheck::mend(const PrecisionPlan& plan, const Validation& interpreted, const Validation& there) {
-  log_detail("mending: " + there.reason);
+bool RuntimeCheck::work_around(const Plan& plan, const Validation& interpreted, const Validation& there) {
+  log_detail("working around the runtime: " + there.reason);
   std::vector<size_t> few;
   for (const size_t position : there.worst_samples) few.push_back(runtime_samples_[position]);
   if (few.empty()) few.push_back(runtime_samples_.front());
@@ -105,7 +105,7 @@ bool RuntimeCheck::mend(const PrecisionPlan& plan, const Validation& interpreted
       Assignment configs = sites.defaults();
       for (const size_t item : level == kFence ? std::vector<size_t>{} : items)
         configs[item] = sites.all()[item].find({level}).value_or(sites.all()[item].exact());
-      PrecisionPlan trial = level == kFence ? plan : sites.plan(configs, why);
+      Plan trial = level == kFence ? plan : sites.plan(configs, why);
       for (const size_t item : level == kFence ? items : std::vector<size_t>{}) trial.fenced.insert(nodes[item]->name);
       return trial;
     };
@@ -115,22 +115,22 @@ bool RuntimeCheck::mend(const PrecisionPlan& plan, const Validation& interpreted
     };
     const size_t count = level == kFence ? nodes.size() : why.size();
     if (count == 0 || !agrees(choose_indices(count, count, 0))) continue;
-    const PrecisionPlan mended = with(find_culprits(count, agrees, kMostTrials));
+    const Plan fixed = with(find_culprits(count, agrees, kMostTrials));
     std::vector<std::string> names;
     for (const Node* node : nodes) {
-      const auto entry = mended.nodes.find(node->name);
-      const bool is_raised = entry != mended.nodes.end() && entry->second.reason != plan.nodes.at(node->name).reason;
-      if (is_raised) raised_[node->name] = entry->second;
-      if (is_raised || (mended.fenced.contains(node->name) && fenced_.insert(node->name).second))
+      const auto entry = fixed.nodes.find(node->name);
+      const bool is_promoted = entry != fixed.nodes.end() && entry->second.reason != plan.nodes.at(node->name).reason;
+      if (is_promoted) promoted_[node->name] = entry->second;
+      if (is_promoted || (fixed.fenced.contains(node->name) && fenced_.insert(node->name).second))
         names.push_back(quote(node->name));
     }
     // A model that does not load fails on any sample.
     if (!there.outputs.empty()) steering_.insert(few.begin(), few.end());
-    input_.context.notes.push_back(cat(level == kFence ? "Fenced " : "Raised ", join(names), ", as ", there.reason));
+    input_.context.notes.push_back(cat(level == kFence ? "Fenced " : "Promoted ", join(names), ", as ", there.reason));
     return true;
   }
   input_.context.notes.emplace_back("No fence and no wider type mends what the runtime gets wrong.");
-  return may_mend_ = false;
+  return may_work_around_ = false;
 }
 
 void RuntimeCheck::conclude(SearchResult& result) {
@@ -141,7 +141,7 @@ void RuntimeCheck::conclude(SearchResult& result) {
   }
   result.report.saw_verdict = std::ranges::any_of(samples_, [&](size_t sample) { return steering_.contains(sample); });
   result.report.runtime_trials = trials_;
-  result.report.nodes_mended = std::ssize(fenced_) + std::ssize(raised_);
+  result.report.nodes_mended = std::ssize(fenced_) + std::ssize(promoted_);
   result.report.ran |= result.report.nodes_mended > 0;
 }
 

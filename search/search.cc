@@ -43,7 +43,7 @@ struct Reserve {
 // The tuner sees the search samples alone. This holds its plans against the held-out ones, and asks again if they miss.
 class Search {
  public:
-  Search(const SearchInput& input, PrecisionPlan first) : input_(input), first_(std::move(first)), checker_(input) {
+  Search(const SearchInput& input, Plan first) : input_(input), first_(std::move(first)), checker_(input) {
     if (input.verdict_samples)
       held_out_.emplace(input.original, input.verdict_samples, input.context.run, input.budget);
     runtime_.emplace(input, held_out_ ? *held_out_ : checker_.reference());
@@ -56,16 +56,14 @@ class Search {
   }
 
  private:
-  std::shared_ptr<Tuner> make_tuner(PrecisionPlan plan) {
-    return std::make_shared<Tuner>(input_, checker_, std::move(plan));
-  }
+  std::shared_ptr<Tuner> make_tuner(Plan plan) { return std::make_shared<Tuner>(input_, checker_, std::move(plan)); }
   const Validation& searched() { return tuner_->evaluation().validation; }
 
   SearchResult find_plan() {
     if (!input_.options.search || input_.is_given) return {first_, judge(first_)};
     tuner_ = make_tuner(first_);
     if (input_.options.objective == Objective::accuracy) return repair({});
-    const PrecisionPlan start = tuner_->plan();
+    const Plan start = tuner_->plan();
     std::optional<Validation> verdict;
     if (held_out_ && ratio_to_target(checker_.glance(start)) <= kComfortableRatio) verdict = judge(start);
     if (verdict && !falls_short(*verdict)) return {start, *verdict};
@@ -76,7 +74,7 @@ class Search {
     return repair(std::move(verdict));
   }
 
-  Validation judge(const PrecisionPlan& plan) {
+  Validation judge(const Plan& plan) {
     Validation verdict = runtime_->judge(plan);
     log_detail(cat("verdict: SQNR ", fixed(verdict.min_sqnr_db().value_or(0), 2), " dB, ",
                    fixed(worst_error_ratio(verdict), 2), " of the error allowed"));
@@ -87,7 +85,7 @@ class Search {
 
   // Smaller range scales cost nothing, so they are tried first, and kept if they end the overflow.
   void back_off() {
-    PrecisionPlan plan = first_;
+    Plan plan = first_;
     for (int step = 0; step < kMostBackOffs && is_ruined(searched()) && may_back_off() && back_off_scales(plan);
          ++step) {
       std::shared_ptr<Tuner> other = make_tuner(plan);
@@ -98,13 +96,13 @@ class Search {
   }
 
   // The next first plan to try against extremes that no search sample showed.
-  std::optional<PrecisionPlan> plan_with_headroom(const Validation& verdict) {
+  std::optional<Plan> plan_with_headroom(const Validation& verdict) {
     const PassSettings& settings = input_.context.settings;
-    PrecisionPlan plan = tuner_->sites().first();
+    Plan plan = tuner_->sites().first();
     if (is_ruined(verdict)) return may_back_off() && back_off_scales(plan) ? std::optional(plan) : std::nullopt;
     if (settings.int8.method != CalibrationMethod::automatic) return std::nullopt;
     // A convolution with a run-time range has no fast kernel.
-    std::optional<PrecisionPlan> freed;
+    std::optional<Plan> freed;
     if (!input_.times && !std::exchange(tried_freeing_, true)) freed = free_small_ranges(tuner_->sites());
     widening_helps_ |= freed.has_value();
     return freed ? freed : widen_ranges(input_.prepared, settings, std::move(plan));
@@ -120,8 +118,7 @@ class Search {
     // The search samples don't show a task's score, so its miss is no surprise.
     if (input_.budget.task && worst_error_ratio(searched()) == 0 && !is_ruined(verdict)) return false;
     Demands demands = demands_;
-    std::optional<PrecisionPlan> plan =
-        std::exchange(widening_helps_, false) ? plan_with_headroom(verdict) : std::nullopt;
+    std::optional<Plan> plan = std::exchange(widening_helps_, false) ? plan_with_headroom(verdict) : std::nullopt;
     const bool has_headroom = plan.has_value();
     if (!has_headroom) {
       if (is_ruined(verdict) || ratio <= 1 || std::exchange(tried_decisions_, true) || !tuner_->has_decisions())
@@ -149,7 +146,7 @@ class Search {
     // A count of flips says little about how much less noise is needed. A task's own estimate says more.
     constexpr double kMostEstimatedDb = 40;
     const bool is_estimated =
-        std::ranges::any_of(verdict.checks, [](const Check& check) { return check.estimated_load.has_value(); });
+        std::ranges::any_of(verdict.checks, [](const Check& check) { return check.estimated_ratio.has_value(); });
     const double most_db = is_estimated ? kMostEstimatedDb : kMostDb;
     ++tightenings_;
     const std::vector<double> ratios = output_ratios(verdict);
@@ -227,9 +224,9 @@ class Search {
   bool is_out_of_time() { return report_.timed_out |= ComputeBudget::is_out_of_time(); }
 
   SearchResult finish(Validation verdict) {
-    PrecisionPlan plan = tuner_->plan();
+    Plan plan = tuner_->plan();
     SearchReport report = report_;
-    report.nodes_raised = count_raised(first_, plan);
+    report.nodes_raised = count_promoted(first_, plan);
     for (size_t site = 0; site < tuner_->configs().size(); ++site) {
       const Config& config = tuner_->sites().all()[site].configs[tuner_->configs()[site]];
       report.repairs += config.float_output + config.method.has_value();
@@ -242,7 +239,7 @@ class Search {
   }
 
   const SearchInput& input_;
-  const PrecisionPlan first_;
+  const Plan first_;
   Checker checker_;
   std::optional<Reference> held_out_;
   std::optional<RuntimeCheck> runtime_;
@@ -255,12 +252,12 @@ class Search {
 
 }  // namespace
 
-SearchResult meet_budget(const SearchInput& input, PrecisionPlan first) {
+SearchResult meet_budget(const SearchInput& input, Plan first) {
   const ComputeBudget compute(input.options.time_limit);
   return Search(input, std::move(first)).run();
 }
 
-bool is_same(const PrecisionPlan& a, const PrecisionPlan& b) {
+bool is_same(const Plan& a, const Plan& b) {
   const auto same_node = [](const auto& x, const auto& y) {
     return x.second.scheme == y.second.scheme && x.second.float_output == y.second.float_output;
   };
@@ -271,7 +268,7 @@ bool is_same(const PrecisionPlan& a, const PrecisionPlan& b) {
          a.scale_exponents == b.scale_exponents && a.fenced == b.fenced && a.kernel_forms == b.kernel_forms;
 }
 
-int64_t count_raised(const PrecisionPlan& first, const PrecisionPlan& found) {
+int64_t count_promoted(const Plan& first, const Plan& found) {
   return std::ranges::count_if(
       found.nodes, [&](const auto& node) { return node.second.scheme != first.nodes.at(node.first).scheme; });
 }

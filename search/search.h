@@ -17,27 +17,27 @@ struct SearchInput {
   const PlanContext& context;
   Budget budget;
   DatasetPtr search_samples;
-  DatasetPtr verdict_samples;                          // null: judge on search_samples
-  WorkTable multiply_adds;                             // of `prepared` for one sample, by node name
-  RuntimeJudge* runtime = nullptr;                     // which has the last word
-  std::vector<size_t> runtime_samples;                 // among those of the verdict
-  std::function<uint64_t(const PrecisionPlan&)> size;  // of the written files
-  const TimeModel* times = nullptr;                    // where speed is the objective or a limit
-  bool is_given = false;                               // the plan is given; only what the runtime gets wrong may change
+  DatasetPtr verdict_samples;                 // null: judge on search_samples
+  WorkTable multiply_adds;                    // of `prepared` for one sample, by node name
+  RuntimeJudge* runtime = nullptr;            // which has the last word
+  std::vector<size_t> runtime_samples;        // among those of the verdict
+  std::function<uint64_t(const Plan&)> size;  // of the written files
+  const TimeModel* times = nullptr;           // where speed is the objective or a limit
+  bool is_given = false;                      // the plan is given; only what the runtime gets wrong may change
 };
 
 struct SearchResult {
-  PrecisionPlan plan;
+  Plan plan;
   Validation validation;  // of apply_plan(prepared, plan) against `original`, without layers: the worse runner's
   Validation in_runtime;  // that plan is the last that the runtime judged
   SearchReport report;
 };
 
 // With options.search off, this only judges `first`. Pinned nodes are never changed.
-SearchResult meet_budget(const SearchInput& input, PrecisionPlan first);
+SearchResult meet_budget(const SearchInput& input, Plan first);
 
 // Whether two plans of one graph give the same model.
-bool is_same(const PrecisionPlan& a, const PrecisionPlan& b);
-int64_t count_raised(const PrecisionPlan& first, const PrecisionPlan& found);
+bool is_same(const Plan& a, const Plan& b);
+int64_t count_promoted(const Plan& first, const Plan& found);
 
 }  // namespace mpconvert

@@ -7,8 +7,8 @@
 #include "calibration/methods.h"
 #include "core/text.h"
 #include "graph/product.h"
+#include "passes/quantize/candidates.h"
 #include "passes/quantize/grid.h"
-#include "passes/quantize/ladder.h"
 #include "passes/quantize/placement.h"
 #include "targets/profile.h"
 
@@ -57,8 +57,8 @@ std::optional<size_t> Site::find(const Config& config) const {
   return found == configs.end() ? std::nullopt : std::optional<size_t>(found - configs.begin());
 }
 
-Sites::Sites(const Model& prepared, const PrecisionPlan& first, const PlanContext& context,
-             const WorkTable& multiply_adds, bool keeps_kernels)
+Sites::Sites(const Model& prepared, const Plan& first, const PlanContext& context, const WorkTable& multiply_adds,
+             bool keeps_kernels)
     : prepared_(prepared), first_(first), context_(context), keeps_kernels_(keeps_kernels) {
   form_sites();
   for (Site& site : sites_) {
@@ -90,14 +90,14 @@ std::optional<size_t> Sites::nearest_convolution(const Node& node) const {
 }
 
 // Under --quantize-mode full, a cheap operator's last step is out of integers.
-bool Sites::promote(NodePlan& entry, const Node& node) const {
+bool Sites::step_up(NodePlan& entry, const Node& node) const {
   const bool is_forced = context_.settings.int8.quantize_all && requested_scheme(context_.settings).is_quantized();
-  return raise(entry, node, first_) || (is_forced && can_follow(node) && !std::exchange(entry.float_output, true));
+  return promote(entry, node, first_) || (is_forced && can_follow(node) && !std::exchange(entry.float_output, true));
 }
 
 NodePlan Sites::entry(const Node& node, const Config& config) const {
   NodePlan entry = first_.nodes.at(node.name);
-  for (int step = 0; step < config.level; ++step) promote(entry, node);
+  for (int step = 0; step < config.level; ++step) step_up(entry, node);
   entry.float_output |= config.float_output && entry.scheme.is_quantized() && node.is("Conv");
   return entry;
 }
@@ -110,10 +110,11 @@ void Sites::form_sites() {
     if (is_layer) last_layer = sites_.size();
     const auto entry = first_.nodes.find(node->name);
     if (entry == first_.nodes.end() || entry->second.pinned) continue;
-    if (NodePlan trial = entry->second; !promote(trial, *node)) continue;
+    if (NodePlan trial = entry->second; !step_up(trial, *node)) continue;
     std::optional<size_t> home;
-    if (const Ladder* ladder = ladder_of(first_, node->name); ladder && ladder->weight_readers > 1) {
-      const auto [twin, is_new] = by_weight.emplace(std::pair(ladder->weights[0].constant, is_layer), node);
+    if (const Candidates* candidates = candidates_of(first_, node->name);
+        candidates && candidates->weight_readers > 1) {
+      const auto [twin, is_new] = by_weight.emplace(std::pair(candidates->weights[0].constant, is_layer), node);
       if (!is_new && are_twins(*node, *twin->second)) home = site_of_.at(twin->second);
     }
     for (const Value* input : node->inputs()) {
@@ -168,7 +169,7 @@ void Sites::list_configs(Site& site) const {
   int levels = 0;
   for (const Node* node : site.nodes) {
     int steps = 0;
-    for (NodePlan entry = first_.nodes.at(node->name); promote(entry, *node);) levels = std::max(levels, ++steps);
+    for (NodePlan entry = first_.nodes.at(node->name); step_up(entry, *node);) levels = std::max(levels, ++steps);
   }
   for (int level = 1; level <= levels; ++level) site.configs.push_back({level});
 }
@@ -183,9 +184,9 @@ bool Sites::is_covered(const Scheme& scheme) const {
 void Sites::weigh(const WorkTable& multiply_adds) {
   const std::vector<Node*> nodes = prepared_.graph->all_nodes();
   for (const Node* node : nodes) {
-    const Ladder* ladder = ladder_of(first_, node->name);
+    const Candidates* candidates = candidates_of(first_, node->name);
     fp32_bytes_ += coverage_[node] =
-        weight_bytes(*node, {}, first_) / static_cast<double>(ladder ? ladder->weight_readers : 1);
+        weight_bytes(*node, {}, first_) / static_cast<double>(candidates ? candidates->weight_readers : 1);
   }
   const bool by_work = requested_scheme(context_.settings).format() != DType::fp32;
   const double all = by_work ? std::max(total_work(multiply_adds), 1.0) : fp32_bytes_;
@@ -275,7 +276,7 @@ std::vector<CalibrationMethod> Sites::other_methods(const Site& site) const {
   return methods;
 }
 
-void Sites::edit(PrecisionPlan& plan, const Site& site, const Config& config, const std::string& why) const {
+void Sites::edit(Plan& plan, const Site& site, const Config& config, const std::string& why) const {
   for (const Node* node : site.nodes) {
     const NodePlan& before = first_.nodes.at(node->name);
     NodePlan& after = plan.nodes[node->name] = entry(*node, config);
@@ -289,7 +290,7 @@ void Sites::edit(PrecisionPlan& plan, const Site& site, const Config& config, co
 }
 
 // Cheap 16-bit nodes between promoted ones would round the very values that those were promoted to keep.
-void Sites::promote_islands(PrecisionPlan& plan, const Assignment& configs) const {
+void Sites::promote_islands(Plan& plan, const Assignment& configs) const {
   struct Side {
     bool has_half = false, has_promoted = false;
   };
@@ -319,8 +320,8 @@ void Sites::promote_islands(PrecisionPlan& plan, const Assignment& configs) cons
   }
 }
 
-PrecisionPlan Sites::plan(const Assignment& configs, const std::vector<std::string>& why) const {
-  PrecisionPlan plan = first_;
+Plan Sites::plan(const Assignment& configs, const std::vector<std::string>& why) const {
+  Plan plan = first_;
   const auto config_of = [&](size_t site) { return sites_[site].configs[configs[site]]; };
   for (size_t site = 0; site < sites_.size(); ++site) {
     if (configs[site] != 0) edit(plan, sites_[site], config_of(site), site < why.size() ? why[site] : "");

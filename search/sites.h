@@ -38,7 +38,7 @@ struct Site {
 class Sites {
  public:
   // All arguments must outlive this. With `keeps_kernels`, no config costs a convolution its fused integer kernel.
-  Sites(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, const WorkTable& multiply_adds,
+  Sites(const Model& prepared, const Plan& first, const PlanContext& context, const WorkTable& multiply_adds,
         bool keeps_kernels = false);
 
   // In running order.
@@ -47,7 +47,7 @@ class Sites {
   // The quantized convolution whose rounded result reaches this node soonest, or is the node's own.
   std::optional<size_t> nearest_convolution(const Node& node) const;
   NodePlan entry(const Node& node, const Config& config) const;
-  const PrecisionPlan& first() const { return first_; }
+  const Plan& first() const { return first_; }
   double fp32_bytes() const { return fp32_bytes_; }
 
   // What follows from the graph: coverage, added bytes, changes, and a guess at the time of lost fusions.
@@ -55,10 +55,10 @@ class Sites {
   Assignment defaults() const { return Assignment(sites_.size()); }
   Assignment exact() const;
   // Changed nodes get a reason, which ends with their site's entry in `why`.
-  PrecisionPlan plan(const Assignment& configs, const std::vector<std::string>& why = {}) const;
+  Plan plan(const Assignment& configs, const std::vector<std::string>& why = {}) const;
 
  private:
-  bool promote(NodePlan& entry, const Node& node) const;
+  bool step_up(NodePlan& entry, const Node& node) const;
   bool is_covered(const Scheme& scheme) const;
   void form_sites();
   void link_quantized(Site& site) const;
@@ -67,11 +67,11 @@ class Sites {
   Cost cost(const Site& site, const Config& config) const;
   const ValueRange& range_by(const Value& value, CalibrationMethod method) const;
   std::vector<CalibrationMethod> other_methods(const Site& site) const;
-  void edit(PrecisionPlan& plan, const Site& site, const Config& config, const std::string& why) const;
-  void promote_islands(PrecisionPlan& plan, const Assignment& configs) const;
+  void edit(Plan& plan, const Site& site, const Config& config, const std::string& why) const;
+  void promote_islands(Plan& plan, const Assignment& configs) const;
 
   const Model& prepared_;
-  const PrecisionPlan& first_;
+  const Plan& first_;
   const PlanContext& context_;
   const bool keeps_kernels_;
   std::vector<Site> sites_;

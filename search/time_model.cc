@@ -4,7 +4,7 @@
 
 #include "core/log.h"
 #include "passes/apply_plan.h"
-#include "passes/quantize/ladder.h"
+#include "passes/quantize/candidates.h"
 #include "search/search.h"
 #include "solver/solve.h"
 #include "targets/profile.h"
@@ -33,7 +33,7 @@ std::vector<Speed> time_all(RuntimeJudge& runtime, const Runners& runners, const
   return runtime.time(all, feed, limits);
 }
 
-std::vector<const Node*> products_of(const Model& prepared, const PrecisionPlan& plan) {
+std::vector<const Node*> products_of(const Model& prepared, const Plan& plan) {
   std::vector<const Node*> products;
   for (const Node* node : prepared.graph->all_nodes()) {
     if (has_trait(*node, kProduct) && plan.nodes.contains(node->name)) products.push_back(node);
@@ -43,21 +43,22 @@ std::vector<const Node*> products_of(const Model& prepared, const PrecisionPlan&
 
 }  // namespace
 
-PrecisionPlan in_float(const Model& prepared, PrecisionPlan plan, const std::string& why) {
+Plan in_float(const Model& prepared, Plan plan, const std::string& why) {
   for (const Node* node : prepared.graph->all_nodes()) {
     const auto found = plan.nodes.find(node->name);
     // A table is only storage.
-    if (found == plan.nodes.end() || found->second.pinned || (has_trait(*node, kLookup) && ladder_of(plan, node->name)))
+    if (found == plan.nodes.end() || found->second.pinned ||
+        (has_trait(*node, kLookup) && candidates_of(plan, node->name)))
       continue;
-    while (!computes_in_float(found->second.scheme) && raise(found->second, *node, plan)) found->second.reason = why;
+    while (!computes_in_float(found->second.scheme) && promote(found->second, *node, plan)) found->second.reason = why;
   }
   return plan;
 }
 
-TimeModel::TimeModel(const Model& prepared, const PrecisionPlan& first, const PlanContext& context,
-                     RuntimeJudge& runtime, const Feed& feed, bool contrib_ops) {
+TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
+                     const Feed& feed, bool contrib_ops) {
   profile(prepared, first, context, runtime, feed, contrib_ops);
-  std::vector<PrecisionPlan> plans{in_float(prepared, first, "")};
+  std::vector<Plan> plans{in_float(prepared, first, "")};
   choose_forms(prepared, plans[0], false);
   std::vector<std::optional<double>> borders{std::nullopt};
   std::vector<double> predicted{0};
@@ -67,9 +68,9 @@ TimeModel::TimeModel(const Model& prepared, const PrecisionPlan& first, const Pl
     CostTable table = sites.costs();
     price(sites, table);
     const Prediction best = solve(table, {}, {.seconds = 1, .changes = 1e-9}).best;
-    PrecisionPlan plan = sites.plan(best.configs);
+    Plan plan = sites.plan(best.configs);
     for (const bool of_cells : {false, true}) choose_forms(prepared, plan, of_cells);
-    if (std::ranges::any_of(plans, [&](const PrecisionPlan& other) { return is_same(plan, other); })) return;
+    if (std::ranges::any_of(plans, [&](const Plan& other) { return is_same(plan, other); })) return;
     plans.push_back(std::move(plan));
     borders.push_back(border);
     predicted.push_back(best.seconds);
@@ -78,8 +79,7 @@ TimeModel::TimeModel(const Model& prepared, const PrecisionPlan& first, const Pl
   add(std::nullopt);
 
   Runners runners;
-  for (const PrecisionPlan& plan : plans)
-    runners.push_back(runtime.load(apply_plan(prepared, plan, context.settings).model));
+  for (const Plan& plan : plans) runners.push_back(runtime.load(apply_plan(prepared, plan, context.settings).model));
   const std::vector<Speed> speeds = time_all(runtime, runners, feed, kTiming);
   float_speedup_ = speeds[0].speedup;
   size_t best = 0;
@@ -102,8 +102,8 @@ TimeModel::TimeModel(const Model& prepared, const PrecisionPlan& first, const Pl
 }
 
 // All variants run in turn, so that a busy machine slows them alike. The nth has each product's nth form.
-void TimeModel::profile(const Model& prepared, const PrecisionPlan& first, const PlanContext& context,
-                        RuntimeJudge& runtime, const Feed& feed, bool contrib_ops) {
+void TimeModel::profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
+                        const Feed& feed, bool contrib_ops) {
   const TargetProfile& target = target_profile(context.settings.target);
   const bool is_cpu = target.runs_on_ort_cpu && runtime.process().provider() == "CPU";
   const std::vector<const Node*> products = products_of(prepared, first);
@@ -118,9 +118,9 @@ void TimeModel::profile(const Model& prepared, const PrecisionPlan& first, const
   std::vector<Variant> variants;
   Runners runners;
   for (auto* best : {&converted_, &float_}) {
-    PrecisionPlan plan = best == &float_ ? in_float(prepared, first, "") : first;
+    Plan plan = best == &float_ ? in_float(prepared, first, "") : first;
     for (size_t index = 0;; ++index) {
-      PrecisionPlan whole = plan;
+      Plan whole = plan;
       if (best == &converted_) whole.kernel_forms.insert(fused_.begin(), fused_.end());
       Rewritten rewritten = apply_plan(prepared, whole, context.settings);
       if (variants.empty() && context.statistics) links_ = find_integer_links(prepared, rewritten, *context.statistics);
@@ -188,7 +188,7 @@ void TimeModel::price(const Sites& sites, CostTable& table) const {
   table.fixed.seconds = rest_;
 }
 
-void TimeModel::choose_forms(const Model& prepared, PrecisionPlan& plan, bool of_cells) const {
+void TimeModel::choose_forms(const Model& prepared, Plan& plan, bool of_cells) const {
   for (const Node* node : products_of(prepared, plan)) {
     if (has_trait(*node, kRecurrent) != of_cells) continue;
     const bool is_quantized = plan.nodes.at(node->name).scheme.is_quantized();

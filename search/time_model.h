@@ -14,23 +14,23 @@ namespace mpconvert {
 inline constexpr double kSpeedNoise = 1.03;
 
 // Promotes every node that is not pinned until it computes in fp32, on weights that are expanded while loading.
-PrecisionPlan in_float(const Model& prepared, PrecisionPlan plan, const std::string& why);
+Plan in_float(const Model& prepared, Plan plan, const std::string& why);
 
 class TimeModel {
  public:
   // What is measured holds by name, for any plan of an equal graph. Throws as OrtRunner does.
-  TimeModel(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, RuntimeJudge& runtime,
+  TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
             const Feed& feed, bool contrib_ops);
 
   // Over the original's: that of the fastest plan, and that of the one in float.
   double speedup() const { return speedup_; }
   double float_speedup() const { return float_speedup_; }
-  const PrecisionPlan& fastest() const { return fastest_; }
+  const Plan& fastest() const { return fastest_; }
 
   // Fills in each config's time and the borders, as parts of the original's time.
   void price(const Sites& sites, CostTable& table) const;
   // Gives each layer its fastest kernel form. That of a recurrent cell changes its result, so it is asked for apart.
-  void choose_forms(const Model& prepared, PrecisionPlan& plan, bool of_cells) const;
+  void choose_forms(const Model& prepared, Plan& plan, bool of_cells) const;
 
  private:
   struct Form {
@@ -38,7 +38,7 @@ class TimeModel {
     int form = 0;
   };
 
-  void profile(const Model& prepared, const PrecisionPlan& first, const PlanContext& context, RuntimeJudge& runtime,
+  void profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
                const Feed& feed, bool contrib_ops);
   double seconds(const Node& node, const Scheme& first, const Scheme& scheme, const Config& config) const;
 
@@ -48,7 +48,7 @@ class TimeModel {
   std::optional<double> border_;  // seconds for each element that crosses one; absent: no layer is faster in float
   double unit_ = 1, rest_ = 0;    // the original's time by the profile, and the part of it that no layer accounts for
   double speedup_ = 0, float_speedup_ = 0;
-  PrecisionPlan fastest_;
+  Plan fastest_;
 };
 
 }  // namespace mpconvert

@@ -48,7 +48,7 @@ double error_on(const Cost& cost, size_t channel) {
 
 }  // namespace
 
-Tuner::Tuner(const SearchInput& input, Checker& checker, PrecisionPlan first)
+Tuner::Tuner(const SearchInput& input, Checker& checker, Plan first)
     : input_(input),
       checker_(checker),
       first_(std::move(first)),

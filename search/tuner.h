@@ -15,7 +15,7 @@ struct Demands {
 class Tuner {
  public:
   // `input` and `checker` must outlive this.
-  Tuner(const SearchInput& input, Checker& checker, PrecisionPlan first);
+  Tuner(const SearchInput& input, Checker& checker, Plan first);
   Tuner(const Tuner&) = delete;
   Tuner& operator=(const Tuner&) = delete;
 
@@ -23,7 +23,7 @@ class Tuner {
   // At first, those that would be best if nothing erred.
   const Assignment& configs() const { return configs_; }
   // With a reason for each change.
-  PrecisionPlan plan() const { return sites_.plan(configs_, reasons()); }
+  Plan plan() const { return sites_.plan(configs_, reasons()); }
   // Of configs(), which are checked when it is first asked for.
   const Evaluation& evaluation();
 
@@ -53,7 +53,7 @@ class Tuner {
 
   const SearchInput& input_;
   Checker& checker_;
-  const PrecisionPlan first_;
+  const Plan first_;
   const Sites sites_;
   CostTable table_;  // it has no channels until it is measured
   CostPrices prices_;

@@ -28,7 +28,7 @@ constexpr Metric kMetrics[] = {
      .lowest = std::numeric_limits<double>::lowest(),
      .needs = "an output",
      .measure = measure_sqnr,
-     .load = load_of_decibels},
+     .error_ratio = ratio_of_decibels},
     {.name = "max_abs_error",
      .label = "largest error",
      .limit = &Limits::max_abs_error,
@@ -37,7 +37,7 @@ constexpr Metric kMetrics[] = {
      .help = "The largest error of any element",
      .needs = "a numeric output",
      .measure = measure_largest_error,
-     .load = load_of_amplitude},
+     .error_ratio = ratio_of_amplitude},
     {.name = "max_kl",
      .label = "KL divergence",
      .limit = &Limits::max_kl,
@@ -46,7 +46,7 @@ constexpr Metric kMetrics[] = {
      .help = "The largest KL divergence, for logits; default: 0.5 for a language model",
      .needs = "an output of logits or probabilities",
      .measure = measure_kl,
-     .load = load_of_power},
+     .error_ratio = ratio_of_power},
     {.name = "min_agreement",
      .label = "agreement",
      .unit = Unit::fraction,
@@ -58,7 +58,7 @@ constexpr Metric kMetrics[] = {
      .highest = 1,
      .needs = "an output of scores or classes",
      .measure = measure_agreement,
-     .load = load_of_flips,
+     .error_ratio = ratio_of_flips,
      .counts_flips = true},
     {.name = "max_accuracy_drop",
      .label = "accuracy drop",
@@ -70,7 +70,7 @@ constexpr Metric kMetrics[] = {
      .highest = 100,
      .needs = "a label for each row of an output of scores or classes",
      .measure = measure_accuracy_drop,
-     .load = load_of_flips,
+     .error_ratio = ratio_of_flips,
      .counts_flips = true},
     {.name = "min_cosine",
      .label = "cosine",
@@ -82,7 +82,7 @@ constexpr Metric kMetrics[] = {
      .highest = 1,
      .needs = "an output of vectors",
      .measure = mean_of_tallies,
-     .load = load_of_power,
+     .error_ratio = ratio_of_power,
      .tally = tally_cosine,
      .suits = [](const OutputRole& role) { return role.is_embedding; }},
     {.name = "max_perplexity_rise",
@@ -94,7 +94,7 @@ constexpr Metric kMetrics[] = {
      .help = "The largest rise in a language model's perplexity",
      .needs = "logits for each of the input_ids, and two tokens or more",
      .measure = measure_perplexity_rise,
-     .load = load_of_power,
+     .error_ratio = ratio_of_power,
      .tally = tally_likelihood_loss,
      .suits = [](const OutputRole& role) { return !role.continues.empty(); }},
     {.name = "max_edit_rate",
@@ -105,7 +105,7 @@ constexpr Metric kMetrics[] = {
      .help = "The most word edits for each word of the original's text, generated or CTC",
      .needs = "a decoder with the rest of its folder, CTC scores or token ids, and samples that give words",
      .measure = measure_edit_rate,
-     .load = load_of_flips,
+     .error_ratio = ratio_of_flips,
      .counts_flips = true,
      .tally = tally_edits,
      .suits = [](const OutputRole& role) { return role.ctc != nullptr; },
@@ -119,7 +119,7 @@ constexpr Metric kMetrics[] = {
      .help = "The largest mean distance between the log-mel spectra of two waveforms",
      .needs = "a waveform of 256 samples or more that is not silent",
      .measure = mean_of_tallies,
-     .load = load_of_amplitude,
+     .error_ratio = ratio_of_amplitude,
      .tally = tally_spectral_distance,
      .suits = [](const OutputRole& role) { return role.is_waveform; },
      .takes_any_length = true},
@@ -129,7 +129,7 @@ constexpr Metric kMetrics[] = {
      .key = "max_metric_drop",
      .value_name = "D",
      .help = "The largest drop in the score that --metric-command prints",
-     .load = load_of_flips,
+     .error_ratio = ratio_of_flips,
      .counts_flips = true},
 
     // Checks that follow from other limits, or from options of the whole model.
@@ -137,8 +137,8 @@ constexpr Metric kMetrics[] = {
      .label = "median sample's SQNR",
      .unit = Unit::decibels,
      .is_minimum = true,
-     .load = load_of_decibels},
-    {.name = "finite", .label = "non-finite values", .load = load_of_flips, .counts_flips = true},
+     .error_ratio = ratio_of_decibels},
+    {.name = "finite", .label = "non-finite values", .error_ratio = ratio_of_flips, .counts_flips = true},
     {.name = "min_share", .label = "share", .unit = Unit::fraction, .is_minimum = true},
     {.name = "max_size", .label = "size", .unit = Unit::bytes},
     {.name = "min_speedup", .label = "speed-up", .is_minimum = true},
@@ -202,14 +202,14 @@ std::optional<Measured> mean_of_tallies(const Metric& metric, const OutputSample
   return mean ? std::optional(Measured{*mean, mean_interval(tallies)}) : std::nullopt;
 }
 
-double load_of_decibels(const Check& check) { return std::pow(10, (check.limit - check.measured) / 10); }
+double ratio_of_decibels(const Check& check) { return std::pow(10, (check.limit - check.measured) / 10); }
 
-double load_of_power(const Check& check) { return error_ratio(check); }
+double ratio_of_power(const Check& check) { return error_ratio(check); }
 
-double load_of_amplitude(const Check& check) { return std::pow(error_ratio(check), 2); }
+double ratio_of_amplitude(const Check& check) { return std::pow(error_ratio(check), 2); }
 
-double load_of_flips(const Check& check) {
-  return std::clamp(load_of_amplitude(check), check.passed ? 0 : kLeastFlipLoad, kMostFlipLoad);
+double ratio_of_flips(const Check& check) {
+  return std::clamp(ratio_of_amplitude(check), check.passed ? 0 : kLeastFlipLoad, kMostFlipLoad);
 }
 
 }  // namespace mpconvert

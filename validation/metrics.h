@@ -57,7 +57,7 @@ struct Metric {
   // Its value over all samples. Absent if it does not fit the output.
   std::optional<Measured> (*measure)(const Metric&, const OutputSamples&, const OutputResult&) = nullptr;
   // For the search: the noise power, as a multiple of that at which the check would just pass.
-  double (*load)(const Check&) = nullptr;
+  double (*error_ratio)(const Check&) = nullptr;
   // Whether it counts changed decisions, whose interval says little about the noise that caused them.
   bool counts_flips = false;
 
@@ -81,9 +81,9 @@ std::string_view unit_suffix(Metric::Unit unit);
 
 // Building blocks for rows.
 std::optional<Measured> mean_of_tallies(const Metric& metric, const OutputSamples& output, const OutputResult& result);
-double load_of_decibels(const Check& check);   // for a least SQNR
-double load_of_power(const Check& check);      // for an error that grows as the noise's power
-double load_of_amplitude(const Check& check);  // for one that grows as its amplitude
-double load_of_flips(const Check& check);      // for a count of changed decisions
+double ratio_of_decibels(const Check& check);   // for a least SQNR
+double ratio_of_power(const Check& check);      // for an error that grows as the noise's power
+double ratio_of_amplitude(const Check& check);  // for one that grows as its amplitude
+double ratio_of_flips(const Check& check);      // for a count of changed decisions
 
 }  // namespace mpconvert

@@ -77,7 +77,7 @@ struct Check {
   double limit = 0, measured = 0;
   std::optional<Interval> interval;
   bool passed = false;
-  std::optional<double> estimated_load;  // for the search, in place of the metric's own
+  std::optional<double> estimated_ratio;  // for the search, in place of the metric's own
   std::optional<Answers> answers;
 };
 

@@ -26,7 +26,7 @@ void judge_task(const Budget& budget, const Model& candidate, const Runner& runn
     if (!limit) continue;
     if (has_main) output.standing = Standing::judged;
     Check& check = validation.checks.emplace_back(metric.check(output.name, *limit, score.measured));
-    check.estimated_load = score.load;
+    check.estimated_ratio = score.error_ratio;
     if (!check.passed) {
       validation.fail(cat("the ", metric.label, " is ", check.measured, "; the budget is at most ", *limit));
     }

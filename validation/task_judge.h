@@ -9,8 +9,8 @@ namespace mpconvert {
 
 struct TaskScore {
   Measured measured;
-  // As Metric::load, from a smoother measure than the metric itself. Absent: the metric's own.
-  std::optional<double> load;
+  // As Metric::error_ratio, from a smoother measure than the metric itself. Absent: the metric's own.
+  std::optional<double> error_ratio;
 };
 
 class TaskJudge {

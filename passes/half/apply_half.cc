@@ -21,7 +21,7 @@ bool is_float_tensor(const Value* value) {
 
 class HalfRewriter {
  public:
-  HalfRewriter(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings)
+  HalfRewriter(Rewritten& rewritten, const Plan& plan, const PassSettings& settings)
       : rewritten_(rewritten),
         plan_(plan),
         settings_(settings),
@@ -201,7 +201,7 @@ class HalfRewriter {
   }
 
   Rewritten& rewritten_;
-  const PrecisionPlan& plan_;
+  const Plan& plan_;
   const PassSettings& settings_;
   const int64_t opset_;
   Versions versions_;
@@ -213,7 +213,7 @@ class HalfRewriter {
 
 }  // namespace
 
-void apply_half(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings) {
+void apply_half(Rewritten& rewritten, const Plan& plan, const PassSettings& settings) {
   HalfRewriter(rewritten, plan, settings).run();
 }
 

@@ -9,7 +9,7 @@
 
 namespace mpconvert {
 
-void apply_half(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings);
+void apply_half(Rewritten& rewritten, const Plan& plan, const PassSettings& settings);
 
 // Smaller constants are epsilons, scales and the like. Storing them narrower than they are used saves nothing.
 inline constexpr int64_t kLeastStoredWeight = 64;

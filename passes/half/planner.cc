@@ -44,7 +44,7 @@ std::string obstacle(const Node& node, DType dtype, const Model& model, const Pa
 
 }  // namespace
 
-HalfPlanner::HalfPlanner(const Model& prepared, DType half, PrecisionPlan& edited)
+HalfPlanner::HalfPlanner(const Model& prepared, DType half, Plan& edited)
     : model(prepared), dtype(half), plan(edited), nodes(prepared.graph->all_nodes()) {
   for (const Node* node : nodes) {
     if (const auto found = plan.nodes.find(node->name); found != plan.nodes.end()) entries_[node] = &found->second;
@@ -86,7 +86,7 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
   return opset;
 }
 
-void plan_half(const Model& prepared, DType dtype, const PlanContext& context, PrecisionPlan& plan) {
+void plan_half(const Model& prepared, DType dtype, const PlanContext& context, Plan& plan) {
   const HalfSettings& settings = context.settings.half;
   const HalfPlanner planner(prepared, dtype, plan);
   for (const Node* node : planner.nodes) {

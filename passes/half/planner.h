@@ -10,11 +10,11 @@ namespace mpconvert {
 // A plan, addressed by node, for the rules to edit.
 class HalfPlanner {
  public:
-  HalfPlanner(const Model& prepared, DType half, PrecisionPlan& edited);
+  HalfPlanner(const Model& prepared, DType half, Plan& edited);
 
   const Model& model;
   const DType dtype;
-  PrecisionPlan& plan;
+  Plan& plan;
   const std::vector<Node*> nodes;  // of all scopes, in running order
 
   // Null if the node handles no floats.
@@ -34,7 +34,7 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
 std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings);
 
 // Plans all nodes that `plan` lists, apart from those that the user keeps in fp32.
-void plan_half(const Model& prepared, DType dtype, const PlanContext& context, PrecisionPlan& plan);
+void plan_half(const Model& prepared, DType dtype, const PlanContext& context, Plan& plan);
 
 // The rules, in the order that plan_half() applies them.
 void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* statistics);

@@ -146,7 +146,7 @@ void choose_scales(const HalfPlanner& planner, const HalfSettings& settings,
   }
 }
 
-bool back_off_scales(PrecisionPlan& plan) {
+bool back_off_scales(Plan& plan) {
   bool changed = false;
   for (auto& [name, exponent] : plan.scale_exponents) {
     if (exponent - 2 < -kLargestExponent) continue;

@@ -24,6 +24,6 @@ void choose_scales(const HalfPlanner& planner, const HalfSettings& settings,
                    FunctionRef<ExponentRange(const Value&)> room);
 
 // After validation saw an overflow: divides every region's factor by four. False if there is none to lower.
-bool back_off_scales(PrecisionPlan& plan);
+bool back_off_scales(Plan& plan);
 
 }  // namespace mpconvert

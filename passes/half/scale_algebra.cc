@@ -25,7 +25,7 @@ bool shares_scale(const Node& node, size_t input) {
   return value && is_compute_float(value->dtype()) && (input == 0 || !has_trait(node, kPiecewiseLinear | kResizes));
 }
 
-NodeExponents node_exponents(const Node& node, const PrecisionPlan& plan) {
+NodeExponents node_exponents(const Node& node, const Plan& plan) {
   NodeExponents exponents{std::vector<int>(node.inputs().size())};
   if (plan.scale_exponents.empty()) return exponents;
   const auto planned = [&](const Value* value) {

@@ -25,6 +25,6 @@ struct NodeExponents {
 };
 
 // Constants take up the differences between the plan's exponents where they can; otherwise an input is rescaled.
-NodeExponents node_exponents(const Node& node, const PrecisionPlan& plan);
+NodeExponents node_exponents(const Node& node, const Plan& plan);
 
 }  // namespace mpconvert

@@ -14,7 +14,7 @@ namespace {
 
 class QuantizedRewriter {
  public:
-  QuantizedRewriter(Rewritten& rewritten, const PrecisionPlan& plan, const PassSettings& settings)
+  QuantizedRewriter(Rewritten& rewritten, const Plan& plan, const PassSettings& settings)
       : result_(rewritten), plan_(plan), settings_(settings) {}
 
   std::set<std::string> run() {
@@ -57,9 +57,9 @@ class QuantizedRewriter {
   }
 
  private:
-  const Ladder::Config* config_of(const Node& node) const {
-    const Ladder* ladder = ladder_of(plan_, node.name);
-    return ladder ? ladder->find(plan_.nodes.at(node.name).scheme) : nullptr;
+  const Candidates::Config* config_of(const Node& node) const {
+    const Candidates* candidates = candidates_of(plan_, node.name);
+    return candidates ? candidates->find(plan_.nodes.at(node.name).scheme) : nullptr;
   }
 
   void record(const Value& value, const Grid& grid) {
@@ -84,15 +84,15 @@ class QuantizedRewriter {
   }
 
   void write_weights(Node& node, const std::optional<Product>& product) {
-    const Ladder& ladder = *ladder_of(plan_, node.name);
-    const Ladder::Config& config = *config_of(node);
+    const Candidates& candidates = *candidates_of(plan_, node.name);
+    const Candidates::Config& config = *config_of(node);
     const bool integer_kernel = product && config.scheme.is_quantized();
     if (integer_kernel) result_.outcomes[node.name].activations = config.scheme.activations;
     for (size_t index = 0; index < config.codes.size(); ++index) {
-      const WeightOperand& weight = ladder.weights[index];
+      const WeightOperand& weight = candidates.weights[index];
       WeightSite site{{by_name_.at(weight.use.node->name), weight.use.index}, weight, *config.codes[index]};
       const std::span shift =
-          config.codes[0] == ladder.configs[0].codes[0] ? ladder.bias_shift : std::span<const float>();
+          config.codes[0] == candidates.configs[0].codes[0] ? candidates.bias_shift : std::span<const float>();
       if (integer_kernel) {
         write_operands(*product, site, shift, target_.product_form(*product, config.scheme.activations));
         result_.outcomes[node.name].saturation_loss_db = site.codes.saturation_loss_db;
@@ -154,7 +154,7 @@ class QuantizedRewriter {
   }
 
   Rewritten& result_;
-  const PrecisionPlan& plan_;
+  const Plan& plan_;
   const PassSettings& settings_;
   const TargetProfile& target_ = target_profile(settings_.target);
   QdqWriter writer_{result_.model};
@@ -166,8 +166,7 @@ class QuantizedRewriter {
 
 }  // namespace
 
-std::set<std::string> apply_quantization(Rewritten& rewritten, const PrecisionPlan& plan,
-                                         const PassSettings& settings) {
+std::set<std::string> apply_quantization(Rewritten& rewritten, const Plan& plan, const PassSettings& settings) {
   return has_scales(requested_scheme(settings).weights) ? QuantizedRewriter(rewritten, plan, settings).run()
                                                         : std::set<std::string>();
 }

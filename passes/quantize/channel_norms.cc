@@ -58,7 +58,7 @@ std::optional<ChannelNorms::Norm> ChannelNorms::norm_after(const Value& result) 
   return std::nullopt;
 }
 
-ChannelNorms::Verdict ChannelNorms::drowns(const Product& product, DType format, const PrecisionPlan& plan) const {
+ChannelNorms::Verdict ChannelNorms::drowns(const Product& product, DType format, const Plan& plan) const {
   const Value& result = *product.node->output();
   const TensorStatistics* seen = statistics_ ? statistics_->find(result.name) : nullptr;
   if (!product.is_convolution() || !product.weight || !seen || seen->channel_axis() != 1) return {};

@@ -16,7 +16,7 @@ class ChannelNorms {
   struct Verdict {
     bool input = false, result = false;
   };
-  Verdict drowns(const Product& product, DType format, const PrecisionPlan& plan) const;
+  Verdict drowns(const Product& product, DType format, const Plan& plan) const;
 
  private:
   struct Norm {

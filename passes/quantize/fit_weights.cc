@@ -53,22 +53,22 @@ void fit_language_model(const Model& prepared, const PlanContext& context, std::
 
 }  // namespace
 
-void fit_weights(const Model& prepared, const PlanContext& context, const PrecisionPlan& plan,
-                 const NodeLadders& ladders) {
+void fit_weights(const Model& prepared, const PlanContext& context, const Plan& plan,
+                 const NodeCandidates& all_candidates) {
   const Int8Settings& settings = context.settings.int8;
   const Scheme requested = requested_scheme(context.settings);
   std::vector<ObservedLayer> layers;
-  std::vector<std::vector<Ladder*>> fitted;  // for each layer: its own, then its twins'
+  std::vector<std::vector<Candidates*>> fitted;  // for each layer: its own, then its twins'
   std::map<const QuantizedWeight*, size_t> products, first_layers;
-  for (const auto& [node, ladder] : ladders) {
+  for (const auto& [node, candidates] : all_candidates) {
     const std::optional<Product> product = find_product(*node);
-    const Ladder::Config& config = ladder->configs[0];
+    const Candidates::Config& config = candidates->configs[0];
     if (!product || config.codes.empty()) continue;
     ++products[config.codes[0].get()];
     // Beside float activations, the error of 8-bit integers is too small to be worth a pass.
     const QuantType& type = config.codes[0]->rules.type;
     const bool is_fine = !config.scheme.is_quantized() && is_integer(type.storage) && type.bits == 8;
-    if (is_fine || !can_collect_hessian(*product) || ladder->weights[0].matrix != product->weight->matrix) continue;
+    if (is_fine || !can_collect_hessian(*product) || candidates->weights[0].matrix != product->weight->matrix) continue;
     // GPTQ would fill in the zeros of a weight that is saved sparse.
     if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
     const std::optional<Grid> grid =
@@ -76,11 +76,11 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
     const auto [first, is_first] = first_layers.emplace(config.codes[0].get(), layers.size());
     if (!is_first && are_twins(*node, *layers[first->second].product.node)) {
       layers[first->second].other_inputs.push_back(node->input(0));
-      fitted[first->second].push_back(ladder);
+      fitted[first->second].push_back(candidates);
       continue;
     }
     layers.push_back({*product, grid ? static_cast<float>(rounding_noise(*grid)) : 0});
-    fitted.push_back({ladder});
+    fitted.push_back({candidates});
   }
   const bool corrects = settings.bias_correction && requested.is_quantized();
   if (layers.empty() || !(settings.optimize_weights || corrects)) return;
@@ -107,17 +107,17 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Precis
   size_t count = 0;
   collect_hessians(prepared, layers, wanted, *context.samples, context.run, *context.cuts,
                    [&](size_t index, std::span<const Hessian> hessians) {
-                     const Ladder& ladder = *fitted[index][0];
-                     QuantizedWeight& codes = *ladder.configs[0].codes[0];
+                     const Candidates& candidates = *fitted[index][0];
+                     QuantizedWeight& codes = *candidates.configs[0].codes[0];
                      // Codes that different layers share can't suit the inputs of one.
                      if (settings.optimize_weights && products[&codes] == fitted[index].size() &&
                          context.cuts->allows(Cut::weight_fitting, index)) {
-                       codes.fit(ladder.weights[0], hessians);
+                       codes.fit(candidates.weights[0], hessians);
                        ++count;
                      }
                      if (corrects && !codes.rules.type.has_blocks()) {
-                       const std::vector<float> shift = codes.bias_shift(ladder.weights[0], hessians);
-                       for (Ladder* each : fitted[index]) each->bias_shift = shift;
+                       const std::vector<float> shift = codes.bias_shift(candidates.weights[0], hessians);
+                       for (Candidates* each : fitted[index]) each->bias_shift = shift;
                      }
                    });
   if (count > 0) context.notes.push_back(cat("Rounded ", counted(count, "weight"), " by GPTQ on the samples."));

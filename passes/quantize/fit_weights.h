@@ -1,12 +1,12 @@
 #pragma once
 
-#include "passes/quantize/ladder.h"
+#include "passes/quantize/candidates.h"
 
 namespace mpconvert {
 
 // Runs samples to replace the nearest codes of each layer's first config by GPTQ's, and to measure what is left for its
 // bias to correct.
-void fit_weights(const Model& prepared, const PlanContext& context, const PrecisionPlan& plan,
-                 const NodeLadders& ladders);
+void fit_weights(const Model& prepared, const PlanContext& context, const Plan& plan,
+                 const NodeCandidates& all_candidates);
 
 }  // namespace mpconvert

@@ -34,7 +34,7 @@ Grid constant_grid(const Weight& constant, DType format) {
   return static_grid(range.min < range.max ? range : Range{0, 1}, format, constant.dtype());
 }
 
-std::optional<Grid> planned_grid(const Value& value, DType format, const PrecisionPlan& plan) {
+std::optional<Grid> planned_grid(const Value& value, DType format, const Plan& plan) {
   const auto found = plan.ranges.find(value.origin_name());
   if (found == plan.ranges.end() || !is_compute_float(value.dtype())) return std::nullopt;
   if (found->second.method == CalibrationMethod::none) return Grid{.dtype = format};

@@ -30,7 +30,7 @@ Grid constant_grid(const Weight& constant, DType format);
 inline double rounding_noise(const Grid& grid) { return is_integer(grid.dtype) ? grid.scale * grid.scale / 12.0 : 0; }
 
 // The plan's grid for a value of the prepared or the rewritten graph. Absent if it has no range.
-std::optional<Grid> planned_grid(const Value& value, DType format, const PrecisionPlan& plan);
+std::optional<Grid> planned_grid(const Value& value, DType format, const Plan& plan);
 
 // The first opsets in which QuantizeLinear exists, has a dynamic form, takes a scale for each channel, takes 16-bit
 // floats, and has blocks.

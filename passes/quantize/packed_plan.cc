@@ -27,7 +27,7 @@ constexpr double kFloatSlowdownOf4Bits = 4, kFloatSlowdownOf8Bits = 55;
 // A constant, and the nodes that read it.
 struct Matrix {
   WeightOperand weight;
-  NodeLadders readers;
+  NodeCandidates readers;
   bool is_packable = true;
   std::vector<QuantType> types;             // its configs
   std::shared_ptr<QuantizedWeight> widest;  // 8 bits, for the search to promote it to
@@ -41,9 +41,9 @@ struct Matrix {
   }
 };
 
-bool has_packed_operator(const Node& node, const Ladder& ladder) {
-  if (ladder.weights.size() != 1 || ladder.weights[0].constant->constant->shape().size() != 2) return false;
-  const WeightOperand& weight = ladder.weights[0];
+bool has_packed_operator(const Node& node, const Candidates& candidates) {
+  if (candidates.weights.size() != 1 || candidates.weights[0].constant->constant->shape().size() != 2) return false;
+  const WeightOperand& weight = candidates.weights[0];
   if (weight.role == WeightRole::table) return node.is("Gather");
   const Value* bias = node.input(2);
   return weight.role == WeightRole::factor && node.integer("transA", 0) == 0 && node.real("alpha", 1) == 1 &&
@@ -52,14 +52,15 @@ bool has_packed_operator(const Node& node, const Ladder& ladder) {
 
 class Packer {
  public:
-  Packer(const Model& model, const PlanContext& context, const NodeLadders& ladders, PrecisionPlan& plan, bool has_size)
+  Packer(const Model& model, const PlanContext& context, const NodeCandidates& all_candidates, Plan& plan,
+         bool has_size)
       : model_(model),
         context_(context),
         plan_(plan),
         least_bits_(has_size && asked_bits_ < 8 ? kWidths[0] : asked_bits_) {
-    for (const auto& [node, ladder] : ladders) {
-      for (const WeightOperand& weight : ladder->weights) {
-        if (weight.role != WeightRole::plain) add_reader(node, ladder, weight);
+    for (const auto& [node, candidates] : all_candidates) {
+      for (const WeightOperand& weight : candidates->weights) {
+        if (weight.role != WeightRole::plain) add_reader(node, candidates, weight);
       }
     }
     std::erase_if(matrices_, [](const Matrix& matrix) { return !matrix.is_packable; });
@@ -119,11 +120,11 @@ class Packer {
   }
 
  private:
-  void add_reader(Node* node, Ladder* ladder, const WeightOperand& weight) {
+  void add_reader(Node* node, Candidates* candidates, const WeightOperand& weight) {
     auto matrix = std::ranges::find(matrices_, weight.constant, [](const Matrix& own) { return own.weight.constant; });
     if (matrix == matrices_.end()) matrix = matrices_.insert(matrix, {weight});
-    matrix->readers.emplace_back(node, ladder);
-    matrix->is_packable &= has_packed_operator(*node, *ladder) && weight.matrix == matrix->weight.matrix &&
+    matrix->readers.emplace_back(node, candidates);
+    matrix->is_packable &= has_packed_operator(*node, *candidates) && weight.matrix == matrix->weight.matrix &&
                            dividing_block(weight.matrix, asked_block_) &&
                            !is_smaller_sparse(model_, *weight.constant->constant, asked_bits_);
     if (weight.role == WeightRole::factor) matrix->weight = weight;
@@ -155,15 +156,16 @@ class Packer {
   void set_type(const Matrix& matrix, const QuantType& type, bool float_inputs = false) {
     const std::shared_ptr<QuantizedWeight> codes = round(matrix, type);
     codes->keeps_float_inputs = float_inputs;
-    for (const auto& [node, ladder] : matrix.readers) {
+    for (const auto& [node, candidates] : matrix.readers) {
       // A linear layer's last config stays: the one that rounds no activations.
-      std::erase_if(ladder->configs, [&](const Ladder::Config& config) {
-        return !config.scheme.expanded || ladder->weights[0].role == WeightRole::table;
+      std::erase_if(candidates->configs, [&](const Candidates::Config& config) {
+        return !config.scheme.expanded || candidates->weights[0].role == WeightRole::table;
       });
-      if (type.bits <= 4) ladder->configs.insert(ladder->configs.begin(), {{.weights = DType::int8}, {matrix.widest}});
-      ladder->configs.insert(ladder->configs.begin(), {{.weights = type.storage}, {codes}});
+      if (type.bits <= 4)
+        candidates->configs.insert(candidates->configs.begin(), {{.weights = DType::int8}, {matrix.widest}});
+      candidates->configs.insert(candidates->configs.begin(), {{.weights = type.storage}, {codes}});
       NodePlan& entry = plan_.nodes.at(node->name);
-      take_config(entry, ladder->configs[0].scheme);
+      take_config(entry, candidates->configs[0].scheme);
       entry.reason =
           cat(type.bits, "-bit weights in blocks of ", type.block, float_inputs ? ", with float inputs" : "");
     }
@@ -173,7 +175,8 @@ class Packer {
   std::vector<KlPrice> measure() const {
     std::vector<CodedLayer> layers;
     for (const Matrix& matrix : matrices_) {
-      for (const auto& [node, ladder] : matrix.readers) layers.push_back({node, ladder->weights[0], &matrix.codes()});
+      for (const auto& [node, candidates] : matrix.readers)
+        layers.push_back({node, candidates->weights[0], &matrix.codes()});
     }
     const bool rounds_inputs = target_profile(context_.settings.target).rounds_activations;
     const auto by_codes = price_layers(model_, layers, rounds_inputs ? kBlocks : std::span<const int64_t>(), context_);
@@ -234,7 +237,7 @@ class Packer {
 
   const Model& model_;
   const PlanContext& context_;
-  PrecisionPlan& plan_;
+  Plan& plan_;
   const NumberFormat& asked_ = format_of(requested_scheme(context_.settings).weights);
   const int asked_bits_ = info(asked_.element).bits, least_bits_;
   const int64_t asked_block_ = context_.settings.block_size > 0 ? context_.settings.block_size
@@ -252,9 +255,9 @@ bool can_pack(const PassSettings& settings) {
          settings.int8.per_channel;
 }
 
-void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing, const NodeLadders& ladders,
-                  PrecisionPlan& plan) {
-  Packer packer(prepared, context, ladders, plan, packing.most_bytes || !packing.pinned.empty());
+void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing,
+                  const NodeCandidates& all_candidates, Plan& plan) {
+  Packer packer(prepared, context, all_candidates, plan, packing.most_bytes || !packing.pinned.empty());
   if (!packing.pinned.empty()) return packer.pin(packing.pinned);
   const bool has_limit = packing.most_bytes || packing.most_kl;
   if (has_limit && context.samples && context.statistics && signature_of(prepared)->is_language_model())

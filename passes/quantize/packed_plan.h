@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "passes/quantize/ladder.h"
+#include "passes/quantize/candidates.h"
 
 namespace mpconvert {
 
@@ -11,17 +11,17 @@ namespace mpconvert {
 struct Packing {
   std::optional<uint64_t> most_bytes;  // of the file
   std::optional<double> most_kl;
-  bool seeks_accuracy = false;                         // spend all of most_bytes
-  std::function<uint64_t(const PrecisionPlan&)> size;  // the bytes that a plan is written in
-  PackedWidths pinned;                                 // if there are any, nothing is measured or chosen
-  bool fills_size = false;                             // the result: no search can add to these widths
+  bool seeks_accuracy = false;                // spend all of most_bytes
+  std::function<uint64_t(const Plan&)> size;  // the bytes that a plan is written in
+  PackedWidths pinned;                        // if there are any, nothing is measured or chosen
+  bool fills_size = false;                    // the result: no search can add to these widths
 };
 
 // Whether the settings ask for integer weights and float activations, in a type that those operators compute in.
 bool can_pack(const PassSettings& settings);
 
 // Gives packed configs to the readers of each matrix and table that can be packed.
-void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing, const NodeLadders& ladders,
-                  PrecisionPlan& plan);
+void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing,
+                  const NodeCandidates& all_candidates, Plan& plan);
 
 }  // namespace mpconvert

@@ -18,7 +18,7 @@ std::optional<Grid> fixed_grid(const Node& node, DType format) {
 
 }  // namespace
 
-Placement place_everywhere(const Model& model, const PrecisionPlan& plan) {
+Placement place_everywhere(const Model& model, const Plan& plan) {
   Placement placement;
   const auto read_grid = [&](const Value& value, DType format) {
     const auto held = placement.held.find(&value);

@@ -32,8 +32,7 @@ float width(Range range) { return range.max - range.min; }
 
 class Placer {
  public:
-  Placer(const Model& model, const std::vector<Product>& products, const PrecisionPlan& plan,
-         const PassSettings& settings)
+  Placer(const Model& model, const std::vector<Product>& products, const Plan& plan, const PassSettings& settings)
       : nodes_(model.graph->all_nodes()),
         opset_(model.opset()),
         plan_(plan),
@@ -251,7 +250,7 @@ class Placer {
 
   const std::vector<Node*> nodes_;
   const int64_t opset_;
-  const PrecisionPlan& plan_;
+  const Plan& plan_;
   const PassSettings& settings_;
   const TargetProfile& target_;
   DType format_;
@@ -268,7 +267,7 @@ class Placer {
 
 bool can_follow(const Node& node) { return node.output() && (keeps_grid(node) || has_trait(node, kRequantizes)); }
 
-Placement place_pairs(const Model& model, const std::vector<Product>& products, const PrecisionPlan& plan,
+Placement place_pairs(const Model& model, const std::vector<Product>& products, const Plan& plan,
                       const PassSettings& settings) {
   return Placer(model, products, plan, settings).run();
 }

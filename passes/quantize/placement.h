@@ -25,11 +25,11 @@ struct Placement {
 };
 
 // `products` are those to quantize. Each of their activations must have a planned grid.
-Placement place_pairs(const Model& model, const std::vector<Product>& products, const PrecisionPlan& plan,
+Placement place_pairs(const Model& model, const std::vector<Product>& products, const Plan& plan,
                       const PassSettings& settings);
 
 // For a target that wants them around every quantized node.
-Placement place_everywhere(const Model& model, const PrecisionPlan& plan);
+Placement place_everywhere(const Model& model, const Plan& plan);
 
 // Whether it is a cheap operator that can compute on integers.
 bool can_follow(const Node& node);

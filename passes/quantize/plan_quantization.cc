@@ -34,10 +34,10 @@ int64_t least_opset(DType format) {
 
 class Planner {
  public:
-  Planner(const Model& model, const PlanContext& context, PrecisionPlan& plan)
+  Planner(const Model& model, const PlanContext& context, Plan& plan)
       : model_(model), context_(context), settings_(context.settings), plan_(plan) {}
 
-  NodeLadders run() {
+  NodeCandidates run() {
     std::vector<Node*> nodes = model_.graph->all_nodes();
     std::erase_if(nodes, [&](const Node* node) { return !plan_.nodes.contains(node->name); });
     for (Node* node : nodes) {
@@ -53,51 +53,51 @@ class Planner {
     }
     // Tables come last, so that one that is tied to a linear layer takes that one's codes, and is stored once.
     std::ranges::stable_partition(nodes, [](const Node* node) { return !has_trait(*node, kLookup); });
-    NodeLadders ladders;
+    NodeCandidates all_candidates;
     for (Node* node : nodes) {
       NodePlan& entry = plan_.nodes.at(node->name);
       if (entry.is_kept() || is_quantized_product(*node)) continue;
-      const auto ladder = std::make_shared<Ladder>();
-      const std::string reason = wanted_.is_quantized() ? plan_activations(*node, entry, *ladder) : "";
-      const bool is_lookup = ladder->configs.empty() && has_trait(*node, kLookup);
-      if (!wanted_.is_quantized() || is_integer(wanted_.weights)) plan_storage(*node, *ladder);
+      const auto candidates = std::make_shared<Candidates>();
+      const std::string reason = wanted_.is_quantized() ? plan_activations(*node, entry, *candidates) : "";
+      const bool is_lookup = candidates->configs.empty() && has_trait(*node, kLookup);
+      if (!wanted_.is_quantized() || is_integer(wanted_.weights)) plan_storage(*node, *candidates);
       // A lookup has nothing to compute, so its codes make it a quantized node.
-      if (is_lookup && !ladder->configs.empty() && ladder->weights[0].role == WeightRole::table)
-        ladder->configs[0].scheme.activations = wanted_.activations;
-      settle(*node, entry, *ladder, reason);
-      if (ladder->configs.empty()) continue;
-      plan_.ladders[node->name] = ladder;
-      ladders.emplace_back(node, ladder.get());
+      if (is_lookup && !candidates->configs.empty() && candidates->weights[0].role == WeightRole::table)
+        candidates->configs[0].scheme.activations = wanted_.activations;
+      settle(*node, entry, *candidates, reason);
+      if (candidates->configs.empty()) continue;
+      plan_.candidates[node->name] = candidates;
+      all_candidates.emplace_back(node, candidates.get());
     }
-    return ladders;
+    return all_candidates;
   }
 
  private:
-  void settle(const Node& node, NodePlan& entry, Ladder& ladder, std::string reason) const {
-    if (!ladder.configs.empty()) {
-      take_config(entry, ladder.configs[0].scheme);
-      for (const WeightOperand& weight : ladder.weights)
-        ladder.weight_readers = std::max(ladder.weight_readers, std::ssize(readers(weight)));
+  void settle(const Node& node, NodePlan& entry, Candidates& candidates, std::string reason) const {
+    if (!candidates.configs.empty()) {
+      take_config(entry, candidates.configs[0].scheme);
+      for (const WeightOperand& weight : candidates.weights)
+        candidates.weight_readers = std::max(candidates.weight_readers, std::ssize(readers(weight)));
     } else if (entry.scheme.is_quantized() && !(wanted_.is_quantized() && can_follow(node))) {
       entry.scheme.activations = DType::undefined;
       if (reason.empty()) reason = cat("--force has no effect: this ", node.op_type, " has no quantized form");
     }
-    if (reason.empty() && !ladder.configs.empty()) reason = describe(node, entry, ladder);
+    if (reason.empty() && !candidates.configs.empty()) reason = describe(node, entry, candidates);
     if (!reason.empty() && !(entry.pinned && entry.scheme.is_quantized())) entry.reason = std::move(reason);
   }
 
-  std::string describe(const Node& node, const NodePlan& entry, const Ladder& ladder) const {
+  std::string describe(const Node& node, const NodePlan& entry, const Candidates& candidates) const {
     if (entry.scheme.is_quantized()) {
-      return has_trait(node, kLookup) && !ladder.weights.empty() ? "embedding table"
-             : has_trait(node, kConvolution)                     ? "convolution"
-             : has_trait(node, kProduct)                         ? "linear layer"
-                                                                 : "the target quantizes every operator";
+      return has_trait(node, kLookup) && !candidates.weights.empty() ? "embedding table"
+             : has_trait(node, kConvolution)                         ? "convolution"
+             : has_trait(node, kProduct)                             ? "linear layer"
+                                                                     : "the target quantizes every operator";
     }
-    const CodeRules& rules = ladder.configs[0].codes[0]->rules;
+    const CodeRules& rules = candidates.configs[0].codes[0]->rules;
     std::string text = cat(format_name(rules.type.storage), " weights");
     text += rules.type.has_blocks() ? cat(" in blocks of ", rules.type.block) : " with a scale for each channel";
-    if (rules.type.storage != wanted_.weights && ladder.weights[0].role != WeightRole::plain) {
-      text += is_tied(ladder.weights[0]) || ladder.weights[0].role == WeightRole::table
+    if (rules.type.storage != wanted_.weights && candidates.weights[0].role != WeightRole::plain) {
+      text += is_tied(candidates.weights[0]) || candidates.weights[0].role == WeightRole::table
                   ? ", as Gather can't read 4-bit codes"
                   : cat(", as the target has no ", format_name(wanted_.weights), " form of them");
     }
@@ -129,7 +129,7 @@ class Planner {
 
   // Adds the configs with quantized activations. Returns why the node is not on the one that was asked for, if it could
   // be.
-  std::string plan_activations(Node& node, NodePlan& entry, Ladder& ladder) {
+  std::string plan_activations(Node& node, NodePlan& entry, Candidates& candidates) {
     const std::optional<Product> product = find_product(node);
     if (!product && has_trait(node, kRecurrent)) return "ONNX has no quantized recurrent cell";
     if (!product && has_trait(node, kProduct)) return cat("no runtime has a quantized ", node.op_type);
@@ -148,14 +148,14 @@ class Planner {
       entry.float_output = norms_.drowns(*product, formats[0], plan_).result;
     }
     for (const DType format : formats) {
-      Ladder::Config config{{.activations = format}};
+      Candidates::Config config{{.activations = format}};
       if (product && product->weight) {
-        ladder.weights = {*product->weight};
+        candidates.weights = {*product->weight};
         config.scheme.weights = format_of(format).weights;
         config.codes = {codes_for(node, *product->weight, product_rules(*product, format, formats.back()))};
         if (!config.codes[0]) return "its weights are not all finite";
       }
-      ladder.configs.push_back(std::move(config));
+      candidates.configs.push_back(std::move(config));
     }
     return reason;
   }
@@ -216,36 +216,36 @@ class Planner {
   }
 
   // Adds the configs in which only the weights are quantized.
-  void plan_storage(Node& node, Ladder& ladder) {
+  void plan_storage(Node& node, Candidates& candidates) {
     const bool is_forced = plan_.nodes.at(node.name).pinned && has_trait(node, kLookup);
-    if (!ladder.configs.empty()) {
-      if (ladder.weights.empty() || !storage_pays(ladder.weights[0])) return;
-      if (!target_.weight_type(ladder.weights[0], wanted_.weights, 0)) return;
-      return ladder.configs.push_back(
-          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, ladder.configs.back().codes});
+    if (!candidates.configs.empty()) {
+      if (candidates.weights.empty() || !storage_pays(candidates.weights[0])) return;
+      if (!target_.weight_type(candidates.weights[0], wanted_.weights, 0)) return;
+      return candidates.configs.push_back(
+          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, candidates.configs.back().codes});
     }
-    ladder.weights = find_weights(node);
-    std::erase_if(ladder.weights, [&](const WeightOperand& weight) {
+    candidates.weights = find_weights(node);
+    std::erase_if(candidates.weights, [&](const WeightOperand& weight) {
       if (weight.role != WeightRole::plain) return !storage_pays(weight) && !is_forced;
       const auto is_own = [&](const WeightOperand& reader) { return reader.use.node == &node; };
       return plan_.nodes.at(node.name).scheme.is_quantized() || std::ranges::none_of(readers(weight), is_own);
     });
-    if (ladder.weights.empty()) return;
-    const bool can_fuse = ladder.weights[0].role == WeightRole::factor && !wanted_.is_quantized();
+    if (candidates.weights.empty()) return;
+    const bool can_fuse = candidates.weights[0].role == WeightRole::factor && !wanted_.is_quantized();
     for (DType format = wanted_.weights; format != DType::undefined; format = format_of(format).wider) {
       const bool is_fixed = format != wanted_.weights || format_of(format).block_scale != DType::undefined;
-      add_storage_config(node, ladder, format,
+      add_storage_config(node, candidates, format,
                          settings_.block_size > 0 && !is_fixed ? settings_.block_size : format_of(format).block,
                          can_fuse);
     }
-    if (can_fuse && target_.rounds_activations && !ladder.configs.empty()) {
-      add_storage_config(node, ladder, ladder.configs.back().scheme.weights, 0, false);
+    if (can_fuse && target_.rounds_activations && !candidates.configs.empty()) {
+      add_storage_config(node, candidates, candidates.configs.back().scheme.weights, 0, false);
     }
   }
 
-  void add_storage_config(const Node& node, Ladder& ladder, DType format, int64_t block, bool fused) {
-    Ladder::Config config{{.weights = format}};
-    for (const WeightOperand& weight : ladder.weights) {
+  void add_storage_config(const Node& node, Candidates& candidates, DType format, int64_t block, bool fused) {
+    Candidates::Config config{{.weights = format}};
+    for (const WeightOperand& weight : candidates.weights) {
       if ((is_tied(weight) || weight.role == WeightRole::plain) && info(format).bits < 8) return;
       // Scales take less than a bit for each weight.
       if (is_smaller_sparse(model_, *weight.constant->constant, info(format).bits + 1)) return;
@@ -258,7 +258,7 @@ class Planner {
       config.codes.push_back(codes_for(node, weight, {*type, stores_transposed(weight)}));
       if (!config.codes.back()) return;
     }
-    ladder.configs.push_back(std::move(config));
+    candidates.configs.push_back(std::move(config));
   }
 
   // Low-bit kernels take [depth, channels]. Codes that a table or several graphs share are stored the other way and
@@ -297,7 +297,7 @@ class Planner {
   const Model& model_;
   const PlanContext& context_;
   const PassSettings& settings_;
-  PrecisionPlan& plan_;
+  Plan& plan_;
   const TargetProfile& target_ = target_profile(settings_.target);
   const Scheme wanted_ = requested_scheme(settings_);
   const NeedlessLayers needless_{model_, context_};
@@ -325,7 +325,7 @@ int64_t quantization_opset(const Model& model, const PassSettings& settings) {
   return model.opset();
 }
 
-void plan_quantization(const Model& prepared, const PlanContext& context, Packing* packing, PrecisionPlan& plan) {
+void plan_quantization(const Model& prepared, const PlanContext& context, Packing* packing, Plan& plan) {
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
   const TargetProfile& target = target_profile(settings.target);
@@ -342,10 +342,10 @@ void plan_quantization(const Model& prepared, const PlanContext& context, Packin
     context.notes.push_back(
         cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
   }
-  const NodeLadders ladders = Planner(prepared, context, plan).run();
+  const NodeCandidates all_candidates = Planner(prepared, context, plan).run();
   if (packing && prepared.opset() >= format_of(DType::bf16).opset)
-    pack_weights(prepared, context, *packing, ladders, plan);
-  fit_weights(prepared, context, plan, ladders);
+    pack_weights(prepared, context, *packing, all_candidates, plan);
+  fit_weights(prepared, context, plan, all_candidates);
 }
 
 }  // namespace mpconvert

@@ -227,7 +227,7 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
   return ValueRange{overlaps ? narrowed : chosen.range, chosen.method, chosen.note};
 }
 
-void apply_stated_ranges(const std::vector<Value*>& values, const PlanContext& context, PrecisionPlan& plan) {
+void apply_stated_ranges(const std::vector<Value*>& values, const PlanContext& context, Plan& plan) {
   for (const auto& [name, stated] : context.settings.int8.ranges) {
     const auto named = [&name](const Value* value) { return value->name == name && is_compute_float(value->dtype()); };
     if (std::none_of(values.begin(), values.end(), named)) {
@@ -252,7 +252,7 @@ void apply_stated_ranges(const std::vector<Value*>& values, const PlanContext& c
 
 }  // namespace
 
-void plan_ranges(const Model& prepared, const PlanContext& context, PrecisionPlan& plan) {
+void plan_ranges(const Model& prepared, const PlanContext& context, Plan& plan) {
   const Roles roles = find_roles(*prepared.graph);
   const std::vector<Value*> values = prepared.graph->all_values();
   std::vector<std::optional<ValueRange>> ranges(values.size());

@@ -1,7 +1,7 @@
 // Writes a weight's codes, and the nodes that turn them back into floats.
 #pragma once
 
-#include "passes/quantize/ladder.h"
+#include "passes/quantize/candidates.h"
 #include "passes/quantize/qdq_writer.h"
 
 namespace mpconvert {

@@ -80,7 +80,7 @@ struct Candidate {
   }
 };
 
-using Candidates = std::map<std::string, Candidate>;  // by the value's name
+using RowCandidates = std::map<std::string, Candidate>;  // by the value's name
 
 bool can_scale(const Product& product) {
   const Node& node = *product.node;
@@ -90,13 +90,13 @@ bool can_scale(const Product& product) {
          node.integer("transA", 0) == 0 && node.real("beta", 1) == 1;
 }
 
-Candidates find_candidates(const Model& model, const ModelStatistics& statistics, const PlanContext& context) {
+RowCandidates find_candidates(const Model& model, const ModelStatistics& statistics, const PlanContext& context) {
   const PassSettings& settings = context.settings;
-  PrecisionPlan plan = unchanged_plan(model, "");
+  Plan plan = unchanged_plan(model, "");
   apply_overrides(model, settings, plan);
   plan_ranges(model, context, plan);
   const NeedlessLayers needless(model, context);
-  Candidates candidates;
+  RowCandidates candidates;
   for (Node* node : model.graph->all_nodes()) {
     const std::optional<Product> product = find_product(*node);
     if (!product || !can_scale(*product)) continue;
@@ -122,9 +122,10 @@ Candidates find_candidates(const Model& model, const ModelStatistics& statistics
 }
 
 // Returns the samples that it ran.
-std::vector<size_t> observe_rows(const Model& model, Candidates& candidates, size_t most, const PlanContext& context) {
+std::vector<size_t> observe_rows(const Model& model, RowCandidates& candidates, size_t most,
+                                 const PlanContext& context) {
   struct RowObserver : Observer {
-    Candidates* candidates;
+    RowCandidates* candidates;
     void on_value(const Value& value, const Tensor& tensor) override {
       if (tensor.size() > 0 && tensor.rank() > 0) candidates->at(value.name).observe(tensor);
     }
@@ -194,7 +195,7 @@ void scale_rows(Model& prepared, ModelStatistics& statistics, const PlanContext&
       settings.int8.method != CalibrationMethod::automatic || !context.samples ||
       !target_profile(settings.target).run_time_ranges || prepared.opset() < kNegativeAxesOpset)
     return;
-  Candidates candidates = find_candidates(prepared, statistics, context);
+  RowCandidates candidates = find_candidates(prepared, statistics, context);
   if (candidates.empty()) return;
   const std::vector<size_t> seen = observe_rows(
       prepared, candidates,

@@ -5,8 +5,7 @@
 
 namespace mpconvert {
 
-void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const PrecisionPlan& plan,
-                        const TargetProfile& target) {
+void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const Plan& plan, const TargetProfile& target) {
   if (plan.kernel_forms.empty()) return;
   Model& model = rewritten.model;
   std::map<std::string_view, const Node*> originals;

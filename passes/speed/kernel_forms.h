@@ -7,8 +7,7 @@
 namespace mpconvert {
 
 // Writes the plan's kernel_forms into the converted graph.
-void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const PrecisionPlan& plan,
-                        const TargetProfile& target);
+void apply_kernel_forms(Rewritten& rewritten, const Model& prepared, const Plan& plan, const TargetProfile& target);
 
 // Replaces each written-out tanh approximation of GELU by the target's own operator, and returns how many.
 size_t fuse_fast_gelus(Model& model, const TargetProfile& target);

@@ -81,9 +81,11 @@ class EditRateJudge : public TaskJudge {
     const bool is_encoder = options_.model == family_.encoder;
     const double allowed = is_encoder ? kEncoderPart * limit : limit, power = allowed * allowed;
     const double others = is_encoder ? 0 : std::pow(others_estimate(), 2);
-    const double load = (std::pow(rates.estimate, 2) - others) / std::max(power - others, kLeastOwnPower * power);
+    const double error_ratio =
+        (std::pow(rates.estimate, 2) - others) / std::max(power - others, kLeastOwnPower * power);
     const double measured = rates.measured.value;
-    return std::max(load, measured > allowed ? metric().load(metric().check("", allowed, {measured})) : 0);
+    return std::max(error_ratio,
+                    measured > allowed ? metric().error_ratio(metric().check("", allowed, {measured})) : 0);
   }
 
   // For this model's original, among its converted siblings.

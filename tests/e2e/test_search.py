@@ -30,7 +30,7 @@ def products_in(result, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16", "int8"])
-def test_only_the_node_that_causes_the_error_is_raised(tmp_path, dtype):
+def test_only_the_node_that_causes_the_error_is_promoted(tmp_path, dtype):
     missed = convert(tmp_path, chain(), draw(11), "--dtype", dtype, "--no-search", expect=1)
     assert not missed.report["search"]["ran"]
     result = convert(tmp_path, chain(), draw(11), "--dtype", dtype)
@@ -63,7 +63,7 @@ def test_a_tighter_budget_buys_precision_with_share_and_holds_on_unseen_inputs(t
     assert 0 < shares[-1] < shares[0]
 
 
-def test_weights_alone_are_raised_when_only_they_are_reduced(tmp_path):
+def test_weights_alone_are_promoted_when_only_they_are_reduced(tmp_path):
     options = ("--dtype", "fp32", "--weights-dtype", "bf16")
     result = convert(tmp_path, chain(), draw(8), *options)
     assert [node["name"] for node in result.report["nodes"] if "search" in node["reason"]] == ["m3"]
@@ -167,7 +167,7 @@ def test_the_total_time_takes_fewer_samples_and_the_verdict_stays_true(tmp_path)
     assert convert(tmp_path, chain(), draw(48), "--dtype", "int8", "--total-time", 1e6).report["warnings"] == []
 
 
-def test_the_branches_of_a_merged_decoder_are_raised_together(tmp_path):
+def test_the_branches_of_a_merged_decoder_are_promoted_together(tmp_path):
     rng = np.random.default_rng(0)
     large = 300 * rng.normal(size=(32, 32))
     branch = "{0} () => (float[8,32] {0}_y) {{ {0}_m = MatMul(twice, fragile) {0}_y = MatMul({0}_m, sturdy) }}"
@@ -180,12 +180,84 @@ def test_the_branches_of_a_merged_decoder_are_raised_together(tmp_path):
     assert sum(sorted(tensor.dims) == [32, 64] for tensor in result.model.graph.initializer) == 1
 
 
-def test_a_costly_model_is_probed_stage_by_stage(tmp_path):
+def test_the_faulty_layers_of_a_residual_stream_are_found(tmp_path):
     rng, weights, lines = np.random.default_rng(0), {}, []
     for n in range(16):
-        large = 300 * (n in (5, 14)) * rng.normal(size=(256, 256))
-        weights[f"w{n}"] = np.concatenate([rng.normal(size=(256, 256)) / 64 + large, -large])
+        large = 300 * (n in (5, 14)) * rng.normal(size=(64, 64))
+        weights[f"w{n}"] = np.concatenate([rng.normal(size=(64, 64)) / 32 + large, -large])
         lines.append(f"t{n} = Concat<axis=1>(h{n}, h{n}) m{n} = MatMul(t{n}, w{n}) h{n + 1} = Add(h{n}, m{n})")
-    text = f"g (float[2048,256] x) => (float[2048,256] h16) {{ h0 = Neg(x) {' '.join(lines)} }}"
-    result = convert(tmp_path, make_model(text, **weights), draw(2, (2048, 256)), "--dtype", "int8")
+    text = f"g (float[32,64] x) => (float[32,64] h16) {{ h0 = Neg(x) {' '.join(lines)} }}"
+    result = convert(tmp_path, make_model(text, **weights), draw(2, (32, 64)), "--dtype", "int8")
     assert products_in(result, "fp32") == ["m5", "m14"]
+
+
+def test_checks_do_not_grow_with_depth(tmp_path):
+    def tried(depth):
+        result = convert(tmp_path, chain(depth), draw(8), "--dtype", "fp16")
+        assert products_in(result, "fp32") == ["m3"]
+        return result.report["search"]["plans_tried"]
+
+    assert tried(200) <= tried(8) + 1
+
+
+def test_the_flags_of_a_point_on_the_frontier_write_about_that_model(tmp_path):
+    case = (tmp_path, chain(sensitive=None), draw(48), "--dtype", "int8")
+    report = convert(*case, "--min-sqnr", 33).report
+    (chosen,) = (point for point in report["frontier"] if point["chosen"])
+    assert chosen["share"] == pytest.approx(report["share"])
+    assert chosen["bytes"] == pytest.approx(report["converted"]["bytes"], abs=256)
+    other = max((point for point in report["frontier"] if point["share"] > 0), key=lambda point: point["sqnr_db"])
+    assert other["sqnr_db"] > chosen["sqnr_db"] + 2
+    written = convert(*case, *other["flags"].split()).report
+    assert written["min_sqnr_db"] == pytest.approx(other["sqnr_db"], abs=2)
+
+
+def test_cheap_operators_of_full_mode_can_leave_integers(tmp_path):
+    model = chain(sensitive=None, last="t = Tanh(z) y = Mul(t, z)")
+    result = convert(tmp_path, model, draw(16), "--dtype", "int8", "--quantize-mode", "full", "--min-sqnr", 55)
+    assert result.node("y")["format"] == "fp32"
+
+
+def test_a_result_that_is_rounded_before_a_slice_is_left_in_float(tmp_path):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(32, 32, 1, 1)) * np.repeat([1, 100], 16)[:, None, None, None]
+    model = make_model(
+        """g (float[1,32,4,4] x) => (float[1,16,4,4] y) {
+            c = Conv(x, w) quiet = Slice(c, start, end, axis) y = Sin(quiet) }""",
+        w=weights / 8,
+        start=[0],
+        end=[16],
+        axis=[1],
+    )
+    result = convert(tmp_path, model, draw(16, (1, 32, 4, 4)), "--dtype", "int8", "--min-sqnr", 28)
+    assert result.report["share"] == 1
+    assert "left its result in float" in result.node("c")["reason"]
+
+
+def test_a_layer_inside_a_loop_is_told_from_its_neighbours(tmp_path):
+    rng = np.random.default_rng(0)
+    large, turn = 300 * rng.normal(size=(32, 32)), np.linalg.qr(rng.normal(size=(32, 32)))[0]
+    text = """g (float[8,32] x) => (float[8,32] y) { y = Loop(steps, "", x) <body = b (int64 i, bool go, float[8,32] h)
+        => (bool on, float[8,32] next) { on = Identity(go) twice = Concat<axis=1>(h, h)
+        fragile = MatMul(twice, w) next = MatMul(fragile, turn) }> }"""
+    model = make_model(text, steps=np.array(3), w=np.concatenate([np.eye(32) + large, -large]), turn=turn)
+    assert products_in(convert(tmp_path, model, draw(8), "--dtype", "bf16"), "fp32") == ["fragile"]
+
+
+@pytest.mark.parametrize("is_held_out", [False, True])
+def test_a_near_tie_costs_the_router_alone(tmp_path, is_held_out):
+    rng = np.random.default_rng(0)
+    router = np.eye(32, 2)
+    model = make_model(
+        """g (float[8,32] x) => (float[8,1,64] y) {
+            scores = MatMul(x, router) chosen = ArgMax<axis=1, keepdims=0>(scores)
+            expert = Gather(stack, chosen) rows = Unsqueeze(x, axis) y = MatMul(rows, expert) }""",
+        router=router,
+        stack=rng.normal(size=(2, 32, 64)),
+        axis=[1],
+    )
+    samples, tied = draw(16), draw(8, seed=2)
+    tied[0]["x"][0, :2] = 1, 1 + 1e-5
+    _, unseen = save_case(tmp_path / "unseen", model, tied if is_held_out else draw(8, seed=3))
+    result = convert(tmp_path, model, samples + ([] if is_held_out else tied), "--dtype", "fp16", "--eval-data", unseen)
+    assert products_in(result, "fp32") == ["scores"]

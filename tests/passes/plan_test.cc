@@ -1,6 +1,6 @@
 #include "passes/apply_plan.h"
 #include "passes/make_plan.h"
-#include "passes/quantize/ladder.h"
+#include "passes/quantize/candidates.h"
 #include "support/small_graphs.h"
 
 namespace mpconvert {
@@ -35,14 +35,14 @@ struct Planned {
       steps.push_back(
           cat(name(scheme.activations), '/', name(scheme.weights), scheme.expanded ? "*" : "", '/', scheme.compute));
       written();
-    } while (raise(plan.nodes.at(node), node_named(model, node), plan));
+    } while (promote(plan.nodes.at(node), node_named(model, node), plan));
     return steps;
   }
 
   Model model;
   PassSettings settings;
   std::vector<std::string> notes;
-  PrecisionPlan plan;
+  Plan plan;
 };
 
 constexpr std::string_view kLayer =
@@ -94,7 +94,7 @@ TEST(Placement, FollowsTheTarget) {
 
 TEST(Placement, ConvertsBetweenActivationTypesWithASecondPair) {
   Planned chain(kChain, {.dtype = int8, .target = Target::qnn});
-  raise(chain.plan.nodes.at("y"), node_named(chain.model, "y"), chain.plan);
+  promote(chain.plan.nodes.at("y"), node_named(chain.model, "y"), chain.plan);
   const Model written = chain.written();
   const Value* codes = node_named(written, "y").input(0)->producer()->input(0);
   EXPECT_EQ(codes->dtype(), uint16);
@@ -141,7 +141,7 @@ TEST(Reasons, AreNeverEmptyAndGoByTraitsNotNames) {
     custom.domain = "mine";
     std::vector<std::string> notes;
     const PassSettings settings{.dtype = dtype};
-    const PrecisionPlan plan = make_plan(model, {settings, nullptr, false, nullptr, {}, notes});
+    const Plan plan = make_plan(model, {settings, nullptr, false, nullptr, {}, notes});
     for (const auto& [name, entry] : plan.nodes) {
       EXPECT_THAT(entry.reason, testing::Not(testing::AnyOf("", HasSubstr("already quantized")))) << name;
     }

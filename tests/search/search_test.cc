@@ -22,21 +22,21 @@ double margin_db(const Validation& validation) {
   return 10 * std::log10(highest(Channels(validation).ratios(validation, {})) / worst_error_ratio(validation));
 }
 
-TEST(Loads, AreNoiseOverTheMostAllowed) {
+TEST(ErrorRatios, AreNoiseOverTheMostAllowed) {
   EXPECT_NEAR(worst_error_ratio(measured(30)), 0.1, 1e-9);
   EXPECT_NEAR(worst_error_ratio(measured(10)), 10, 1e-9);
   EXPECT_TRUE(lacks_margin(worst_error_ratio(measured(20.2))));
   EXPECT_FALSE(lacks_margin(worst_error_ratio(measured(20.6))));
 }
 
-TEST(Loads, TheMarginFollowsTheIntervalWithinBounds) {
+TEST(ErrorRatios, TheMarginFollowsTheIntervalWithinBounds) {
   EXPECT_NEAR(margin_db(measured(25)), 1, 1e-9);
   EXPECT_NEAR(margin_db(measured(25, {{25, 25}})), 0.5, 1e-9);
   EXPECT_NEAR(margin_db(measured(25, {{23.5, 26.5}})), 1.5, 1e-9);
   EXPECT_NEAR(margin_db(measured(25, {{5, 45}})), 6, 1e-9);
 }
 
-TEST(Loads, EachPartOfAJoinedOutputIsAChannel) {
+TEST(ErrorRatios, EachPartOfAJoinedOutputIsAChannel) {
   Validation validation = measured(10);
   validation.outputs[0].parts = {{"boxes", {40}}, {"scores", {10}}};
   EXPECT_THAT(Channels(validation).noise(validation),

@@ -1,4 +1,4 @@
-#include "pipeline/draft.h"
+#include "pipeline/candidate_model.h"
 
 #include <cmath>
 #include <utility>
@@ -65,7 +65,7 @@ Packing packing_for(const Options& options, const Model& model) {
   return goal;
 }
 
-constexpr Way kWays[] = {
+constexpr Strategy kStrategies[] = {
     {"", "as asked", [](PassSettings&) {}},
     {"plain", "with no rescaling", skip_rescaling},
     {"dynamic", "with ranges found at run time",
@@ -80,11 +80,12 @@ constexpr Way kWays[] = {
 
 }  // namespace
 
-std::span<const Way> all_ways() { return kWays; }
+std::span<const Strategy> all_strategies() { return kStrategies; }
 
-const Way& find_way(std::string_view name) {
-  const auto* found = std::ranges::find(kWays, name, &Way::name);
-  if (found == std::end(kWays)) throw InputError("the configuration's plan has the unknown strategy ", quote(name));
+const Strategy& find_strategy(std::string_view name) {
+  const auto* found = std::ranges::find(kStrategies, name, &Strategy::name);
+  if (found == std::end(kStrategies))
+    throw InputError("the configuration's plan has the unknown strategy ", quote(name));
   return *found;
 }
 
@@ -102,8 +103,8 @@ ExternalData external_data_of(const Options& options) {
                                            : ExternalData::automatic;
 }
 
-Draft::Draft(const Source& source, const Way& own_way, bool rough)
-    : way(own_way),
+CandidateModel::CandidateModel(const Source& source, const Strategy& own_strategy, bool rough)
+    : strategy(own_strategy),
       settings(source.options.passes),
       prepared(source.prepared.clone()),
       context{settings,
@@ -116,7 +117,7 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
       source_(source) {
   const Options& options = source.options;
   const double start = now_seconds();
-  way.adapt(settings);
+  strategy.adapt(settings);
   const bool may_rewrite = options.simplify && !source.is_converted;
   if (settings.dtype != options.passes.dtype) raise_opset_checked(prepared, needed_opset(prepared, settings), options);
   if (may_rewrite && options.objective == Objective::speed && allows_contrib_ops(options, source.original) &&
@@ -146,7 +147,7 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
     first = unchanged_plan(prepared, "left by an earlier conversion");
   } else if (can_pack(settings) && allows_contrib_ops(options, source.original)) {
     Packing packing = rough ? Packing() : packing_for(options, prepared);
-    packing.size = [&](const PrecisionPlan& plan) { return size(plan); };
+    packing.size = [&](const Plan& plan) { return size(plan); };
     first = make_plan(prepared, context, &packing);
     fills_size = packing.fills_size;
   } else {
@@ -159,7 +160,7 @@ Draft::Draft(const Source& source, const Way& own_way, bool rough)
   source.planning_seconds += now_seconds() - start;
 }
 
-SearchInput Draft::search_input() const {
+SearchInput CandidateModel::search_input() const {
   const SampleSplit& samples = source_.observed.samples;
   const DatasetPtr verdict = affordable_verdict(source_, work);
   return {.original = source_.original,
@@ -172,10 +173,10 @@ SearchInput Draft::search_input() const {
           .multiply_adds = work,
           .runtime = source_.prover.runtime(),
           .runtime_samples = source_.prover.samples_to_run(verdict ? *verdict : *samples.working),
-          .size = [this](const PrecisionPlan& plan) { return size(plan); }};
+          .size = [this](const Plan& plan) { return size(plan); }};
 }
 
-void Draft::search(const SearchInput& input, PrecisionPlan start) {
+void CandidateModel::search(const SearchInput& input, Plan start) {
   found = meet_budget(input, std::move(start));
   speed = source_.prover.time_last(*source_.observed.samples.working, found.validation);
   if (source_.observed.real_data && signature_of(source_.original)->is_language_model() &&
@@ -185,7 +186,7 @@ void Draft::search(const SearchInput& input, PrecisionPlan start) {
   }
 }
 
-void Draft::judge_decoding() {
+void CandidateModel::judge_decoding() {
   const Model converted = apply_plan(prepared, found.plan, settings).model;
   RuntimeJudge* runtime = source_.prover.runtime();
   const auto check = [&](const Runner& before, const Runner& after) {
@@ -197,14 +198,14 @@ void Draft::judge_decoding() {
   check(InterpreterRunner(source_.original, strict(context.run)), InterpreterRunner(converted, context.run));
 }
 
-void Draft::judge(PrecisionPlan plan) {
+void CandidateModel::judge(Plan plan) {
   if (!source_.observed.why_not_run.empty()) return void(found.plan = std::move(plan));
   SearchInput input = search_input();
   input.is_given = true;
   search(input, std::move(plan));
 }
 
-uint64_t Draft::size(const PrecisionPlan& plan) const {
+uint64_t CandidateModel::size(const Plan& plan) const {
   return saved_size(apply_plan(prepared, plan, settings).model, external_data_of(source_.options)) + kMetadataBytes;
 }
 

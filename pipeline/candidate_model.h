@@ -17,7 +17,7 @@ struct Source {
   const Budget& budget;
   Prover& prover;
   bool is_converted;                    // to these types, before
-  mutable double planning_seconds = 0;  // of all drafts
+  mutable double planning_seconds = 0;  // of all candidates
 
   const DatasetPtr& verdict_samples() const {
     return observed.samples.verdict ? observed.samples.verdict : observed.samples.working;
@@ -25,42 +25,42 @@ struct Source {
 };
 
 // An objective tries variants of the user's settings. A recipe records the one that won.
-struct Way {
+struct Strategy {
   std::string_view name;
   std::string_view description;
   void (*adapt)(PassSettings&);
   bool needs_matrices = false;  // it changes only MatMuls
 };
 // The first leaves the settings as they are, and the second is it without rescaling.
-std::span<const Way> all_ways();
+std::span<const Strategy> all_strategies();
 // The first for an empty name. An InputError for an unknown one.
-const Way& find_way(std::string_view name);
+const Strategy& find_strategy(std::string_view name);
 
 // Whether ONNX Runtime's own operators may be written.
 bool allows_contrib_ops(const Options& options, const Model& original);
 
-class Draft {
+class CandidateModel {
  public:
-  // A `rough` draft has the same graph and schemes, without the passes that only improve its weights.
-  Draft(const Source& source, const Way& way, bool rough = false);
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
+  // A `rough` candidate has the same graph and schemes, without the passes that only improve its weights.
+  CandidateModel(const Source& source, const Strategy& strategy, bool rough = false);
+  CandidateModel(const CandidateModel&) = delete;
+  CandidateModel& operator=(const CandidateModel&) = delete;
 
   SearchInput search_input() const;
   // Fills in `found`, and times it if the runtime ran it.
-  void search(const SearchInput& input, PrecisionPlan start);
+  void search(const SearchInput& input, Plan start);
   // Judges a plan as it is, but for working around what the runtime gets wrong.
-  void judge(PrecisionPlan plan);
+  void judge(Plan plan);
   // An upper bound on the bytes that are written for a plan.
-  uint64_t size(const PrecisionPlan& plan) const;
+  uint64_t size(const Plan& plan) const;
 
-  const Way& way;
+  const Strategy& strategy;
   PassSettings settings;
   Model prepared;
   std::vector<std::string> notes;
   std::optional<ModelStatistics> rescaled_statistics;
   PlanContext context;
-  PrecisionPlan first;
+  Plan first;
   bool fills_size = false;  // the first plan has spent --max-size already
   WorkTable work;
   SearchResult found;
