@@ -17,13 +17,7 @@ size_t inline_constant_branches(Model& model) {
     const auto condition = node.is("If") ? scalar_constant(node.input(0)) : std::nullopt;
     const Graph* taken = condition ? node.subgraph(*condition != 0 ? "then_branch" : "else_branch") : nullptr;
     if (!taken || !taken->inputs().empty() || taken->outputs().size() != node.outputs().size()) continue;
-    Graph& graph = node.graph();
-    const std::vector<Value*> results = copy_out_of(*taken), outputs = node.outputs();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i]) continue;
-      graph.add_node(&node, "Identity", graph.unique_node_name(node.name), {results[i]})->set_output(0, outputs[i]);
-    }
-    graph.erase(&node);
+    replace_with_branch(*taken);
     ++count;
   }
   return count;

@@ -256,8 +256,10 @@ def test_a_near_tie_costs_the_router_alone(tmp_path, is_held_out):
         stack=rng.normal(size=(2, 32, 64)),
         axis=[1],
     )
-    samples, tied = draw(16), draw(8, seed=2)
-    tied[0]["x"][0, :2] = 1, 1 + 1e-5
-    _, unseen = save_case(tmp_path / "unseen", model, tied if is_held_out else draw(8, seed=3))
-    result = convert(tmp_path, model, samples + ([] if is_held_out else tied), "--dtype", "fp16", "--eval-data", unseen)
+    samples, held_out = draw(16), draw(8, seed=2)
+    for sample in held_out[:1] + ([] if is_held_out else samples):
+        sample["x"][0, :2] = 1, 1 + 1e-5
+    _, unseen = save_case(tmp_path / "unseen", model, held_out)
+    result = convert(tmp_path, model, samples, "--dtype", "fp16", "--eval-data", unseen)
+    assert result.report["search"]["retries"] == is_held_out
     assert products_in(result, "fp32") == ["scores"]

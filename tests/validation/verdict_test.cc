@@ -94,7 +94,7 @@ TEST(Metrics, EachLimitHasItsOwnKeyAndALoadThatCrossesOneWithItsVerdict) {
     for (const double measured : {0.4, 0.6}) {
       const Check check = metric->check("y", 0.5, {measured});
       EXPECT_EQ(check.passed, (measured > 0.5) == metric->is_minimum) << metric->name;
-      EXPECT_EQ(check.passed, metric->load(check) <= 1) << metric->name;
+      EXPECT_EQ(check.passed, metric->error_ratio(check) <= 1) << metric->name;
     }
   }
 }
