@@ -13,7 +13,7 @@ namespace {
 
 // A mean of 32 squares of normal draws is within a quarter of its expectation two times in three; of 128, an eighth.
 constexpr size_t kLeastSamples = 4, kMostSamples = 16, kLeastDraws = 4, kMostDraws = 8;
-// So much of a channel's error is spread by local noise alone. If the gradients miss its cause, corrections magnify
+// So much of a channel's budget is spread by local noise alone. If the gradients miss its cause, corrections magnify
 // this.
 constexpr double kUnseen = 0.01;
 // A measured error of up to this many times the gradients' estimate is within that estimate's noise. The rest is put
@@ -131,7 +131,7 @@ class Attribution {
     for (size_t channel = 0; channel < channels_.size(); ++channel) {
       if (projections_.emphasis(channel) == 0 || !reaches(head, channel)) continue;
       const std::optional<size_t> group = group_of_[channel];
-      double part = all_noise_ > 0 ? kUnseen * noise / all_noise_ : 0;
+      double part = all_noise_ > 0 ? kUnseen * noise / all_noise_ / std::max(projections_.emphasis(channel), 1.0) : 0;
       if (group) part += own.errors[*group] / reached[*group];
       const double unexplained = group ? 1 - (kEstimateSlack * explained_[*group] / emphases_[*group]) : 1;
       if (projections_.has_decisions() && explained_.back() > 0 && unexplained > 0)
