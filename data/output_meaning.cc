@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/function_ref.h"
+#include "core/text.h"
 #include "data/model_inputs.h"
 #include "graph/edit.h"
 #include "graph/traits.h"

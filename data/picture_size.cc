@@ -5,6 +5,7 @@
 
 #include "data/fill_inputs.h"
 #include "data/picture.h"
+#include "data/stored_array.h"
 #include "runtime/interpreter.h"
 
 namespace mpconvert {

@@ -6,6 +6,7 @@
 #include "data/hugging_face/model_folder.h"
 #include "data/input_settings.h"
 #include "data/input_trace.h"
+#include "data/stored_array.h"
 
 namespace mpconvert {
 namespace {

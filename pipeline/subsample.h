@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pipeline/samples.h"
+#include "report/report.h"
 
 namespace mpconvert {
 

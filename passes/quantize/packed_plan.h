@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "passes/quantize/candidates.h"
+#include "passes/recipe_plan.h"
 
 namespace mpconvert {
 
