@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "passes/apply_plan.h"
 #include "search/channels.h"
+#include "search/compare_plans.h"
 #include "search/culprits.h"
 #include "search/sites.h"
 #include "search/time_model.h"

@@ -36,8 +36,4 @@ struct SearchResult {
 // With options.search off, this only judges `first`. Pinned nodes are never changed.
 SearchResult meet_budget(const SearchInput& input, Plan first);
 
-// Whether two plans of one graph give the same model.
-bool is_same(const Plan& a, const Plan& b);
-int64_t count_promoted(const Plan& first, const Plan& found);
-
 }  // namespace mpconvert

@@ -5,7 +5,7 @@
 #include "core/log.h"
 #include "passes/apply_plan.h"
 #include "passes/quantize/candidates.h"
-#include "search/search.h"
+#include "search/compare_plans.h"
 #include "solver/solve.h"
 #include "targets/profile.h"
 
