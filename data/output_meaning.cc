@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/error.h"
 #include "core/function_ref.h"
 #include "core/text.h"
 #include "data/model_inputs.h"

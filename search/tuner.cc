@@ -20,6 +20,8 @@ constexpr double kTarget = 0.97;
 constexpr double kShrink = 0.9, kLeastTarget = 1e-6;
 // An error of this many times its prediction has a cause that the measured samples did not show.
 constexpr double kSurprise = 2;
+// Errors of over half the signal compound or saturate, so such a check says nothing about better plans.
+constexpr double kMostLinearNoise = 0.25;
 // A ruined output says nothing about how far off it is, so each round asks for 12 dB.
 constexpr double kRatioOfRuin = 16;
 // Bounds on loops that usually end in two or three rounds.
@@ -159,8 +161,10 @@ void Tuner::correct(bool is_met) {
   std::vector<std::vector<Observation>> seen(found.size());
   for (const auto& [configs, other] : checked_) {
     if (ruined || configs == configs_ || is_ruined(other.validation)) continue;
-    const PerChannel errors = ratios(other);
-    for (size_t channel = 0; channel < found.size(); ++channel) seen[channel].push_back({configs, errors[channel]});
+    const PerChannel errors = ratios(other), noise = channels_->noise(other.validation);
+    for (size_t channel = 0; channel < found.size(); ++channel) {
+      if (noise[channel] < kMostLinearNoise) seen[channel].push_back({configs, errors[channel]});
+    }
   }
   // The configs that were seen to overflow are tried first, and alone.
   for (size_t channel = 0; channel < found.size() && predicted[extra.ruin] == 0; ++channel) {

@@ -10,17 +10,17 @@ def draw(count, shape=(8, 32), seed=1):
 
 
 def chain(depth=8, last="y = Identity(z)", result="float[8,32] y", sensitive=3):
-    """Rotations in a row. One of them also has a large weight that cancels, and loses all else when rounded."""
+    """Rotations in a row. A sensitive one also has a large weight that cancels, and loses all else when rounded."""
     rng = np.random.default_rng(0)
     weights, lines = {}, ["h0 = Identity(x)"]
     for layer in range(depth):
         weights[f"w{layer}"] = np.linalg.qr(rng.normal(size=(32, 32)))[0]
         source = f"h{layer}"
-        if layer == sensitive:
+        if np.isin(layer, sensitive):
             large = 300 * rng.normal(size=(32, 32))
             weights[f"w{layer}"] = np.concatenate([weights[f"w{layer}"] + large, -large])
-            lines.append(f"twice = Concat<axis=1>({source}, {source})")
-            source = "twice"
+            lines.append(f"twice{layer} = Concat<axis=1>({source}, {source})")
+            source = f"twice{layer}"
         lines.append(f"m{layer} = MatMul({source}, w{layer}) h{layer + 1} = LeakyRelu<alpha=0.9>(m{layer})")
     return make_model(f"g (float[8,32] x) => ({result}) {{ {' '.join(lines)} z = Neg(h{depth}) {last} }}", **weights)
 
@@ -198,6 +198,13 @@ def test_checks_do_not_grow_with_depth(tmp_path):
         return result.report["search"]["plans_tried"]
 
     assert tried(200) <= tried(8) + 1
+
+
+def test_errors_that_compound_do_not_cost_the_sound_layers(tmp_path):
+    sensitive = list(range(2, 240, 4))
+    result = convert(tmp_path, chain(240, sensitive=sensitive), draw(8), "--dtype", "fp16")
+    assert result.report["search"]["first_sqnr_db"] < -20
+    assert products_in(result, "fp32") == [f"m{layer}" for layer in sensitive]
 
 
 def test_the_flags_of_a_point_on_the_frontier_write_about_that_model(tmp_path):
