@@ -146,7 +146,7 @@ void Tuner::take_errors(const CostTable& measured) {
 void Tuner::correct(bool is_met) {
   const Evaluation& present = evaluation();
   const ExtraChannels extra(*channels_);
-  const PerChannel found = ratios(present);
+  const PerChannel found = ratios(present), present_noise = channels_->noise(present.validation);
   const bool ruined = is_ruined(present.validation);
   std::vector<double> predicted = predict(table_, configs_).errors;
   bool is_surprised = !has_gradients_ || ruined;
@@ -168,7 +168,10 @@ void Tuner::correct(bool is_met) {
   }
   // The configs that were seen to overflow are tried first, and alone.
   for (size_t channel = 0; channel < found.size() && predicted[extra.ruin] == 0; ++channel) {
-    seen[channel].push_back({configs_, ruined ? std::min(found[channel], kRatioOfRuin) : found[channel]});
+    // Beyond the linear range, the gradients' own estimate stands, unless it sees nothing wrong.
+    const bool is_linear = !ruined && present_noise[channel] < kMostLinearNoise;
+    const double most = is_linear ? INFINITY : std::max(ruined ? 0 : predicted[channel], kRatioOfRuin);
+    seen[channel].push_back({configs_, std::min(found[channel], most)});
     calibrate_errors(table_, channel, seen[channel]);
   }
   // Without a demand, the decisions' error binds nothing.
