@@ -1,6 +1,7 @@
 #include "core/subprocess.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <uv.h>
 
@@ -19,8 +20,12 @@ namespace {
 
 // Nothing of ours runs after a SIGKILL, so a shell watches over each child. It is told the child's session, and kills
 // that when its input ends: when we close it, or die. The search finds process groups that were split off, as by
-// `timeout`.
-constexpr const char* kWatchdogScript = R"sh(read -r session || exit
+// `timeout`. If we die before we can tell it, it knows the child by the socket on its input, whose inode is $1.
+constexpr const char* kWatchdogScript = R"sh(if ! read -r session; then
+  input=$(command -p find /proc/[0-9]*/fd/0 -lname "socket:?$1?" -print -quit)
+  [ -n "$input" ] && read -r line <"${input%/fd/0}/stat" || exit
+  set -- ${line##*) } && session=$4
+fi
 read -r _
 kill -s KILL -- "-$session"
 for stat in $(command -p grep -lsE "\) . [0-9]+ [0-9]+ $session " /proc/[0-9]*/stat); do
@@ -220,8 +225,11 @@ Subprocess::Subprocess(std::string name, const std::vector<std::string>& command
   State& state = *state_;
   Descriptor watched, channel, output, errors;
   connect_sockets(state.lifeline, watched);
-  require_uv(state.watchdog.spawn(state.loop, {"/bin/sh", "-c", kWatchdogScript}, {watched.get(), -1, -1}));
   connect_sockets(state.channel, channel);
+  struct stat socket{};
+  fstat(channel.get(), &socket);
+  require_uv(state.watchdog.spawn(state.loop, {"/bin/sh", "-c", kWatchdogScript, "sh", cat(socket.st_ino)},
+                                  {watched.get(), -1, -1}));
   require_uv(uv_poll_init(&state.loop, &state.poller, state.channel.get()));
   state.poller.data = &state;
   state.errors.open(state.loop, errors);
