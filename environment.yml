@@ -11,6 +11,7 @@ dependencies:
   - libonnx=1.22
   - libprotobuf
   - onednn=3.13=omp*
+  - eigen
   - libhwy
   - libjemalloc
   - cli11
