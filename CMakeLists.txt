@@ -31,6 +31,7 @@ endif()
 include(cmake/libraries.cmake)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(RapidJSON CONFIG REQUIRED)
 
 include(cmake/precompiled.cmake)

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "calibration/cholesky.h"
 #include "core/parallel.h"
 #include "kernels/gemm.h"
 
@@ -23,29 +24,6 @@ std::vector<float> columns_of(const float* matrix, int64_t rows, int64_t width, 
   std::vector<float> part(rows * count);
   for (int64_t row = 0; row < rows; ++row) std::copy_n(matrix + row * width + first, count, &part[row * count]);
   return part;
-}
-
-// Turns a symmetric matrix with a unit diagonal into U, above the diagonal. No pivot is truly below `least_pivot`.
-void cholesky(std::vector<float>& matrix, int64_t size, float least_pivot) {
-  for (int64_t start = 0; start < size; start += kPanel) {
-    const int64_t count = std::min(kPanel, size - start);
-    if (start > 0) {
-      const std::vector<float> above = columns_of(matrix.data(), start, size, start, count);
-      gemm(true, false, count, size, start, -1, above.data(), matrix.data(), 1, &matrix[start * size]);
-    }
-    for (int64_t i = start; i < start + count; ++i) {
-      float* row = &matrix[i * size];
-      for (int64_t earlier = start; earlier < i; ++earlier) {
-        const float* other = &matrix[earlier * size];
-        const float factor = other[i];
-        for (int64_t j = i; j < size; ++j) row[j] -= factor * other[j];
-      }
-      const float pivot = std::sqrt(std::max(row[i], least_pivot));
-      std::fill(row, row + i, 0.0F);
-      for (int64_t j = i; j < size; ++j) row[j] /= pivot;
-      row[i] = pivot;
-    }
-  }
 }
 
 // With H = FᵀPF, for the factors F and the pivots P: substitutes forward, divides, and substitutes back.
@@ -140,7 +118,8 @@ Hessian::Segment Hessian::make_segment(std::span<const Strip> strips, float damp
     matrix[i * size + i] = 1;
     for (int64_t j = i + 1; j < size; ++j) matrix[i * size + j] = at(order[i], order[j]) / (norms[i] * norms[j]);
   }
-  cholesky(matrix, size, damping / (1 + damping));
+  // Rounding in the sums can outweigh a small damping.
+  if (!cholesky(matrix.data(), size)) return damping < 1 ? make_segment(strips, 4 * damping, input_noise) : Segment();
 
   for (int64_t i = 0; i < size; ++i) segment.pivots.push_back(std::pow(matrix[i * size + i] * norms[i], 2.F));
   for (int64_t start = 0; start < size; start += kPanel) {

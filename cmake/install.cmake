@@ -15,7 +15,7 @@ foreach(layer ${layers})
   get_target_property(linked ${layer} LINK_LIBRARIES)
   list(APPEND dependencies ${linked})
 endforeach()
-list(FILTER dependencies EXCLUDE REGEX "^mpconvert_|^nlohmann_json|^RapidJSON")
+list(FILTER dependencies EXCLUDE REGEX "^mpconvert_|^nlohmann_json|^RapidJSON|^Eigen3")
 list(REMOVE_DUPLICATES dependencies)
 
 # mpconvert.h and all that it includes.

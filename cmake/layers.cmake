@@ -39,7 +39,10 @@ add_layer(gradients WARM USES runtime)
 add_layer(data WARM USES gradients LIBRARIES nlohmann_json::nlohmann_json libzip::zip ZLIB::ZLIB PNG::PNG JPEG::JPEG
                                              found::webp found::webpdemux found::sndfile found::soxr simdutf::simdutf
                                              found::mpg123 RapidJSON)
-add_layer(calibration WARM USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy simdutf::simdutf)
+add_layer(calibration WARM USES data LIBRARIES nlohmann_json::nlohmann_json hwy::hwy simdutf::simdutf Eigen3::Eigen)
+# Eigen's templates are slow without full inlining.
+set_source_files_properties(calibration/cholesky.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>
+                                                               SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 add_layer(validation WARM USES calibration LIBRARIES hwy::hwy)
 add_layer(targets COLD USES validation)
 add_layer(passes WARM USES targets LIBRARIES hwy::hwy)

@@ -22,7 +22,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 ENVIRONMENT = Path(sys.prefix).resolve()
-HEADER_ONLY_PACKAGES = {"cli11", "nlohmann_json", "rapidjson"}
+HEADER_ONLY_PACKAGES = {"cli11", "eigen", "nlohmann_json", "rapidjson"}
 METADATA = """Metadata-Version: 2.1
 Name: mpconvert
 Version: {version}

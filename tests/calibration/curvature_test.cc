@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "calibration/cholesky.h"
 #include "calibration/hessian.h"
 #include "calibration/rows.h"
 #include "core/random.h"
@@ -28,6 +29,14 @@ TEST(Hessians, SolveRecoversALinearMapOfCorrelatedInputs) {
   hessian.factorize(0);
   hessian.solve(moments.data(), kWidth);
   for (size_t at = 0; at < map.size(); ++at) ASSERT_NEAR(moments[at], map[at], 0.01) << at;
+}
+
+TEST(Cholesky, FactorizesOrSaysThatItCannot) {
+  std::vector<float> matrix{4, 2, 0, 10};
+  ASSERT_TRUE(cholesky(matrix.data(), 2));
+  EXPECT_EQ(matrix, (std::vector<float>{2, 1, 0, 3}));
+  matrix = {1, 2, 0, 1};
+  EXPECT_FALSE(cholesky(matrix.data(), 2));
 }
 
 TEST(FisherCotangents, PredictTheKlOfASmallChange) {
