@@ -52,7 +52,7 @@ std::vector<int64_t> spread_positions(int64_t count, int64_t wanted, Random& ran
   return positions;
 }
 
-void append_patches(const Product& layer, const Tensor& input, int64_t wanted, Random& random,
+void append_patches(const LinearLayer& layer, const Tensor& input, int64_t wanted, Random& random,
                     std::vector<float>& rows) {
   const std::vector<AxisWindows> windows =
       find_windows(*layer.node, input.shape(), layer.weight->constant->constant->shape());
@@ -83,7 +83,8 @@ void append_patches(const Product& layer, const Tensor& input, int64_t wanted, R
   }
 }
 
-void append_rows(const Product& layer, const Tensor& input, int64_t wanted, Random& random, std::vector<float>& rows) {
+void append_rows(const LinearLayer& layer, const Tensor& input, int64_t wanted, Random& random,
+                 std::vector<float>& rows) {
   const int64_t width = layer.weight->matrix.columns(), count = input.size() / width;
   const bool transposed = layer.node->integer("transA", 0) != 0;
   const float* source = input.data<float>();
@@ -100,25 +101,25 @@ class Batch : public Observer {
 
   // False if the layer does not fit in the memory that is left.
   bool admit(const ObservedLayer& layer, size_t index) {
-    const Product& product = layer.product;
-    const WeightMatrix& matrix = product.weight->matrix;
-    const auto reads_rows = [](const Product& reader) {
+    const LinearLayer& linear = layer.linear;
+    const WeightMatrix& matrix = linear.weight->matrix;
+    const auto reads_rows = [](const LinearLayer& reader) {
       return !reader.is_convolution() && !reader.node->has("transA");
     };
-    const auto [first, last] = readers_.equal_range(product.node->input(0));
+    const auto [first, last] = readers_.equal_range(linear.node->input(0));
     for (auto reader = first; reader != last; ++reader) {
       Input& input = inputs_[reader->second];
       const ObservedLayer& other = *input.layer;
       const bool has_same_inputs =
-          other.product.node->input(0) == product.node->input(0) && other.other_inputs == layer.other_inputs;
-      if (!has_same_inputs || !reads_rows(product) || !reads_rows(other.product)) continue;
+          other.linear.node->input(0) == linear.node->input(0) && other.other_inputs == layer.other_inputs;
+      if (!has_same_inputs || !reads_rows(linear) || !reads_rows(other.linear)) continue;
       input.last_layer = index;
       layers_.emplace_back(index, reader->second);
       return true;
     }
     bytes_ += matrix.groups * Hessian::bytes_needed(matrix.columns(), settings_.widest_segment);
     if (!inputs_.empty() && bytes_ > cache_limit() / 2) return false;
-    readers_.emplace(product.node->input(0), inputs_.size());
+    readers_.emplace(linear.node->input(0), inputs_.size());
     for (const Value* value : layer.other_inputs) readers_.emplace(value, inputs_.size());
     layers_.emplace_back(index, inputs_.size());
     inputs_.push_back({&layer, index, std::vector(matrix.groups, Hessian(matrix.columns(), settings_.widest_segment)),
@@ -156,7 +157,7 @@ class Batch : public Observer {
   };
 
   void add(Input& input, const Tensor& tensor) const {
-    const Product& layer = input.layer->product;
+    const LinearLayer& layer = input.layer->linear;
     const WeightMatrix& matrix = layer.weight->matrix;
     // The interpreter reports a misfit when it gets to the node.
     if (layer.is_convolution() && (tensor.rank() < 3 || tensor.dim(1) != matrix.inputs())) return;
@@ -180,7 +181,9 @@ class Batch : public Observer {
 
 }  // namespace
 
-bool can_collect_hessian(const Product& product) { return product.is_layer() && !product.node->is("ConvTranspose"); }
+bool can_collect_hessian(const LinearLayer& linear) {
+  return linear.has_plain_weight() && !linear.node->is("ConvTranspose");
+}
 
 void collect_hessians(const Model& model, const std::vector<ObservedLayer>& layers, const HessianSettings& settings,
                       const Dataset& samples, const RunSettings& run, WorkCuts& cuts,
@@ -192,7 +195,7 @@ void collect_hessians(const Model& model, const std::vector<ObservedLayer>& laye
   for (size_t next = 0; next < layers.size() && cuts.allows(Cut::hessians, next);) {
     Batch batch(settings, chosen.size());
     while (next < cuts.allowed(Cut::hessians, layers.size()) && batch.admit(layers[next], next)) ++next;
-    const Node* last = layers[next - 1].product.node;
+    const Node* last = layers[next - 1].linear.node;
     while (last->graph().parent()) last = last->graph().parent();
     {
       const Interpreter interpreter(model, run, [&](const Value& value) { return batch.watches(value); });

@@ -4,7 +4,7 @@
 #include "calibration/hessian.h"
 #include "core/work_cuts.h"
 #include "data/dataset.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "runtime/run_settings.h"
 
 namespace mpconvert {
@@ -16,13 +16,13 @@ struct HessianSettings {
 };
 
 struct ObservedLayer {
-  Product product;
+  LinearLayer linear;
   float input_noise = 0;                   // the variance that quantizing adds to each input
   std::vector<const Value*> other_inputs;  // that the same weights multiply in other branches; their rows count too
 };
 
 // Whether collect_hessians() knows how the linear layer reads its input.
-bool can_collect_hessian(const Product& product);
+bool can_collect_hessian(const LinearLayer& linear);
 
 // Calls `use` with the index of each layer that the samples reach, in order, and a factorized Hessian for each of its
 // groups. It makes as many passes over the samples as keep it within cache_limit(); the results do not depend on their

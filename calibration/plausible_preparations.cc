@@ -47,7 +47,7 @@ Witnesses find_witnesses(const Model& model, const RawPictures& pictures) {
     if (is_first && !found.normalization && node->is("BatchNormalization") && node->constant_input(3) &&
         node->constant_input(4))
       found.normalization = node;
-    if (!has_trait(*node, kConvolution | kMatrixProduct)) continue;
+    if (!has_trait(*node, kConvolution | kMatMulOrGemm)) continue;
     if (!found.first_layer) found.first_layer = node;
     found.last_layer = node;
   }
@@ -66,7 +66,7 @@ struct Response : Observer {
   double right = 0, rows = 0;  // of those that have labels
 
   void on_value(const Value& value, const Tensor& tensor) override {
-    const bool is_row = value.producer() && has_trait(*value.producer(), kMatrixProduct);
+    const bool is_row = value.producer() && has_trait(*value.producer(), kMatMulOrGemm);
     if (tensor.dtype() == DType::fp32 && tensor.rank() > 1) seen[&value].add(tensor, is_row ? -1 : 1);
   }
 

@@ -1,7 +1,7 @@
 // Activations and weights as fp32 matrices, with a row for each token or channel.
 #pragma once
 
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "runtime/interpreter.h"
 
 namespace mpconvert {

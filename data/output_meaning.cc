@@ -65,11 +65,11 @@ bool is_one_row_each(const Value& value) {
 }
 
 bool is_linear_head(const Value& value) {
-  const auto product = [&](const Node& node) {
+  const auto is_linear = [&](const Node& node) {
     return node.is_any({"MatMul", "Gemm", "Einsum", "LogSoftmax", "MatMulInteger"}) ||
            (node.is("Conv") && is_one_row_each(value));
   };
-  return comes_from(value, product, [](const Node& node) {
+  return comes_from(value, is_linear, [](const Node& node) {
     if (node.is("Div")) return node.constant_input(1) != nullptr;  // a temperature, not a normalization
     return node.is_any({"Add", "Sub", "Mul", "Where", "GlobalAveragePool", "ReduceMean"}) ||
            (carried_inputs(node).size() == 1 && !node.is_any({"Relu", "Clip"}));

@@ -9,7 +9,7 @@
 namespace mpconvert {
 namespace {
 
-bool can_fence(const Value* value) {
+bool can_take_barrier(const Value* value) {
   return value && !value->constant && value->type.kind == ValueType::Kind::tensor && is_compute_float(value->dtype());
 }
 
@@ -54,30 +54,30 @@ Value* emit_reshape(Graph& graph, Node* position, Value* value, const Shape& sha
                     ValueType::tensor(value->dtype(), shape));
 }
 
-void fence_input(Use use) {
+void barrier_on_input(Use use) {
   Node& reader = *use.node;
   Value* input = reader.input(use.index);
   reader.set_input(use.index,
                    reader.graph().emit(&reader, "Sum", short_stem(reader.name) + "_in", {input}, input->type));
 }
 
-void fence_result(Value& value) {
+void barrier_on_result(Value& value) {
   Node* position = value.producer()->next();
   produce(value, position, "Sum", "_out", {detach_result(value, "_f")});
 }
 
-void fence_result_by_max(Value& value) {
+void max_barrier_on_result(Value& value) {
   const Tensor lowest = cast(Tensor::scalar(static_cast<float>(info(value.dtype()).lowest)), value.dtype());
   Node* position = value.producer()->next();
   produce(value, position, "Max", "_kept", {detach_result(value, "_f"), value.graph().add_constant("lowest", lowest)});
 }
 
-void fence(Node& node) {
+void add_fusion_barriers(Node& node) {
   for (size_t index = 0; index < node.inputs().size(); ++index) {
-    if (can_fence(node.input(index))) fence_input({&node, index});
+    if (can_take_barrier(node.input(index))) barrier_on_input({&node, index});
   }
   for (Value* output : std::vector(node.outputs())) {
-    if (can_fence(output)) fence_result(*output);
+    if (can_take_barrier(output)) barrier_on_result(*output);
   }
 }
 

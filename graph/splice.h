@@ -17,13 +17,13 @@ Node* produce(Value& result, Node* position, std::string op_type, std::string_vi
 Value* emit_cast(Graph& graph, Node* position, Value* value, DType dtype, const std::string& stem);
 Value* emit_reshape(Graph& graph, Node* position, Value* value, const Shape& shape, const std::string& stem);
 
-// A fence is a Sum of one term: a copy that ONNX Runtime's optimizer neither removes nor looks through, so that
-// nothing is fused across it.
-void fence_input(Use use);
-void fence_result(Value& value);
+// A fusion barrier is a Sum of one term: a copy that ONNX Runtime's optimizer neither removes nor looks through, so
+// that nothing is fused across it.
+void barrier_on_input(Use use);
+void barrier_on_result(Value& value);
 // For compilers that remove such a Sum: a Max with the lowest number, which changes no finite value.
-void fence_result_by_max(Value& value);
-// Fences all that the node computes on and with, but for constants.
-void fence(Node& node);
+void max_barrier_on_result(Value& value);
+// FusionBarriers all that the node computes on and with, but for constants.
+void add_fusion_barriers(Node& node);
 
 }  // namespace mpconvert

@@ -47,11 +47,11 @@ constexpr TraitRow kTraitRows[] = {
     {kElementwise, "BiasGelu DequantizeLinear FastGelu Gelu QuantizeLinear QuickGelu", kMicrosoft},
     {kCasts, "Cast CastLike"},
 
-    {kProduct | kConvolution, "Conv ConvTranspose"},
-    {kProduct | kMatrixProduct, "Gemm MatMul"},
-    {kProduct | kRecurrent, "GRU LSTM RNN"},
-    {kProduct, "Attention ConvInteger DeformConv Einsum MatMulInteger QLinearConv QLinearMatMul"},
-    {kProduct,
+    {kLinearLayer | kConvolution, "Conv ConvTranspose"},
+    {kLinearLayer | kMatMulOrGemm, "Gemm MatMul"},
+    {kLinearLayer | kRecurrent, "GRU LSTM RNN"},
+    {kLinearLayer, "Attention ConvInteger DeformConv Einsum MatMulInteger QLinearConv QLinearMatMul"},
+    {kLinearLayer,
      "Attention DynamicQuantizeMatMul FusedConv FusedGemm FusedMatMul GemmFastGelu GroupQueryAttention "
      "MatMulIntegerToFloat MatMulNBits MultiHeadAttention QAttention",
      kMicrosoft},

@@ -29,14 +29,14 @@ inline constexpr Traits kRounds = 1ULL << 13;  // to whole numbers
 inline constexpr Traits kPeriodic = 1ULL << 14;
 inline constexpr Traits kBounded = 1ULL << 15;  // its results lie in a fixed interval
 
-// Products do the multiply-adds that count toward the share.
-inline constexpr Traits kProduct = 1ULL << 16;
-inline constexpr Traits kConvolution = 1ULL << 17;    // of floats, with the filters as input 1
-inline constexpr Traits kMatrixProduct = 1ULL << 18;  // of two float operands
+// Linear layers do the multiply-adds that count toward the share.
+inline constexpr Traits kLinearLayer = 1ULL << 16;
+inline constexpr Traits kConvolution = 1ULL << 17;   // of floats, with the filters as input 1
+inline constexpr Traits kMatMulOrGemm = 1ULL << 18;  // of two float operands
 inline constexpr Traits kRecurrent = 1ULL << 19;
 inline constexpr Traits kLookup = 1ULL << 20;  // can read an embedding table
 
-inline constexpr Traits kSums = 1ULL << 21;      // adds up many elements, other than in a product
+inline constexpr Traits kSums = 1ULL << 21;      // adds up many elements, other than in a linear layer
 inline constexpr Traits kPlainSum = 1ULL << 22;  // of the elements as they are, along axes
 inline constexpr Traits kWideSum = 1ULL << 23;   // of squares, exponentials or prefixes: needs range at any length
 inline constexpr Traits kReduces = 1ULL << 24;   // one of the Reduce operators

@@ -198,7 +198,7 @@ PinnedPlan read_plan(const Json& json) {
       return;
     }
     if (part == "fenced") {
-      for (const std::string& name : list_values(contents)) plan.fenced.insert(name);
+      for (const std::string& name : list_values(contents)) plan.unfused.insert(name);
       return;
     }
     if (part == "cuts") check_keys(contents, {kCutNames.begin(), kCutNames.end()});
@@ -366,7 +366,7 @@ Json plan_json(const PinnedPlan& plan) {
   }
   if (!widths.empty()) json["widths"] = std::move(widths);
   for (const auto& [cut, steps] : plan.cuts) json["cuts"][std::string(kCutNames[static_cast<size_t>(cut)])] = steps;
-  if (!plan.fenced.empty()) json["fenced"] = plan.fenced;
+  if (!plan.unfused.empty()) json["fenced"] = plan.unfused;
   for (const auto& [name, form] : plan.kernel_forms) json["kernel_forms"][name] = form;
   if (!plan.way.empty()) json["way"] = plan.way;
   return json;

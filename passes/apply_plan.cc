@@ -17,7 +17,7 @@ Rewritten apply_plan(const Model& prepared, const Plan& plan, const PassSettings
   const TargetProfile& target = target_profile(settings.target);
   if (requested_scheme(settings).narrowest() != DType::fp32) target.legalize(rewritten.model, quantized);
   for (Node* node : rewritten.model.graph->all_nodes()) {
-    if (plan.fenced.contains(node->name)) fence(*node);
+    if (plan.unfused.contains(node->name)) add_fusion_barriers(*node);
   }
   for (const Node* node : rewritten.model.graph->all_nodes()) {
     const auto outcome = rewritten.outcomes.find(node->name);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/half/apply_half.h"
 #include "passes/half/magnitudes.h"
 #include "passes/half/planner.h"
@@ -79,7 +79,7 @@ Plan unchanged_plan(const Model& prepared, std::string_view reason) {
   Plan plan;
   for (const Node* node : prepared.graph->all_nodes()) {
     const DType dtype = native_dtype(*node);
-    if (is_quantized_product(*node)) {
+    if (is_quantized_layer(*node)) {
       plan.nodes[node->name] = {.scheme = {.activations = quantized_format(*node), .compute = dtype},
                                 .pinned = true,
                                 .reason = "already quantized"};
@@ -115,7 +115,7 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
   } else if (is_half(scheme.weights)) {
     // A linear layer that the target can't compute in this type still stores its weights in it.
     const auto is_vetoed = [&](const Node& node) {
-      return has_trait(node, kProduct) && !target_obstacle(node, scheme.compute, settings).empty();
+      return has_trait(node, kLinearLayer) && !target_obstacle(node, scheme.compute, settings).empty();
     };
     if (std::ranges::any_of(prepared.graph->all_nodes(), [&](const Node* node) { return is_vetoed(*node); })) {
       plan_storage(prepared, scheme.weights, is_vetoed, context, plan);

@@ -44,7 +44,7 @@ void replay_node(const std::string& name, const PinnedPlan::Node& node, const Ca
 
 PinnedPlan pin_plan(const Plan& first, const Plan& found, DType asked_compute) {
   PinnedPlan pinned{
-      .scale_exponents = found.scale_exponents, .fenced = found.fenced, .kernel_forms = found.kernel_forms};
+      .scale_exponents = found.scale_exponents, .unfused = found.unfused, .kernel_forms = found.kernel_forms};
   for (const auto& [name, entry] : found.nodes) {
     const Candidates* candidates = candidates_of(found, name);
     if (const std::optional<PackedWidth> width = width_of(candidates)) pinned.widths[name] = *width;
@@ -87,7 +87,7 @@ void replay_plan(const PinnedPlan& pinned, const std::string& model_sha256, Plan
     plan.ranges[name].note = "set by the configuration's plan";
   }
   for (const auto& [name, exponent] : pinned.scale_exponents) plan.scale_exponents[name] = exponent;
-  plan.fenced = pinned.fenced;
+  plan.unfused = pinned.unfused;
   plan.kernel_forms = pinned.kernel_forms;
 }
 

@@ -40,7 +40,7 @@ struct Plan {
   std::map<std::string, ValueRange> ranges;
   std::map<std::string, int> scale_exponents;                           // a 16-bit value is held times 2 to this power
   std::map<std::string, std::shared_ptr<const Candidates>> candidates;  // of the nodes that have quantized schemes
-  std::set<std::string> fenced;  // nodes that the runtime must not fuse with their neighbours
+  std::set<std::string> unfused;  // nodes that the runtime must not fuse with their neighbours
   // Linear layers written for a faster kernel: the pixels that a Conv computes at each step, or 1 for a fused operator.
   std::map<std::string, int> kernel_forms;
   bool promotes_through_fp16 = false;  // weights that outgrow their codes are stored in fp16 before fp32

@@ -34,7 +34,7 @@ struct PinnedPlan {
   PackedWidths widths;                  // of each node's first config, which later layers are fitted to
   std::map<std::string, Range> ranges;  // those that differ from calibration's
   std::map<std::string, int> scale_exponents;
-  std::set<std::string> fenced;  // nodes that the runtime must not fuse with those before them
+  std::set<std::string> unfused;  // nodes that the runtime must not fuse with those before them
   std::map<std::string, int> kernel_forms;
   std::string way;  // the strategy that an objective chose; empty: none
   StepsTaken cuts;

@@ -122,7 +122,7 @@ class Conversion {
       std::vector<std::string> notes;
       const PassSettings goal = options_.stats_only ? PassSettings{.dtype = kCalibratedDtype} : settings_;
       if (requested_scheme(goal).narrowest() != DType::fp32) narrow_doubles(prepared_, notes);
-      simplify(prepared_, notes, hidden_products(goal, prepared_.opset()));
+      simplify(prepared_, notes, hidden_linear_layers(goal, prepared_.opset()));
       // Shapes that folding reveals can trip the checker: in a branch that is never taken, or on what runtimes forgive.
       const std::string fault = notes.empty() ? "" : find_onnx_fault(prepared_);
       if (!fault.empty() && find_onnx_fault(original_).empty()) {

@@ -33,7 +33,7 @@ double matrix_share(const CandidateModel& candidate) {
     const auto work = candidate.work.find(node->name);
     if (work == candidate.work.end()) continue;
     all += static_cast<double>(work->second);
-    matrices += has_trait(*node, kMatrixProduct) ? static_cast<double>(work->second) : 0;
+    matrices += has_trait(*node, kMatMulOrGemm) ? static_cast<double>(work->second) : 0;
   }
   return matrices / all;
 }

@@ -64,7 +64,7 @@ void add_operators(Inspection& inspection, const Model& model) {
                    [](const auto& left, const auto& right) { return left.second > right.second; });
 }
 
-// Absent if a shape is unknown, or if branches and loops decide how often a product runs.
+// Absent if a shape is unknown, or if branches and loops decide how often a linear layer runs.
 std::optional<int64_t> multiply_adds_by_shape(const Model& model) {
   int64_t total = 0;
   for (const Node* node : model.graph->all_nodes()) {

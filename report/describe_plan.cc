@@ -115,7 +115,7 @@ WorkTable work_per_sample(const Model& prepared, const ModelStatistics* statisti
     return work;
   }
   for (const Node* node : prepared.graph->all_nodes()) {
-    if (has_trait(*node, kProduct)) work[node->name] = static_multiply_adds(*node, 1).value_or(0);
+    if (has_trait(*node, kLinearLayer)) work[node->name] = static_multiply_adds(*node, 1).value_or(0);
   }
   return work;
 }

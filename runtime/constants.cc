@@ -48,7 +48,7 @@ std::optional<uint64_t> mix_attributes(uint64_t id, const Node& node) {
 }
 
 std::optional<Weight> deferred_result(const Step& step, int64_t opset) {
-  if (!step.kernel || step.traits & (kRandom | kProduct) || step.context.accumulator != DType::undefined) return {};
+  if (!step.kernel || step.traits & (kRandom | kLinearLayer) || step.context.accumulator != DType::undefined) return {};
   if (step.outputs.size() != 1 || step.inputs.empty() || !step.inputs[0]) return {};
   int recipe_size = 1;
   for (const Slot* input : step.inputs) {

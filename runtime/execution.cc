@@ -101,7 +101,7 @@ bool Execution::run_step(const Step& step) {
     return false;
   }
   if (traced) trace_step(step, described, call.outputs, started);
-  if (observer_ && step.traits & kProduct) observer_->on_work(*step.node, multiply_adds(*step.node, call));
+  if (observer_ && step.traits & kLinearLayer) observer_->on_work(*step.node, multiply_adds(*step.node, call));
   for (size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index]) write(*step.outputs[index], std::move(call.outputs[index]));
   }

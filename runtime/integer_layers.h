@@ -6,7 +6,7 @@
 
 namespace mpconvert {
 
-// If the step is such a product, gives it the codes and scales as further inputs, and the kernel that reads them.
+// If the step is such a layer, gives it the codes and scales as further inputs, and the kernel that reads them.
 void compute_on_codes(Step& step, FunctionRef<Slot*(const Value*)> slot_of);
 
 }  // namespace mpconvert

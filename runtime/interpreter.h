@@ -68,7 +68,7 @@ class Interpreter {
 // Runs one node whose inputs are all constants, for folding. Throws as a run does.
 std::vector<Datum> evaluate_constant_node(const Node& node, int64_t opset);
 
-// The node's multiply-adds by its static shapes: 0 if it is no product, absent if a needed dimension is unknown.
+// The node's multiply-adds by its static shapes: 0 if it is no linear layer, absent if a needed dimension is unknown.
 // `unknown_dim`, if positive, stands in for such dimensions.
 std::optional<int64_t> static_multiply_adds(const Node& node, int64_t unknown_dim = 0);
 

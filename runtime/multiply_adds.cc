@@ -34,47 +34,47 @@ class Sizes {
   double unknown_ = kUnknown;
 };
 
-struct SizedProduct {
+struct SizedLayer {
   const Node& node;
   FunctionRef<Sizes(size_t)> input;
   Sizes output;
 };
 
 template <size_t kWeights>
-double forward_convolution(const SizedProduct& p) {
+double forward_convolution(const SizedLayer& p) {
   return p.output.from(0) * p.input(kWeights).from(1);
 }
 
-double transposed_convolution(const SizedProduct& p) { return p.input(0).from(0) * p.input(1).from(1); }
+double transposed_convolution(const SizedLayer& p) { return p.input(0).from(0) * p.input(1).from(1); }
 
-double matrix_product(const SizedProduct& p) {
+double matrix_product(const SizedLayer& p) {
   return p.output.from(0) * p.input(0)[p.node.integer("transA", 0) ? -2 : -1];
 }
 
-double recurrent(const SizedProduct& p) {
+double recurrent(const SizedLayer& p) {
   return p.input(0)[0] * p.input(0)[1] * (p.input(1).from(0) + p.input(2).from(0));
 }
 
 // Scores and weighted values, for inputs with or without an axis of heads.
 template <size_t kPastKeys>
-double attention_with_past(const SizedProduct& p) {
+double attention_with_past(const SizedLayer& p) {
   const double keys = p.input(1)[-2] + (p.node.input(kPastKeys) ? p.input(kPastKeys)[-2] : 0);
   return keys * (p.input(0).from(0) + p.output.from(0));
 }
 
 // Each query meets the cached keys and the new ones. The inputs may be packed, so the output gives the sizes.
-double group_query_attention(const SizedProduct& p) {
+double group_query_attention(const SizedLayer& p) {
   return 2 * p.output.from(0) * (p.output[1] + (p.node.input(3) ? p.input(3)[-2] : 0));
 }
 
 // The same, after projecting the input to queries, keys and values.
-double projecting_attention(const SizedProduct& p) {
+double projecting_attention(const SizedLayer& p) {
   const double tokens = p.input(0)[0] * p.input(0)[1];
   return tokens * p.input(1).from(0) + 2 * p.output.from(0) * p.input(0)[1];
 }
 
 // One for each combination of its indices. With a single operand it only sums or moves data.
-double einsum(const SizedProduct& p) {
+double einsum(const SizedLayer& p) {
   std::string equation = p.node.text("equation", "");
   std::erase(equation, ' ');
   equation = equation.substr(0, equation.find("->")) + ',';
@@ -103,7 +103,7 @@ double einsum(const SizedProduct& p) {
 
 struct Rule {
   std::string_view name;
-  double (*count)(const SizedProduct&);
+  double (*count)(const SizedLayer&);
   std::string_view domain = {};
 };
 
@@ -135,11 +135,11 @@ constexpr Rule kRules[] = {
     {"Attention", projecting_attention, "com.microsoft"},
 };
 
-std::optional<int64_t> count(const SizedProduct& product) {
+std::optional<int64_t> count(const SizedLayer& layer) {
   for (const Rule& rule : kRules) {
-    if (rule.name != product.node.op_type || rule.domain != product.node.domain) continue;
+    if (rule.name != layer.node.op_type || rule.domain != layer.node.domain) continue;
     constexpr double kMost = 0x1p53;
-    const double work = rule.count(product);
+    const double work = rule.count(layer);
     return work >= 0 ? std::optional(static_cast<int64_t>(std::min(work, kMost))) : std::nullopt;
   }
   return 0;

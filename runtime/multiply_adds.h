@@ -5,7 +5,7 @@
 
 namespace mpconvert {
 
-// The work of a product that has just run.
+// The work of a linear layer that has just run.
 int64_t multiply_adds(const Node& node, const Call& call);
 
 }  // namespace mpconvert

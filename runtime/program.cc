@@ -13,7 +13,7 @@
 #include "runtime/control_flow.h"
 #include "runtime/fusion.h"
 #include "runtime/integer_layers.h"
-#include "runtime/low_bit_products.h"
+#include "runtime/low_bit_layers.h"
 #include "runtime/ort_operator.h"
 
 namespace mpconvert {
@@ -56,11 +56,11 @@ KernelContext context_for(const Node& node, Traits traits, const RunSettings& se
   const auto is_dequantized = [](const Value* value) {
     return value && value->producer() && value->producer()->is("DequantizeLinear");
   };
-  if (traits & kProduct && is_dequantized(node.input(0)) && is_dequantized(node.input(1))) return context;
-  if (traits & kProduct && dtype == DType::fp32 && settings.math_mode != MathMode::fp32) {
+  if (traits & kLinearLayer && is_dequantized(node.input(0)) && is_dequantized(node.input(1))) return context;
+  if (traits & kLinearLayer && dtype == DType::fp32 && settings.math_mode != MathMode::fp32) {
     context.product_bits = info(settings.math_mode == MathMode::tf32 ? DType::fp16 : DType::bf16).precision_bits;
   }
-  if (settings.native_accumulation && traits & (kProduct | kSums) && is_half(dtype)) context.accumulator = dtype;
+  if (settings.native_accumulation && traits & (kLinearLayer | kSums) && is_half(dtype)) context.accumulator = dtype;
   context.rounds_each_term = settings.rounds_each_term && context.accumulator == DType::fp16;
   return context;
 }
@@ -248,7 +248,7 @@ class Planner {
     check_types(node, node.outputs());
     if (row && !lacks_doubles(*row, setup)) {
       const Traits traits = row->traits | traits_of(node);
-      step.traits = function_depth_ == 0 ? traits : traits & ~kProduct;
+      step.traits = function_depth_ == 0 ? traits : traits & ~kLinearLayer;
       step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
       skip_large_transpose(step);
@@ -293,7 +293,7 @@ class Planner {
   void implement_by_ort(Step& step, const Opsets& opsets) {
     const Node& node = *step.node;
     step = {.node = &node,
-            .traits = kLoadsWeights | (traits_of(node) & (function_depth_ == 0 ? kProduct | kRandom : kRandom)),
+            .traits = kLoadsWeights | (traits_of(node) & (function_depth_ == 0 ? kLinearLayer | kRandom : kRandom)),
             .kernel = ort_operator(node, opsets),
             .seed = step.seed};
     for (const auto& read : {node.inputs(), captured_values(node)}) {

@@ -96,11 +96,11 @@ Adaptation adapt_inputs(const Step& step, std::span<Datum> inputs, bool caching)
     if (wide && is_half(dtype) && !is_half(adaptation.widened)) adaptation.widened = dtype;
     if (input.weight) {
       const Slot& slot = *step.inputs[index];
-      // Products are given the weight so that they can cache it packed; Gather, so that it can read a part.
+      // Linear layers are given the weight so that they can cache it packed; Gather, so that it can read a part.
       const bool streams =
-          step.traits & kMatrixProduct && input.weight->size() > kLargestWholeWeight && input.weight->loads_in_parts();
+          step.traits & kMatMulOrGemm && input.weight->size() > kLargestWholeWeight && input.weight->loads_in_parts();
       const bool loads_itself =
-          step.traits & kLoadsWeights && (caching || slot.resident || streams || !(step.traits & kProduct));
+          step.traits & kLoadsWeights && (caching || slot.resident || streams || !(step.traits & kLinearLayer));
       if (slot.resident || !loads_itself) load_constant(slot, input, wide, caching);
       if (!loads_itself) input.weight = nullptr;
     } else if (shape_only && input.tensor.defined()) {

@@ -13,13 +13,13 @@ enum class MathMode : uint8_t { fp32, tf32, bf32 };
 
 struct RunSettings {
   KernelChoice kernels = KernelChoice::fast;
-  MathMode math_mode = MathMode::fp32;  // how fp32 products round their inputs
-  bool native_accumulation = false;     // 16-bit products and sums round their partial sums too
+  MathMode math_mode = MathMode::fp32;  // how fp32 linear layers round their inputs
+  bool native_accumulation = false;     // 16-bit layers and sums round their partial sums too
   uint64_t seed = 0;                    // for random operators
   // For a MatMul or Gemm with a constant matrix: the size of the blocks in which the target's kernel rounds its first
   // input to 8 bits, or 0 if it does not. May be null.
   int64_t (*activation_block)(const Node&) = nullptr;
-  bool rounds_each_term = false;  // with native accumulation, fp16 products round each term, as shaders do
+  bool rounds_each_term = false;  // with native accumulation, fp16 layers round each term, as shaders do
 };
 
 // Settings of the whole process.

@@ -12,7 +12,7 @@ bool is_same(const Plan& a, const Plan& b) {
     return x.second.range.min == y.second.range.min && x.second.range.max == y.second.range.max;
   };
   return std::ranges::equal(a.nodes, b.nodes, same_node) && std::ranges::equal(a.ranges, b.ranges, same_range) &&
-         a.scale_exponents == b.scale_exponents && a.fenced == b.fenced && a.kernel_forms == b.kernel_forms;
+         a.scale_exponents == b.scale_exponents && a.unfused == b.unfused && a.kernel_forms == b.kernel_forms;
 }
 
 int64_t count_promoted(const Plan& first, const Plan& found) {

@@ -9,37 +9,37 @@
 namespace mpconvert {
 namespace {
 
-// For the name of each node and value of the written graph, the product that it is charged to.
+// For the name of each node and value of the written graph, the linear layer that it is charged to.
 std::unordered_map<std::string, std::string> find_owners(const Model& prepared, const Model& written) {
   std::unordered_map<std::string, std::string> owners;
   for (const Node* node : prepared.graph->all_nodes()) {
-    if (has_trait(*node, kProduct)) owners[folded_name(node->name)] = owners[node->name] = node->name;
+    if (has_trait(*node, kLinearLayer)) owners[folded_name(node->name)] = owners[node->name] = node->name;
   }
-  const auto product_names = owners;
+  const auto layer_names = owners;
   const auto charge = [&](const Node& node, const std::string& name) {
     const auto found = owners.find(name);
     if (found == owners.end()) return false;
-    const std::string product = found->second;
-    owners[node.name] = product;
+    const std::string linear = found->second;
+    owners[node.name] = linear;
     for (const Value* output : node.outputs()) {
-      if (output) owners[output->name] = product;
+      if (output) owners[output->name] = linear;
     }
     return true;
   };
   const std::vector<Node*> nodes = written.graph->all_nodes();
-  std::set<const Node*> products;
+  std::set<const Node*> linears;
   for (const Node* node : nodes) {
-    if (product_names.contains(node->name) && charge(*node, node->name)) products.insert(node);
+    if (layer_names.contains(node->name) && charge(*node, node->name)) linears.insert(node);
     for (const Value* input : node->inputs()) {
-      if (products.contains(node) || (input && charge(*node, input->name))) break;
+      if (linears.contains(node) || (input && charge(*node, input->name))) break;
     }
   }
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     const Value* output = (*node)->output();
-    if (products.contains(*node) || !output || output->uses().empty()) continue;
+    if (linears.contains(*node) || !output || output->uses().empty()) continue;
     const Node* reader = output->uses().front().node;
-    const bool feeds = has_trait(**node, kQuantized) && products.contains(reader);
-    if (feeds) products.insert(*node);
+    const bool feeds = has_trait(**node, kQuantized) && linears.contains(reader);
+    if (feeds) linears.insert(*node);
     if (feeds || !owners.contains((*node)->name)) charge(**node, reader->name);
   }
   return owners;
@@ -47,8 +47,8 @@ std::unordered_map<std::string, std::string> find_owners(const Model& prepared, 
 
 }  // namespace
 
-std::map<std::string, double> time_products(const Model& prepared, const Model& written,
-                                            const std::vector<KernelTime>& kernels) {
+std::map<std::string, double> time_layers(const Model& prepared, const Model& written,
+                                          const std::vector<KernelTime>& kernels) {
   const auto owners = find_owners(prepared, written);
   std::map<std::string, double> seconds;
   std::string last;
@@ -79,14 +79,14 @@ std::vector<IntegerLink> find_integer_links(const Model& prepared, const Rewritt
   };
   std::vector<IntegerLink> links;
   for (const Node* reader : prepared.graph->all_nodes()) {
-    if (!has_trait(*reader, kProduct) || !is_quantized(*reader)) continue;
+    if (!has_trait(*reader, kLinearLayer) || !is_quantized(*reader)) continue;
     const TensorStatistics* seen = statistics.find(reader->input(0)->name);
     const size_t first = links.size();
     std::vector<const Value*> open{reader->input(0)};
     for (size_t at = 0; seen && at < std::min(open.size(), kFarthest); ++at) {
       const Node* node = open[at] ? open[at]->producer() : nullptr;
       if (!node || !is_float(open[at]->dtype())) continue;
-      if (has_trait(*node, kProduct)) {
+      if (has_trait(*node, kLinearLayer)) {
         // A matrix product can end in float at no cost.
         if (is_quantized(*node) && has_trait(*node, kConvolution)) links.push_back({node->name, reader->name});
       } else if (is_quantized(*node) || has_trait(*node, kMovesData | kClamps)) {

@@ -17,7 +17,7 @@ namespace mpconvert {
 namespace {
 
 // In noise power, the runtime's over the interpreter's. Up to 4 dB is rounding that is spread over the model, which a
-// higher aim mends more cheaply. Within 1.8 dB, or within 70% of the allowed noise, a fault counts as gone.
+// lower target error removes more cheaply. Within 1.8 dB, or within 70% of the allowed noise, a fault counts as gone.
 constexpr double kFault = 2.5, kAgreement = 1.5, kHarmlessRatio = 0.7;
 // Enough to find five nodes among a thousand, and the rounds in which one fault may hide the next.
 constexpr int kMostTrials = 80, kMostWorkarounds = 3;
@@ -51,7 +51,7 @@ void RuntimeCheck::judge_on(std::vector<size_t> samples) {
 
 Plan RuntimeCheck::final_form(Plan plan) const {
   for (const auto& [name, entry] : promoted_) plan.nodes[name] = entry;
-  plan.fenced.insert(fenced_.begin(), fenced_.end());
+  plan.unfused.insert(unfused_.begin(), unfused_.end());
   if (input_.times && input_.options.objective == Objective::speed)
     input_.times->choose_forms(input_.prepared, plan, false);
   return plan;
@@ -86,8 +86,8 @@ Validation RuntimeCheck::judge(const Plan& plan, std::optional<Validation> inter
   }
 }
 
-// Tries the remedies from the cheapest: a fence, which keeps the optimizer from fusing a node with its neighbours;
-// one step toward float; float. The first that works on all nodes is then narrowed to those that need it.
+// Tries the remedies from the cheapest: a fusion barrier, which keeps the optimizer from fusing a node with its
+// neighbours; one step toward float; float. The first that works on all nodes is then narrowed to those that need it.
 bool RuntimeCheck::work_around(const Plan& plan, const Validation& interpreted, const Validation& there) {
   log_detail("working around the runtime: " + there.reason);
   std::vector<size_t> few;
@@ -100,21 +100,22 @@ bool RuntimeCheck::work_around(const Plan& plan, const Validation& interpreted, 
   const Sites sites(input_.prepared, plan, input_.context, input_.multiply_adds, input_.times != nullptr);
   const std::vector<Node*> nodes = input_.prepared.graph->all_nodes();
   const std::vector<std::string> why(sites.all().size(), "the runtime got it wrong");
-  constexpr int kFence = 0, kFloat = std::numeric_limits<int>::max();
-  for (const int level : {kFence, 1, kFloat}) {
+  constexpr int kBarrier = 0, kFloat = std::numeric_limits<int>::max();
+  for (const int level : {kBarrier, 1, kFloat}) {
     const auto with = [&](const std::vector<size_t>& items) {
       Assignment configs = sites.defaults();
-      for (const size_t item : level == kFence ? std::vector<size_t>{} : items)
+      for (const size_t item : level == kBarrier ? std::vector<size_t>{} : items)
         configs[item] = sites.all()[item].find({level}).value_or(sites.all()[item].exact());
-      Plan trial = level == kFence ? plan : sites.plan(configs, why);
-      for (const size_t item : level == kFence ? items : std::vector<size_t>{}) trial.fenced.insert(nodes[item]->name);
+      Plan trial = level == kBarrier ? plan : sites.plan(configs, why);
+      for (const size_t item : level == kBarrier ? items : std::vector<size_t>{})
+        trial.unfused.insert(nodes[item]->name);
       return trial;
     };
     const auto agrees = [&](const std::vector<size_t>& items) {
       return !ComputeBudget::is_out_of_time() &&
              ratio_in_runtime(in_runtime(with(items), few, interpreted)) <= most_ratio;
     };
-    const size_t count = level == kFence ? nodes.size() : why.size();
+    const size_t count = level == kBarrier ? nodes.size() : why.size();
     if (count == 0 || !agrees(choose_indices(count, count, 0))) continue;
     const Plan fixed = with(find_culprits(count, agrees, kMostTrials));
     std::vector<std::string> names;
@@ -122,15 +123,16 @@ bool RuntimeCheck::work_around(const Plan& plan, const Validation& interpreted, 
       const auto entry = fixed.nodes.find(node->name);
       const bool is_promoted = entry != fixed.nodes.end() && entry->second.reason != plan.nodes.at(node->name).reason;
       if (is_promoted) promoted_[node->name] = entry->second;
-      if (is_promoted || (fixed.fenced.contains(node->name) && fenced_.insert(node->name).second))
+      if (is_promoted || (fixed.unfused.contains(node->name) && unfused_.insert(node->name).second))
         names.push_back(quote(node->name));
     }
     // A model that does not load fails on any sample.
     if (!there.outputs.empty()) steering_.insert(few.begin(), few.end());
-    input_.context.notes.push_back(cat(level == kFence ? "Fenced " : "Promoted ", join(names), ", as ", there.reason));
+    input_.context.notes.push_back(
+        cat(level == kBarrier ? "Put fusion barriers around " : "Promoted ", join(names), ", as ", there.reason));
     return true;
   }
-  input_.context.notes.emplace_back("No fence and no wider type mends what the runtime gets wrong.");
+  input_.context.notes.emplace_back("No fusion barrier and no wider type works around what the runtime gets wrong.");
   return may_work_around_ = false;
 }
 
@@ -142,7 +144,7 @@ void RuntimeCheck::conclude(SearchResult& result) {
   }
   result.report.saw_verdict = std::ranges::any_of(samples_, [&](size_t sample) { return steering_.contains(sample); });
   result.report.runtime_trials = trials_;
-  result.report.nodes_mended = std::ssize(fenced_) + std::ssize(promoted_);
+  result.report.nodes_mended = std::ssize(unfused_) + std::ssize(promoted_);
   result.report.ran |= result.report.nodes_mended > 0;
 }
 

@@ -29,7 +29,7 @@ class RuntimeCheck {
   const Reference& reference_;
   std::vector<size_t> samples_, runtime_samples_;
   std::set<size_t> steering_;  // those that a plan has changed for
-  std::set<std::string> fenced_;
+  std::set<std::string> unfused_;
   std::map<std::string, NodePlan> promoted_;
   std::optional<Plan> last_plan_;  // that the runtime ran, on all its samples
   Validation last_verdict_;

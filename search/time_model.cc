@@ -33,12 +33,12 @@ std::vector<Speed> time_all(RuntimeJudge& runtime, const Runners& runners, const
   return runtime.time(all, feed, limits);
 }
 
-std::vector<const Node*> products_of(const Model& prepared, const Plan& plan) {
-  std::vector<const Node*> products;
+std::vector<const Node*> linear_layers_of(const Model& prepared, const Plan& plan) {
+  std::vector<const Node*> linears;
   for (const Node* node : prepared.graph->all_nodes()) {
-    if (has_trait(*node, kProduct) && plan.nodes.contains(node->name)) products.push_back(node);
+    if (has_trait(*node, kLinearLayer) && plan.nodes.contains(node->name)) linears.push_back(node);
   }
-  return products;
+  return linears;
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
       return !computes_in_float(plans[at].nodes.at(node->name).scheme);
     };
     log_detail(cat("speed: ", fixed(speeds[at].speedup, 2), "x with ",
-                   counted(std::ranges::count_if(products_of(prepared, first), is_converted), "converted layer"),
+                   counted(std::ranges::count_if(linear_layers_of(prepared, first), is_converted), "converted layer"),
                    " and ", counted(plans[at].kernel_forms.size(), "other form")));
     if (at > 0 && speeds[at].speedup > speedup_ * (at > 1 ? std::sqrt(kSpeedNoise) : 1))
       speedup_ = speeds[best = at].speedup;
@@ -101,13 +101,13 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
   rest_ = best > 0 ? (1 / speedup_) - (predicted[best] / unit_) : 0;
 }
 
-// All variants run in turn, so that a busy machine slows them alike. The nth has each product's nth form.
+// All variants run in turn, so that a busy machine slows them alike. The nth has each layer's nth form.
 void TimeModel::profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
                         const Feed& feed, bool contrib_ops) {
   const TargetProfile& target = target_profile(context.settings.target);
   const bool is_cpu = target.runs_on_ort_cpu && runtime.process().provider() == "CPU";
-  const std::vector<const Node*> products = products_of(prepared, first);
-  for (const Node* node : products) {
+  const std::vector<const Node*> linears = linear_layers_of(prepared, first);
+  for (const Node* node : linears) {
     if (const auto form = target.contrib_form(*node); form && is_cpu && contrib_ops) fused_[node->name] = *form;
   }
   struct Variant {
@@ -126,7 +126,7 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
       if (variants.empty() && context.statistics) links_ = find_integer_links(prepared, rewritten, *context.statistics);
       runners.push_back(runtime.load(rewritten.model, {.profile = true}));
       variants.push_back({best, std::exchange(plan.kernel_forms, {}), std::move(rewritten.model)});
-      for (const Node* node : is_cpu ? products : std::vector<const Node*>{}) {
+      for (const Node* node : is_cpu ? linears : std::vector<const Node*>{}) {
         const Scheme& scheme = plan.nodes.at(node->name).scheme;
         if (plan.nodes.at(node->name).pinned) continue;
         const std::vector<int> forms = target.kernel_forms(*node, scheme, contrib_ops);
@@ -138,7 +138,7 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
   time_all(runtime, runners, feed, kProfiling);
   for (size_t at = 0; at < variants.size(); ++at) {
     const Variant& variant = variants[at];
-    for (const auto& [name, seconds] : time_products(prepared, variant.model, runners[at]->end_profile())) {
+    for (const auto& [name, seconds] : time_layers(prepared, variant.model, runners[at]->end_profile())) {
       const auto form = variant.forms.find(name);
       Form& best = (*variant.best)[name];
       if (variant.forms.empty()) best.seconds = best.plain_seconds = seconds;
@@ -171,7 +171,7 @@ void TimeModel::price(const Sites& sites, CostTable& table) const {
       Cost& cost = table.sites[index][config];
       cost.seconds = 0;
       for (const Node* node : site.nodes) {
-        if (!has_trait(*node, kProduct)) continue;
+        if (!has_trait(*node, kLinearLayer)) continue;
         const Scheme scheme = sites.entry(*node, site.configs[config]).scheme;
         cost.seconds += seconds(*node, sites.first().nodes.at(node->name).scheme, scheme, site.configs[config]) / unit_;
         cost.in_integers |= scheme.is_quantized();
@@ -189,7 +189,7 @@ void TimeModel::price(const Sites& sites, CostTable& table) const {
 }
 
 void TimeModel::choose_forms(const Model& prepared, Plan& plan, bool of_cells) const {
-  for (const Node* node : products_of(prepared, plan)) {
+  for (const Node* node : linear_layers_of(prepared, plan)) {
     if (has_trait(*node, kRecurrent) != of_cells) continue;
     const bool is_quantized = plan.nodes.at(node->name).scheme.is_quantized();
     if (is_quantized && fused_.contains(node->name)) plan.kernel_forms[node->name] = fused_.at(node->name);

@@ -28,10 +28,10 @@ class OpenVino : public TargetProfile {
     saturation = Pairing::channels;
   }
 
-  ProductForm product_form(const Product& product, DType format) const override {
-    if (!is_integer(format) || product.is_depthwise() || product.weight->use.index == 0) return {};
+  LayerForm layer_form(const LinearLayer& linear, DType format) const override {
+    if (!is_integer(format) || linear.is_depthwise() || linear.weight->use.index == 0) return {};
     // A group with one input channel has no neighbouring channels, and saturates all the same.
-    const WeightMatrix& matrix = product.weight->matrix;
+    const WeightMatrix& matrix = linear.weight->matrix;
     return {.pairing = matrix.groups > 1 && matrix.depth == matrix.taps ? Pairing::any : saturation};
   }
 
@@ -46,7 +46,7 @@ class OpenVino : public TargetProfile {
 
   void legalize(Model& model, const std::set<std::string>& /*quantized*/) const override {
     for (Node* node : model.graph->all_nodes()) {
-      if (folds_wrongly(*node)) fence_result_by_max(*node->output());
+      if (folds_wrongly(*node)) max_barrier_on_result(*node->output());
     }
   }
 };

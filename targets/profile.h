@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/quant_type.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "runtime/run_settings.h"
 #include "targets/target.h"
 
@@ -21,14 +21,14 @@ enum class Pairing : uint8_t {
 
 // Where Q/DQ pairs go.
 enum class PairPlacement : uint8_t {
-  inputs,       // on the inputs of products, and on both inputs of a residual Add
+  inputs,       // on the inputs of linear layers, and on both inputs of a residual Add
   skip_inputs,  // the same, but the Add's other input stays inside its convolution's kernel
-  chains,       // also after convolutions, and on through the cheap operators up to the next product
+  chains,       // also after convolutions, and on through the cheap operators up to the next layer
   everywhere,   // around every operator
 };
 
-// How a product with quantized activations takes its weights.
-struct ProductForm {
+// How a linear layer with quantized activations takes its weights.
+struct LayerForm {
   Pairing pairing = Pairing::none;
   bool per_channel = true;
   bool integer_bias = false;      // int32, at the scale of the sums
@@ -76,11 +76,11 @@ class TargetProfile {
 
   // Why the node can't compute in a 16-bit type that ONNX allows; empty if it can.
   virtual std::string half_obstacle(const Node& /*node*/, DType /*dtype*/) const { return {}; }
-  // Why the product can't take activations in `format`; empty if it can.
-  virtual std::string product_obstacle(const Product& /*product*/, DType /*format*/) const { return {}; }
+  // Why the layer can't take activations in `format`; empty if it can.
+  virtual std::string layer_obstacle(const LinearLayer& /*linear*/, DType /*format*/) const { return {}; }
   // Why it would be no faster in `format`; empty if it may be.
-  virtual std::string_view no_gain(const Product& /*product*/, DType /*format*/) const { return {}; }
-  virtual ProductForm product_form(const Product& /*product*/, DType /*format*/) const { return {}; }
+  virtual std::string_view no_gain(const LinearLayer& /*linear*/, DType /*format*/) const { return {}; }
+  virtual LayerForm layer_form(const LinearLayer& /*linear*/, DType /*format*/) const { return {}; }
   // How a node that computes in float takes the weight in `format`; absent if it can't. `block` is the user's size, or
   // the format's.
   virtual std::optional<QuantType> weight_type(const WeightOperand& weight, DType format, int64_t block) const;
@@ -96,7 +96,7 @@ class TargetProfile {
   // precision is made only for the nodes that `may_reduce`.
   virtual void prepare(Model& /*model*/, FunctionRef<bool(const Node&)> /*may_reduce*/) const {}
   // Rewrites the converted graph around the faults of the runtime's optimizer or importer. `quantized` names the
-  // products whose activations this conversion has quantized.
+  // layers whose activations this conversion has quantized.
   virtual void legalize(Model& /*model*/, const std::set<std::string>& /*quantized*/) const {}
   // Rewrites a node of the converted graph in a kernel form, if it fits. `original` is that node in the fp32 graph.
   virtual WrittenForm write_kernel_form(Model& /*model*/, Node& /*node*/, const Node& /*original*/,

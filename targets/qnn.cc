@@ -44,9 +44,9 @@ class Qnn : public TargetProfile {
     static_shapes = true;
   }
 
-  ProductForm product_form(const Product& product, DType /*format*/) const override {
-    return {.per_channel = product.is_convolution() || product.weight->role == WeightRole::factor,
-            .integer_bias = !product.node->is("MatMul")};
+  LayerForm layer_form(const LinearLayer& linear, DType /*format*/) const override {
+    return {.per_channel = linear.is_convolution() || linear.weight->role == WeightRole::factor,
+            .integer_bias = !linear.node->is("MatMul")};
   }
 
   std::optional<QuantType> weight_type(const WeightOperand& /*weight*/, DType /*format*/,

@@ -27,24 +27,24 @@ class TensorRt : public TargetProfile {
     return cat("TensorRT has no bf16 ", node.op_type);
   }
 
-  std::string product_obstacle(const Product& product, DType format) const override {
+  std::string layer_obstacle(const LinearLayer& linear, DType format) const override {
     const NumberFormat& row = format_of(format);
     if (row.block_scale == undefined) return {};
-    const auto& shape = product.node->input(0)->type.shape;
-    const bool fits = product.weight && product.weight->role == WeightRole::factor &&
-                      product.weight->matrix.depth % row.block == 0 && product.node->integer("transA", 0) == 0 &&
-                      shape && (shape->size() == 2 || shape->size() == 3);
+    const auto& shape = linear.node->input(0)->type.shape;
+    const bool fits = linear.weight && linear.weight->role == WeightRole::factor &&
+                      linear.weight->matrix.depth % row.block == 0 && linear.node->integer("transA", 0) == 0 && shape &&
+                      (shape->size() == 2 || shape->size() == 3);
     return fits ? "" : cat("TensorRT takes ", row.name, " only for rows in whole blocks times a constant matrix");
   }
 
-  std::string_view no_gain(const Product& product, DType format) const override {
-    if (product.is_matrix_vector()) return "TensorRT gains nothing on a quantized matrix-vector product";
-    if (is_integer(format) || !product.weight) return {};
-    const WeightMatrix& matrix = product.weight->matrix;
-    if (!product.is_convolution()) {
+  std::string_view no_gain(const LinearLayer& linear, DType format) const override {
+    if (linear.is_matrix_vector()) return "TensorRT gains nothing on a quantized matrix-vector product";
+    if (is_integer(format) || !linear.weight) return {};
+    const WeightMatrix& matrix = linear.weight->matrix;
+    if (!linear.is_convolution()) {
       return std::min(matrix.depth, matrix.channels) < kTile ? "TensorRT has no fp8 kernel for so small a matrix" : "";
     }
-    const bool has_kernel = product.node->is("Conv") && matrix.taps <= kMostFp8Taps &&
+    const bool has_kernel = linear.node->is("Conv") && matrix.taps <= kMostFp8Taps &&
                             std::min(matrix.depth / matrix.taps, matrix.channels) > kTile;
     return has_kernel ? "" : "TensorRT's fp8 convolutions need over 16 channels in each group, and at most 32 taps";
   }
@@ -64,7 +64,7 @@ class TensorRt : public TargetProfile {
     for (const Node* node : model.graph->all_nodes()) {
       const Node* source = has_trait(*node, kRecurrent) ? node->input(0)->producer() : nullptr;
       if (source && source->is("Cast") && is_compute_float(node->input(0)->dtype()))
-        fence_result_by_max(*node->input(0));
+        max_barrier_on_result(*node->input(0));
     }
   }
 };

@@ -51,7 +51,7 @@ bool feeds_nodes(const Value& output, const std::unordered_set<const Node*>& liv
   const Value* source = &output;
   while (source->producer() && keeps_all_elements(*source->producer())) source = source->producer()->input(0);
   const Node* node = source->producer();
-  const bool is_state = node && has_trait(*node, kProduct) && node->output() && node->output() != source;
+  const bool is_state = node && has_trait(*node, kLinearLayer) && node->output() && node->output() != source;
   return is_read_whole(*source, live) || (is_state && is_read_whole(*node->output(), live));
 }
 

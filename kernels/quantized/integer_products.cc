@@ -150,7 +150,7 @@ Kernel qlinear_conv(Setup& setup) {
   };
 }
 
-constexpr Operator kIntegerProductRows[] = {
+constexpr Operator kIntegerLayerRows[] = {
     {"ConvInteger", conv_integer},
     {"MatMulInteger", matmul_integer},
     {"QLinearConv", qlinear_conv},
@@ -159,6 +159,6 @@ constexpr Operator kIntegerProductRows[] = {
 
 }  // namespace
 
-OperatorRows integer_product_operators() { return kIntegerProductRows; }
+OperatorRows integer_product_operators() { return kIntegerLayerRows; }
 
 }  // namespace mpconvert

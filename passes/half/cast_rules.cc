@@ -14,7 +14,7 @@ bool is_float_activation(const Value* value) { return value && !value->constant 
 
 // Whether 16 bits save real work or space here.
 bool pays_for_casts(const HalfPlanner& planner, const Node& node) {
-  if (has_trait(node, kProduct) || planner.entry(&node)->pinned || native_dtype(node) == planner.dtype) return true;
+  if (has_trait(node, kLinearLayer) || planner.entry(&node)->pinned || native_dtype(node) == planner.dtype) return true;
   constexpr int64_t kLargeConstant = 1024;  // elements: it saves 2 kB, far more than two Casts take
   return std::any_of(node.inputs().begin(), node.inputs().end(), [](const Value* input) {
     return input && input->constant && is_compute_float(input->dtype()) && input->constant->size() >= kLargeConstant;

@@ -62,15 +62,15 @@ bool reads_large_angle(const Node& node, DType dtype, const ModelStatistics* sta
 
 void keep_what_leads_to_integers(const HalfPlanner& planner, const ModelStatistics* statistics) {
   std::unordered_set<const Value*> exact;
-  const auto feeds_product = [](const Value* value) {
+  const auto feeds_linear_layer = [](const Value* value) {
     return std::any_of(value->uses().begin(), value->uses().end(),
-                       [](const Use& use) { return has_trait(*use.node, kProduct | kNormalization); });
+                       [](const Use& use) { return has_trait(*use.node, kLinearLayer | kNormalization); });
   };
   for (auto entry = planner.nodes.rbegin(); entry != planner.nodes.rend(); ++entry) {
     const Node& node = **entry;
     const bool computes_exact =
         is_cheap(node) && std::any_of(node.outputs().begin(), node.outputs().end(), [&](const Value* value) {
-          return exact.contains(value) && !feeds_product(value);
+          return exact.contains(value) && !feeds_linear_layer(value);
         });
     const bool all_exact = computes_exact || reads_large_angle(node, planner.dtype, statistics);
     for (size_t i = 0; i < node.inputs().size(); ++i) {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/text.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "graph/schema.h"
 #include "passes/half/slots.h"
 #include "targets/profile.h"
@@ -22,7 +22,7 @@ int64_t first_opset_for(const Node& node, DType dtype, int64_t from) {
 
 // Casts inside a DQ → operator → Q group would keep runtimes from fusing it.
 bool is_in_quantized_group(const Node& node) {
-  if (has_trait(node, kProduct)) return false;
+  if (has_trait(node, kLinearLayer)) return false;
   const Node* reader = node.output() ? node.output()->sole_reader() : nullptr;
   return reader && reader->op_type == "QuantizeLinear" && is_dequantized(node.input(0));
 }
@@ -80,7 +80,7 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
     if (!target_obstacle(*node, dtype, settings).empty()) continue;
     const int64_t needed = first_opset_for(*node, dtype, opset);
     if (needed == 0) seen.erase(node->op_type);
-    const bool worth_it = has_trait(*node, kProduct) || needed <= limit_for_cheap_nodes;
+    const bool worth_it = has_trait(*node, kLinearLayer) || needed <= limit_for_cheap_nodes;
     if (worth_it && (max_opset == 0 || needed <= max_opset)) opset = std::max(opset, needed);
   }
   return opset;
@@ -93,7 +93,7 @@ void plan_half(const Model& prepared, DType dtype, const PlanContext& context, P
     NodePlan* entry = planner.entry(node);
     if (!entry) continue;
     const bool is_forced = entry->pinned && (entry->scheme.compute == dtype || entry->scheme.is_quantized());
-    if ((entry->pinned && !is_forced) || is_quantized_product(*node)) continue;
+    if ((entry->pinned && !is_forced) || is_quantized_layer(*node)) continue;
     if (std::string reason = obstacle(*node, dtype, prepared, context.settings, is_forced); !reason.empty()) {
       if (is_forced && !entry->scheme.is_quantized())
         context.notes.push_back(cat(*node, " can't be forced to ", dtype, ": ", reason));

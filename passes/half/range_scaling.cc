@@ -80,8 +80,8 @@ std::unordered_set<const Value*> find_gradients(const HalfPlanner& planner, cons
 std::unordered_map<const Value*, ExponentRange> region_ranges(std::vector<Value*> values, DisjointSets<Value>& regions,
                                                               FunctionRef<ExponentRange(const Value&)> room) {
   std::stable_partition(values.begin(), values.end(), [](const Value* value) {
-    const auto is_product = [](const Use& use) { return has_trait(*use.node, kProduct); };
-    return (value->producer() && has_trait(*value->producer(), kProduct)) ||
+    const auto is_product = [](const Use& use) { return has_trait(*use.node, kLinearLayer); };
+    return (value->producer() && has_trait(*value->producer(), kLinearLayer)) ||
            std::any_of(value->uses().begin(), value->uses().end(), is_product);
   });
   std::unordered_map<const Value*, ExponentRange> ranges;

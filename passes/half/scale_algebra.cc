@@ -5,7 +5,7 @@
 namespace mpconvert {
 
 ScaleLaw scale_law(const Node& node) {
-  if (has_trait(node, kConvolution | kMatrixProduct) || node.is("Mul")) return ScaleLaw::product;
+  if (has_trait(node, kConvolution | kMatMulOrGemm) || node.is("Mul")) return ScaleLaw::product;
   if (node.is("Div")) return ScaleLaw::quotient;
   const bool one_output = !node.output(1) && !node.output(2);
   if (node.is("BatchNormalization") && one_output) return ScaleLaw::affine;

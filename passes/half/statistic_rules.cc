@@ -32,7 +32,7 @@ bool is_logged(const Value* value, int steps = 3) {
 }
 
 // It sums a power spectrum into bands for a logarithm, which cares as much for the quiet ones as for the loud.
-bool is_filter_bank(const Node& node) { return has_trait(node, kMatrixProduct) && is_logged(node.output()); }
+bool is_filter_bank(const Node& node) { return has_trait(node, kMatMulOrGemm) && is_logged(node.output()); }
 
 // Whether the value is summed, or has its root taken, within a few steps.
 bool is_gathered(const Value* value, int steps = 4) {

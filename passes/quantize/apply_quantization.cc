@@ -20,15 +20,15 @@ class QuantizedRewriter {
   std::set<std::string> run() {
     Model& model = result_.model;
     const std::vector<Node*> nodes = model.graph->all_nodes();
-    std::vector<std::pair<Node*, std::optional<Product>>> planned;
-    std::vector<Product> quantized;
+    std::vector<std::pair<Node*, std::optional<LinearLayer>>> planned;
+    std::vector<LinearLayer> quantized;
     std::set<std::string> names;
     for (Node* node : nodes) {
       by_name_[node->name] = node;
       if (!config_of(*node)) continue;
-      const std::optional<Product>& product = planned.emplace_back(node, find_product(*node)).second;
-      if (!product || !config_of(*node)->scheme.is_quantized()) continue;
-      quantized.push_back(*product);
+      const std::optional<LinearLayer>& linear = planned.emplace_back(node, find_linear_layer(*node)).second;
+      if (!linear || !config_of(*node)->scheme.is_quantized()) continue;
+      quantized.push_back(*linear);
       names.insert(node->name);
     }
     Placement placement;
@@ -40,8 +40,8 @@ class QuantizedRewriter {
     // A cheap operator that computes on codes takes its constants as codes too.
     std::set<const Node*> on_codes;
     for (const auto& [use, format] : placement.constants) on_codes.insert(use.node);
-    for (const auto& [node, product] : planned) {
-      if (product || !on_codes.contains(node)) write_weights(*node, product);
+    for (const auto& [node, linear] : planned) {
+      if (linear || !on_codes.contains(node)) write_weights(*node, linear);
     }
     write_constants(placement);
     remove_dead_nodes(*model.graph);
@@ -83,10 +83,10 @@ class QuantizedRewriter {
     }
   }
 
-  void write_weights(Node& node, const std::optional<Product>& product) {
+  void write_weights(Node& node, const std::optional<LinearLayer>& linear) {
     const Candidates& candidates = *candidates_of(plan_, node.name);
     const Candidates::Config& config = *config_of(node);
-    const bool integer_kernel = product && config.scheme.is_quantized();
+    const bool integer_kernel = linear && config.scheme.is_quantized();
     if (integer_kernel) result_.outcomes[node.name].activations = config.scheme.activations;
     for (size_t index = 0; index < config.codes.size(); ++index) {
       const WeightOperand& weight = candidates.weights[index];
@@ -94,11 +94,11 @@ class QuantizedRewriter {
       const std::span shift =
           config.codes[0] == candidates.configs[0].codes[0] ? candidates.bias_shift : std::span<const float>();
       if (integer_kernel) {
-        write_operands(*product, site, shift, target_.product_form(*product, config.scheme.activations));
+        write_operands(*linear, site, shift, target_.layer_form(*linear, config.scheme.activations));
         result_.outcomes[node.name].saturation_loss_db = site.codes.saturation_loss_db;
         continue;
       }
-      if (product && !shift.empty()) write_bias(*product, site, shift, 0);
+      if (linear && !shift.empty()) write_bias(*linear, site, shift, 0);
       if (site.codes.rules.type.is_packed()) {
         packed_.write(site);
       } else if (!target_.folds_dequantizers && weight.role != WeightRole::factor && site.codes.zero_points) {
@@ -111,25 +111,25 @@ class QuantizedRewriter {
     }
   }
 
-  void write_operands(const Product& product, WeightSite site, std::span<const float> shift, const ProductForm& form) {
-    Node& node = *product.node;
+  void write_operands(const LinearLayer& linear, WeightSite site, std::span<const float> shift, const LayerForm& form) {
+    Node& node = *linear.node;
     // Integer kernels have no alpha, so a positive one goes into the scales. 16-bit scales would be rounded by it.
     const bool is_wide = node.output()->dtype() == DType::fp32;
     const float alpha = node.real("alpha", 1);
     if (alpha > 0 && is_wide) site.factor = alpha;
     // A product of two 16-bit scales would underflow.
-    const bool integer_bias = form.integer_bias && product.is_layer() && alpha > 0 && is_wide;
-    write_bias(product, site, shift, integer_bias ? input_scales_[&node] : 0);
+    const bool integer_bias = form.integer_bias && linear.has_plain_weight() && alpha > 0 && is_wide;
+    write_bias(linear, site, shift, integer_bias ? input_scales_[&node] : 0);
     if (site.factor != 1) node.attributes.erase("alpha");
     weights_.dequantize(site, true, form.unsigned_weights);
   }
 
   // The bias plus its correction: int32 if `input_scale` is known and it fits. A Conv or Gemm with none gets one.
-  void write_bias(const Product& product, const WeightSite& site, std::span<const float> shift, float input_scale) {
-    Node& node = *product.node;
-    if (!product.bias && (shift.empty() || node.is("MatMul") || node.input(2))) return;
-    const Use place = product.bias.value_or(Use{&node, 2});
-    std::vector<float> bias = bias_values(product);
+  void write_bias(const LinearLayer& linear, const WeightSite& site, std::span<const float> shift, float input_scale) {
+    Node& node = *linear.node;
+    if (!linear.bias && (shift.empty() || node.is("MatMul") || node.input(2))) return;
+    const Use place = linear.bias.value_or(Use{&node, 2});
+    std::vector<float> bias = bias_values(linear);
     const float factor = node.real("alpha", 1) * node.input(0)->scale * node.input(1)->scale;
     for (size_t channel = 0; channel < shift.size(); ++channel) bias[channel] += factor * shift[channel];
     std::vector<float> scales = input_scale > 0 ? WeightWriter::channel_scales(site) : std::vector<float>();

@@ -58,14 +58,14 @@ std::optional<ChannelNorms::Norm> ChannelNorms::norm_after(const Value& result) 
   return std::nullopt;
 }
 
-ChannelNorms::Verdict ChannelNorms::drowns(const Product& product, DType format, const Plan& plan) const {
-  const Value& result = *product.node->output();
+ChannelNorms::Verdict ChannelNorms::drowns(const LinearLayer& linear, DType format, const Plan& plan) const {
+  const Value& result = *linear.node->output();
   const TensorStatistics* seen = statistics_ ? statistics_->find(result.name) : nullptr;
-  if (!product.is_convolution() || !product.weight || !seen || seen->channel_axis() != 1) return {};
+  if (!linear.is_convolution() || !linear.weight || !seen || seen->channel_axis() != 1) return {};
   const std::optional<Norm> norm = norm_after(result);
   if (!norm) return {};
   const std::vector<double> means = seen->channel_means(), powers = seen->channel_mean_squares();
-  const std::vector<double> energies = filter_energies(*product.weight);
+  const std::vector<double> energies = filter_energies(*linear.weight);
   const int64_t channels = std::ssize(means), groups = norm->groups > 0 ? norm->groups : channels;
   if (channels == 0 || channels % groups != 0 || energies.size() != means.size()) return {};
 
@@ -88,7 +88,7 @@ ChannelNorms::Verdict ChannelNorms::drowns(const Product& product, DType format,
     const std::optional<Grid> grid = planned_grid(value, format, plan);
     return grid && gain * rounding_noise(*grid) > kMostNoise * signal;
   };
-  return {is_too_coarse(*product.node->input(0), input_gain), is_too_coarse(result, result_gain)};
+  return {is_too_coarse(*linear.node->input(0), input_gain), is_too_coarse(result, result_gain)};
 }
 
 }  // namespace mpconvert

@@ -2,7 +2,7 @@
 // with it. The SQNR of the whole tensor does not show that.
 #pragma once
 
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/plan.h"
 
 namespace mpconvert {
@@ -16,7 +16,7 @@ class ChannelNorms {
   struct Verdict {
     bool input = false, result = false;
   };
-  Verdict drowns(const Product& product, DType format, const Plan& plan) const;
+  Verdict drowns(const LinearLayer& linear, DType format, const Plan& plan) const;
 
  private:
   struct Norm {

@@ -25,9 +25,9 @@ HessianSettings hessian_settings(DType format, const std::vector<ObservedLayer>&
   // A decoder's steps have one row each.
   double work = 0, weights = 0;
   for (const ObservedLayer& layer : layers) {
-    const auto found = statistics.multiply_adds.find(layer.product.node->name);
+    const auto found = statistics.multiply_adds.find(layer.linear.node->name);
     work += found == statistics.multiply_adds.end() ? 0 : static_cast<double>(found->second);
-    weights += static_cast<double>(layer.product.weight->constant->constant->size());
+    weights += static_cast<double>(layer.linear.weight->constant->constant->size());
   }
   const double rows_per_sample = std::max(work / weights / static_cast<double>(statistics.sample_count), 1.0);
   const size_t wanted = std::max(kUsuallyFitted, static_cast<size_t>(kWantedRows / rows_per_sample));
@@ -37,9 +37,9 @@ HessianSettings hessian_settings(DType format, const std::vector<ObservedLayer>&
       .all_rows = false};
 }
 
-bool is_plain_product(const ObservedLayer& layer) {
-  const Node& node = *layer.product.node;
-  return layer.product.weight->role == WeightRole::factor && !node.graph().parent() && node.integer("transA", 0) == 0;
+bool is_plain_layer(const ObservedLayer& layer) {
+  const Node& node = *layer.linear.node;
+  return layer.linear.weight->role == WeightRole::factor && !node.graph().parent() && node.integer("transA", 0) == 0;
 }
 
 void fit_language_model(const Model& prepared, const PlanContext& context, std::span<const CodedLayer> layers) {
@@ -59,27 +59,27 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Plan& 
   const Scheme requested = requested_scheme(context.settings);
   std::vector<ObservedLayer> layers;
   std::vector<std::vector<Candidates*>> fitted;  // for each layer: its own, then its twins'
-  std::map<const QuantizedWeight*, size_t> products, first_layers;
+  std::map<const QuantizedWeight*, size_t> linears, first_layers;
   for (const auto& [node, candidates] : all_candidates) {
-    const std::optional<Product> product = find_product(*node);
+    const std::optional<LinearLayer> linear = find_linear_layer(*node);
     const Candidates::Config& config = candidates->configs[0];
-    if (!product || config.codes.empty()) continue;
-    ++products[config.codes[0].get()];
+    if (!linear || config.codes.empty()) continue;
+    ++linears[config.codes[0].get()];
     // Beside float activations, the error of 8-bit integers is too small to be worth a pass.
     const QuantType& type = config.codes[0]->rules.type;
     const bool is_fine = !config.scheme.is_quantized() && is_integer(type.storage) && type.bits == 8;
-    if (is_fine || !can_collect_hessian(*product) || candidates->weights[0].matrix != product->weight->matrix) continue;
+    if (is_fine || !can_collect_hessian(*linear) || candidates->weights[0].matrix != linear->weight->matrix) continue;
     // GPTQ would fill in the zeros of a weight that is saved sparse.
-    if (is_smaller_sparse(prepared, *product->weight->constant->constant, info(DType::fp16).bits)) continue;
+    if (is_smaller_sparse(prepared, *linear->weight->constant->constant, info(DType::fp16).bits)) continue;
     const std::optional<Grid> grid =
         config.scheme.is_quantized() ? planned_grid(*node->input(0), config.scheme.activations, plan) : std::nullopt;
     const auto [first, is_first] = first_layers.emplace(config.codes[0].get(), layers.size());
-    if (!is_first && are_twins(*node, *layers[first->second].product.node)) {
+    if (!is_first && are_twins(*node, *layers[first->second].linear.node)) {
       layers[first->second].other_inputs.push_back(node->input(0));
       fitted[first->second].push_back(candidates);
       continue;
     }
-    layers.push_back({*product, grid ? static_cast<float>(rounding_noise(*grid)) : 0});
+    layers.push_back({*linear, grid ? static_cast<float>(rounding_noise(*grid)) : 0});
     fitted.push_back({candidates});
   }
   const bool corrects = settings.bias_correction && requested.is_quantized();
@@ -94,11 +94,11 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Plan& 
   if (!context.cuts->allows(Cut::hessians, 0))
     return void(context.notes.emplace_back("Weight fitting gave way to --total-time."));
   if (!requested.is_quantized() && info(requested.weights).bits < 8 && signature_of(prepared)->is_language_model() &&
-      std::ranges::all_of(layers, is_plain_product)) {
+      std::ranges::all_of(layers, is_plain_layer)) {
     std::vector<CodedLayer> coded;
     for (size_t index = 0; index < layers.size(); ++index) {
       QuantizedWeight* codes = fitted[index][0]->configs[0].codes[0].get();
-      if (products[codes] == 1) coded.push_back({layers[index].product.node, fitted[index][0]->weights[0], codes});
+      if (linears[codes] == 1) coded.push_back({layers[index].linear.node, fitted[index][0]->weights[0], codes});
     }
     if (!coded.empty()) return fit_language_model(prepared, context, coded);
   }
@@ -110,7 +110,7 @@ void fit_weights(const Model& prepared, const PlanContext& context, const Plan& 
                      const Candidates& candidates = *fitted[index][0];
                      QuantizedWeight& codes = *candidates.configs[0].codes[0];
                      // Codes that different layers share can't suit the inputs of one.
-                     if (settings.optimize_weights && products[&codes] == fitted[index].size() &&
+                     if (settings.optimize_weights && linears[&codes] == fitted[index].size() &&
                          context.cuts->allows(Cut::weight_fitting, index)) {
                        codes.fit(candidates.weights[0], hessians);
                        ++count;

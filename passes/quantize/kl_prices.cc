@@ -43,7 +43,7 @@ void add_squares(const CodedLayer& layer, const Feed& values, const Tensor& grad
 
 std::map<const QuantizedWeight*, KlPrice> price_layers(const Model& model, std::span<const CodedLayer> layers,
                                                        std::span<const int64_t> blocks, const PlanContext& context) {
-  // The rough fit takes a sixth of the last one's tokens. A pass is a run forward, one backward, and two products
+  // The rough fit takes a sixth of the last one's tokens. A pass is a run forward, one backward, and two MatMuls
   // more.
   constexpr int64_t kRoughDivisor = 6, kRunsOfPass = 4, kLeastWindow = 32, kMostTokens = 1024;
   const ComputeBudget compute(Task::pricing);

@@ -35,12 +35,12 @@ bool is_attention_negligible(const Model& model, const ModelStatistics* statisti
 NeedlessLayers::NeedlessLayers(const Model& model, const PlanContext& context)
     : settings_(context.settings), negligible_attention_(is_attention_negligible(model, context.statistics)) {}
 
-std::string_view NeedlessLayers::reason(const Product& product, DType format) const {
+std::string_view NeedlessLayers::reason(const LinearLayer& linear, DType format) const {
   if (settings_.int8.quantize_all) return {};
   const TargetProfile& target = target_profile(settings_.target);
-  if (const std::string_view why = target.no_gain(product, format); !why.empty()) return why;
+  if (const std::string_view why = target.no_gain(linear, format); !why.empty()) return why;
   const bool is_coarse = is_integer(format) && target.pairs != PairPlacement::everywhere;
-  if (is_coarse && negligible_attention_ && weighs_by_softmax(*product.node)) {
+  if (is_coarse && negligible_attention_ && weighs_by_softmax(*linear.node)) {
     return "attention weights lose much in 8 bits, and these MatMuls are under 2% of the work";
   }
   return {};

@@ -1,7 +1,7 @@
 // The linear layers that `smart` mode leaves in float, as quantizing would gain too little on them.
 #pragma once
 
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/plan.h"
 
 namespace mpconvert {
@@ -10,7 +10,7 @@ class NeedlessLayers {
  public:
   NeedlessLayers(const Model& model, const PlanContext& context);
   // Empty if the linear layer is worth quantizing.
-  std::string_view reason(const Product& product, DType format) const;
+  std::string_view reason(const LinearLayer& linear, DType format) const;
 
  private:
   const PassSettings& settings_;

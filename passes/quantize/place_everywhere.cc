@@ -28,13 +28,13 @@ Placement place_everywhere(const Model& model, const Plan& plan) {
   };
   for (Node* node : model.graph->all_nodes()) {
     const auto entry = plan.nodes.find(node->name);
-    if (entry == plan.nodes.end() || !entry->second.scheme.is_quantized() || is_quantized_product(*node)) continue;
+    if (entry == plan.nodes.end() || !entry->second.scheme.is_quantized() || is_quantized_layer(*node)) continue;
     const DType format = entry->second.scheme.activations;
-    const std::optional<Product> product = find_product(*node);
+    const std::optional<LinearLayer> linear = find_linear_layer(*node);
     std::optional<Grid> first;
     for (size_t index = 0; index < node->inputs().size(); ++index) {
       if (input_slot(*node, index, model.opset()) == Slot::fixed || (index > 0 && node->is("Clip"))) continue;
-      if (product && product->weight && product->weight->use.index == index) continue;
+      if (linear && linear->weight && linear->weight->use.index == index) continue;
       const Value& input = *node->input(index);
       if (input.constant) {
         placement.constants.emplace_back(Use{node, index}, format);
@@ -51,7 +51,7 @@ Placement place_everywhere(const Model& model, const Plan& plan) {
                                    ? Placement::Pair{*first}
                                    : Placement::Pair{fixed_grid(*node, format).value_or(*own), output};
     }
-    if (!product) placement.followers.emplace_back(node, format);
+    if (!linear) placement.followers.emplace_back(node, format);
   }
   return placement;
 }

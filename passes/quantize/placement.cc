@@ -32,7 +32,7 @@ float width(Range range) { return range.max - range.min; }
 
 class Placer {
  public:
-  Placer(const Model& model, const std::vector<Product>& products, const Plan& plan, const PassSettings& settings)
+  Placer(const Model& model, const std::vector<LinearLayer>& linears, const Plan& plan, const PassSettings& settings)
       : nodes_(model.graph->all_nodes()),
         opset_(model.opset()),
         plan_(plan),
@@ -41,14 +41,14 @@ class Placer {
         format_(requested_scheme(settings).activations) {
     // Only linear layers take activations in blocks.
     if (format_of(format_).block > 0) format_ = format_of(format_).wider;
-    for (const Product& product : products) products_[product.node] = &product;
+    for (const LinearLayer& linear : linears) linears_[linear.node] = &linear;
   }
 
   Placement run() {
     find_wanted();
     for (Node* node : nodes_) {
-      if (const auto found = products_.find(node); found != products_.end()) {
-        place_product(*found->second);
+      if (const auto found = linears_.find(node); found != linears_.end()) {
+        place_layer(*found->second);
       } else if (may_follow(*node) && !absorbed_.contains(node)) {
         fuses(*node) ? place_follower(*node) : place_inputs_only(*node);
       }
@@ -59,7 +59,7 @@ class Placer {
     for (const Use& use : reads_) {
       const Value& value = *use.node->input(use.index);
       const Scheme& scheme = entry(*use.node).scheme;
-      const bool has_own_format = products_.contains(use.node) && scheme.activations != format_;
+      const bool has_own_format = linears_.contains(use.node) && scheme.activations != format_;
       placement_.reads.emplace_back(use,
                                     has_own_format ? *planned_grid(value, scheme.activations, plan_) : grid_of(value));
     }
@@ -115,7 +115,7 @@ class Placer {
   void find_wanted() {
     for (auto it = nodes_.rbegin(); it != nodes_.rend(); ++it) {
       const Node& node = **it;
-      if (const auto found = products_.find(&node); found != products_.end()) {
+      if (const auto found = linears_.find(&node); found != linears_.end()) {
         for (const size_t input : found->second->activations) wanted_.insert(node.input(input));
       } else if (clamp_bounds(node) ? leads_on(node) : may_follow(node) && leads_on(node)) {
         for (const Value* input : data_inputs(node)) wanted_.insert(input);
@@ -160,10 +160,10 @@ class Placer {
     for (size_t index = 0; index < data_inputs(node).size(); ++index) reads_.push_back({&node, index});
   }
 
-  void place_product(const Product& product) {
-    Node& node = *product.node;
+  void place_layer(const LinearLayer& linear) {
+    Node& node = *linear.node;
     bool all_static = true;
-    for (const size_t input : product.activations) {
+    for (const size_t input : linear.activations) {
       if (is_dequantized(node.input(input))) continue;
       reads_.push_back({&node, input});
       all_static = all_static && has_static_grid(node.input(input));
@@ -224,7 +224,7 @@ class Placer {
   }
 
   bool is_quantized_convolution(const Value* value) const {
-    return value->producer() && value->producer()->is("Conv") && products_.contains(value->producer()) &&
+    return value->producer() && value->producer()->is("Conv") && linears_.contains(value->producer()) &&
            value->sole_reader() && !entry(*value->producer()).float_output;
   }
 
@@ -254,7 +254,7 @@ class Placer {
   const PassSettings& settings_;
   const TargetProfile& target_;
   DType format_;
-  std::map<const Node*, const Product*> products_;
+  std::map<const Node*, const LinearLayer*> linears_;
   std::set<const Value*> wanted_, sources_;
   std::set<const Node*> absorbed_;
   std::vector<Group> groups_;
@@ -267,9 +267,9 @@ class Placer {
 
 bool can_follow(const Node& node) { return node.output() && (keeps_grid(node) || has_trait(node, kRequantizes)); }
 
-Placement place_pairs(const Model& model, const std::vector<Product>& products, const Plan& plan,
+Placement place_pairs(const Model& model, const std::vector<LinearLayer>& linears, const Plan& plan,
                       const PassSettings& settings) {
-  return Placer(model, products, plan, settings).run();
+  return Placer(model, linears, plan, settings).run();
 }
 
 }  // namespace mpconvert

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/quantize/grid.h"
 
 namespace mpconvert {
@@ -24,8 +24,8 @@ struct Placement {
   std::vector<std::pair<Node*, DType>> followers;
 };
 
-// `products` are those to quantize. Each of their activations must have a planned grid.
-Placement place_pairs(const Model& model, const std::vector<Product>& products, const Plan& plan,
+// `linears` are those to quantize. Each of their activations must have a planned grid.
+Placement place_pairs(const Model& model, const std::vector<LinearLayer>& linears, const Plan& plan,
                       const PassSettings& settings);
 
 // For a target that wants them around every quantized node.

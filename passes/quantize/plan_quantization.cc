@@ -56,7 +56,7 @@ class Planner {
     NodeCandidates all_candidates;
     for (Node* node : nodes) {
       NodePlan& entry = plan_.nodes.at(node->name);
-      if (entry.is_kept() || is_quantized_product(*node)) continue;
+      if (entry.is_kept() || is_quantized_layer(*node)) continue;
       const auto candidates = std::make_shared<Candidates>();
       const std::string reason = wanted_.is_quantized() ? plan_activations(*node, entry, *candidates) : "";
       const bool is_lookup = candidates->configs.empty() && has_trait(*node, kLookup);
@@ -90,7 +90,7 @@ class Planner {
     if (entry.scheme.is_quantized()) {
       return has_trait(node, kLookup) && !candidates.weights.empty() ? "embedding table"
              : has_trait(node, kConvolution)                         ? "convolution"
-             : has_trait(node, kProduct)                             ? "linear layer"
+             : has_trait(node, kLinearLayer)                         ? "linear layer"
                                                                      : "the target quantizes every operator";
     }
     const CodeRules& rules = candidates.configs[0].codes[0]->rules;
@@ -130,29 +130,29 @@ class Planner {
   // Adds the configs with quantized activations. Returns why the node is not on the one that was asked for, if it could
   // be.
   std::string plan_activations(Node& node, NodePlan& entry, Candidates& candidates) {
-    const std::optional<Product> product = find_product(node);
-    if (!product && has_trait(node, kRecurrent)) return "ONNX has no quantized recurrent cell";
-    if (!product && has_trait(node, kProduct)) return cat("no runtime has a quantized ", node.op_type);
-    if (!product && target_.pairs != PairPlacement::everywhere) return {};
+    const std::optional<LinearLayer> linear = find_linear_layer(node);
+    if (!linear && has_trait(node, kRecurrent)) return "ONNX has no quantized recurrent cell";
+    if (!linear && has_trait(node, kLinearLayer)) return cat("no runtime has a quantized ", node.op_type);
+    if (!linear && target_.pairs != PairPlacement::everywhere) return {};
     std::string reason;
     std::vector<DType> formats;
     for (const DType format : activation_formats()) {
-      std::string obstacle = product ? find_obstacle(*product, format, entry) : find_obstacle(node, format);
+      std::string obstacle = linear ? find_obstacle(*linear, format, entry) : find_obstacle(node, format);
       if (obstacle.empty()) formats.push_back(format);
       if (formats.empty()) reason = std::move(obstacle);
     }
     if (!formats.empty() && is_half(entry.scheme.compute) && model_.opset() < kHalfQuantizeOpset) {
       entry.scheme.compute = DType::fp32;
     }
-    if (product && !formats.empty() && target_.pairs != PairPlacement::everywhere) {
-      entry.float_output = norms_.drowns(*product, formats[0], plan_).result;
+    if (linear && !formats.empty() && target_.pairs != PairPlacement::everywhere) {
+      entry.float_output = norms_.drowns(*linear, formats[0], plan_).result;
     }
     for (const DType format : formats) {
       Candidates::Config config{{.activations = format}};
-      if (product && product->weight) {
-        candidates.weights = {*product->weight};
+      if (linear && linear->weight) {
+        candidates.weights = {*linear->weight};
         config.scheme.weights = format_of(format).weights;
-        config.codes = {codes_for(node, *product->weight, product_rules(*product, format, formats.back()))};
+        config.codes = {codes_for(node, *linear->weight, layer_rules(*linear, format, formats.back()))};
         if (!config.codes[0]) return "its weights are not all finite";
       }
       candidates.configs.push_back(std::move(config));
@@ -161,23 +161,23 @@ class Planner {
   }
 
   // Empty if the linear layer can be quantized.
-  std::string find_obstacle(const Product& product, DType format, const NodePlan& entry) const {
-    const Node& node = *product.node;
+  std::string find_obstacle(const LinearLayer& linear, DType format, const NodePlan& entry) const {
+    const Node& node = *linear.node;
     const int64_t needed = std::max(least_opset(format), is_half(node.input(0)->dtype()) ? kHalfQuantizeOpset : 0);
     if (model_.opset() < needed) return cat("quantizing it needs opset ", needed);
     if (is_dequantized(node.input(1))) return "its weights are already quantized, for a float input";
-    for (const size_t input : product.activations) {
+    for (const size_t input : linear.activations) {
       if (!plan_.ranges.contains(node.input(input)->name)) return "no sample reached it, so its input has no range";
     }
-    std::string obstacle = target_.product_obstacle(product, format);
+    std::string obstacle = target_.layer_obstacle(linear, format);
     if (!obstacle.empty() || entry.pinned) return obstacle;
     // A target that quantizes every operator can only go to a wider format.
     const bool is_whole = target_.pairs == PairPlacement::everywhere;
-    const ChannelNorms::Verdict drowns = norms_.drowns(product, format, plan_);
+    const ChannelNorms::Verdict drowns = norms_.drowns(linear, format, plan_);
     if (is_whole ? (drowns.input || drowns.result) && format != activation_formats().back() : drowns.input) {
       return "a normalization would raise the rounding noise of its quiet filters";
     }
-    return std::string(needless_.reason(product, format));
+    return std::string(needless_.reason(linear, format));
   }
 
   // The same for another operator, on a target that quantizes them all.
@@ -196,19 +196,19 @@ class Planner {
   }
 
   // `finest` is the format in which the input has the smallest scale, and the bias the largest codes.
-  CodeRules product_rules(const Product& product, DType format, DType finest) const {
-    const WeightOperand& weight = *product.weight;
-    const ProductForm form = target_.product_form(product, format);
+  CodeRules layer_rules(const LinearLayer& linear, DType format, DType finest) const {
+    const WeightOperand& weight = *linear.weight;
+    const LayerForm form = target_.layer_form(linear, format);
     CodeRules rules{.type = {format_of(format).weights, format_of(format).block},
                     .transposed = weight.transposed && weight.role == WeightRole::factor && !is_tied(weight),
                     .pairing = form.pairing};
     if (!rules.type.has_blocks() && !(has_channel_scales() && weight.axis && form.per_channel))
       rules.type.block = QuantType::kPerTensor;
-    const Node& node = *product.node;
+    const Node& node = *linear.node;
     if (rules.type.has_blocks()) rules.transposed = weight.transposed != (node.integer("transB", 0) != 0);
-    const float input_scale = planned_grid(*node.input(product.activations[0]), finest, plan_)->scale;
-    if (product.bias && form.integer_bias && input_scale > 0 && compute_dtype(node) == DType::fp32) {
-      rules.least_scales = bias_values(product);
+    const float input_scale = planned_grid(*node.input(linear.activations[0]), finest, plan_)->scale;
+    if (linear.bias && form.integer_bias && input_scale > 0 && compute_dtype(node) == DType::fp32) {
+      rules.least_scales = bias_values(linear);
       const float unit = input_scale * std::abs(node.real("alpha", 1)) * kLargestBiasCode;
       for (float& scale : rules.least_scales) scale = std::isfinite(scale / unit) ? std::abs(scale) / unit : 0;
     }
@@ -316,7 +316,8 @@ int64_t quantization_opset(const Model& model, const PassSettings& settings) {
   const bool may_widen = target_profile(settings.target).pairs == PairPlacement::everywhere;
   if (may_widen || (!scheme.is_quantized() && settings.block_size > 0)) wanted = std::max(wanted, kBlockOpset);
   bool half = is_half(scheme.compute);
-  for (Node* node : model.graph->all_nodes()) half = half || (find_product(*node) && is_half(node->input(0)->dtype()));
+  for (Node* node : model.graph->all_nodes())
+    half = half || (find_linear_layer(*node) && is_half(node->input(0)->dtype()));
   if (half) wanted = std::max(wanted, kHalfQuantizeOpset);
   // ONNX Runtime's integer kernels for pooling and resizing start at 12 and 11, so per-tensor scales gain by 13 too.
   for (const int64_t opset : {wanted, kPerChannelOpset, kDynamicQuantizeOpset, kQuantizeOpset}) {

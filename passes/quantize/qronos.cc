@@ -30,9 +30,9 @@ bool is_looked_up(const WeightOperand& weight) {
 }
 
 // The value that the linear layer's result is added to; null if there is none.
-const Value* residual_of(const Node& product) {
-  if (product.real("alpha", 1) != 1) return nullptr;
-  for (const Value* value = product.output(); const Node* reader = value->sole_reader(); value = reader->output()) {
+const Value* residual_of(const Node& matmul) {
+  if (matmul.real("alpha", 1) != 1) return nullptr;
+  for (const Value* value = matmul.output(); const Node* reader = value->sole_reader(); value = reader->output()) {
     const bool adds = reader->is("Add") || (reader->op_type.starts_with("Skip") && !reader->domain.empty());
     if (!adds && !has_trait(*reader, kReshapes)) break;
     const Value* other = reader->input(reader->input(0) == value ? 1 : 0);

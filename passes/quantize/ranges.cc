@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/parallel.h"
 #include "graph/edit.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/quantize/attention_range.h"
 #include "passes/quantize/grid.h"
 #include "passes/simplify/patterns.h"
@@ -143,12 +143,12 @@ Roles find_roles(const Graph& graph) {
   Roles roles{.gelus = find_gelu_reads(graph)};
   const std::vector<Node*> nodes = graph.all_nodes();
   for (Node* node : nodes) {
-    const std::optional<Product> product = find_product(*node);
-    if (product) {
-      for (const size_t input : product->activations) roles.operands.insert(node->input(input));
+    const std::optional<LinearLayer> linear = find_linear_layer(*node);
+    if (linear) {
+      for (const size_t input : linear->activations) roles.operands.insert(node->input(input));
     }
     const auto is_activation = [&](const Value* input) { return roles.activations.contains(input); };
-    if (!product && std::none_of(node->inputs().begin(), node->inputs().end(), is_activation)) continue;
+    if (!linear && std::none_of(node->inputs().begin(), node->inputs().end(), is_activation)) continue;
     for (const Value* output : node->outputs()) {
       if (output && is_compute_float(output->dtype())) roles.activations.insert(output);
     }

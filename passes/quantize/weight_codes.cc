@@ -109,10 +109,10 @@ Peaks peaks_by_scale(Peaks peaks, const CodeRules& rules) {
 // Without samples, the best guess at each input's mean square: where a normalization feeds the layer, that of its gain.
 // Empty if there is no such gain.
 std::vector<float> importance_from_gain(const WeightOperand& weight) {
-  const Node& product = *weight.use.node;
+  const Node& matmul = *weight.use.node;
   const int64_t depth = weight.matrix.depth;
-  if (weight.role != WeightRole::factor || product.integer("transA", 0) != 0) return {};
-  const Node* node = product.input(0)->producer();
+  if (weight.role != WeightRole::factor || matmul.integer("transA", 0) != 0) return {};
+  const Node* node = matmul.input(0)->producer();
   while (node && (has_trait(*node, kReshapes) || (node->is("Add") && node->constant_input(1)))) {
     node = node->input(0)->producer();
   }

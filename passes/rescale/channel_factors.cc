@@ -25,13 +25,13 @@ constexpr double kMostRaise = 4096;  // keeps a rescaled weight well inside fp16
 const TensorStatistics* channel_statistics(const ModelStatistics& statistics, const Value& value,
                                            const ChannelGroup::Layer& layer) {
   const TensorStatistics* known = statistics.find(value.name);
-  const bool fits = known && known->channel_axis() == (layer.product.is_convolution() ? 1 : -1) &&
+  const bool fits = known && known->channel_axis() == (layer.linear.is_convolution() ? 1 : -1) &&
                     known->channel_ranges().size() == layer.ids.size() && known->mask_count() == 0;
   return fits ? known : nullptr;
 }
 
 // Calls visit(output channel, input channel, largest tap, sum of squared taps) for every `stride`th output channel.
-void scan(const Product& layer, int64_t stride, FunctionRef<void(int64_t, int64_t, float, float)> visit) {
+void scan(const LinearLayer& layer, int64_t stride, FunctionRef<void(int64_t, int64_t, float, float)> visit) {
   const WeightMatrix& matrix = layer.weight->matrix;
   const Tensor weights = layer.node->constant_input(1)->load();
   for (int64_t channel = 0; channel < matrix.channels; channel += stride) {
@@ -49,14 +49,14 @@ void scan(const Product& layer, int64_t stride, FunctionRef<void(int64_t, int64_
 void add_reader(const ChannelGroup::Layer& layer, const TensorStatistics& input, const PassSettings& settings,
                 NoiseModel& model) {
   constexpr int64_t kEnoughRows = 96;  // output channels: their mean is then within about 10%
-  const WeightMatrix& matrix = layer.product.weight->matrix;
-  const int64_t groups = layer.product.node->integer("group", 1);
+  const WeightMatrix& matrix = layer.linear.weight->matrix;
+  const int64_t groups = layer.linear.node->integer("group", 1);
   const int64_t stride = groups > 1 ? 1 : (matrix.outputs() + kEnoughRows - 1) / kEnoughRows;
   const int64_t width = matrix.inputs() / groups;
   NoiseModel::Reader reader{layer.ids, input.channel_mean_squares(), static_cast<size_t>(groups)};
   reader.rows.assign((matrix.outputs() + stride - 1) / stride, std::vector<float>(width));
   std::vector<double> norms(matrix.inputs());
-  scan(layer.product, stride, [&](int64_t output, int64_t channel, float largest, float squares) {
+  scan(layer.linear, stride, [&](int64_t output, int64_t channel, float largest, float squares) {
     reader.rows[output / stride][channel % width] = largest;
     norms[channel] += squares;
   });
@@ -75,9 +75,9 @@ void add_reader(const ChannelGroup::Layer& layer, const TensorStatistics& input,
 // With one scale for a whole weight, its rows are rounded just as the channels of an activation are.
 NoiseModel::Rounded rows_as_channels(const ChannelGroup::Layer& writer, double input_power) {
   const auto reach =
-      static_cast<float>(std::sqrt(input_power * static_cast<double>(writer.product.weight->matrix.depth)));
+      static_cast<float>(std::sqrt(input_power * static_cast<double>(writer.linear.weight->matrix.depth)));
   std::vector<Range> ranges(writer.ids.size());
-  scan(writer.product, 1, [&](int64_t output, int64_t, float largest, float) {
+  scan(writer.linear, 1, [&](int64_t output, int64_t, float largest, float) {
     ranges[output].max = std::max(ranges[output].max, largest * reach);
     ranges[output].min = -ranges[output].max;
   });
@@ -98,14 +98,14 @@ std::optional<NoiseModel> observe(const ChannelGroup& group, const ModelStatisti
         {layer.ids, known->channel_ranges(), static_cast<double>(known->count()), known->channel_mean_squares()});
   };
   for (const ChannelGroup::Layer& layer : group.readers) {
-    const TensorStatistics* known = channel_statistics(statistics, *layer.product.node->input(0), layer);
+    const TensorStatistics* known = channel_statistics(statistics, *layer.linear.node->input(0), layer);
     if (!known) return std::nullopt;
     add_reader(layer, *known, settings, model);
     add_activation(layer, known);
   }
   for (const ChannelGroup::Layer& layer : group.writers) {
     // A convolution's result is rounded on its own if it goes into a sum.
-    const Node &node = *layer.product.node, *next = node.output()->sole_reader();
+    const Node &node = *layer.linear.node, *next = node.output()->sole_reader();
     const TensorStatistics* known = channel_statistics(statistics, *node.output(), layer);
     if (known && node.is("Conv") && next && next->is("Add")) add_activation(layer, known);
   }
@@ -202,7 +202,7 @@ ChannelFactors choose_factors(const ChannelGroup& group, const ModelStatistics& 
   const size_t activations = model->rounded.size();
   std::vector<NoiseModel::Rounded> weights;
   for (const ChannelGroup::Layer& writer : group.writers) {
-    const TensorStatistics* input = statistics.find(writer.product.node->input(0)->name);
+    const TensorStatistics* input = statistics.find(writer.linear.node->input(0)->name);
     if (!settings.int8.per_channel && input) weights.push_back(rows_as_channels(writer, input->mean_square()));
   }
   model->rounded.insert(model->rounded.end(), weights.begin(), weights.end());

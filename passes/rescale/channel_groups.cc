@@ -40,21 +40,21 @@ bool has_only_twins(const Value& weight) {
   });
 }
 
-bool is_first_twin(const Product& layer) { return layer.node->input(1)->uses().front().node == layer.node; }
+bool is_first_twin(const LinearLayer& layer) { return layer.node->input(1)->uses().front().node == layer.node; }
 
-std::optional<Product> find_editable_layer(Node& node) {
-  const std::optional<Product> product = find_product(node);
-  const bool editable = product && product->weight && product->weight->axis && fp32_constant(node, 1) &&
+std::optional<LinearLayer> find_editable_layer(Node& node) {
+  const std::optional<LinearLayer> linear = find_linear_layer(node);
+  const bool editable = linear && linear->weight && linear->weight->axis && fp32_constant(node, 1) &&
                         has_only_twins(*node.input(1)) &&
-                        (product->is_convolution() || node.constant_input(1)->shape().size() == 2);
-  return editable && node.integer("transA", 0) == 0 ? product : std::nullopt;
+                        (linear->is_convolution() || node.constant_input(1)->shape().size() == 2);
+  return editable && node.integer("transA", 0) == 0 ? linear : std::nullopt;
 }
 
-size_t trailing_axes(const Product& layer) {
+size_t trailing_axes(const LinearLayer& layer) {
   return layer.is_convolution() ? layer.node->constant_input(1)->shape().size() - 2 : 0;
 }
 
-ConstantEdit weight_edit(const Product& layer, const std::vector<int>& ids, bool of_outputs) {
+ConstantEdit weight_edit(const LinearLayer& layer, const std::vector<int>& ids, bool of_outputs) {
   const Shape& shape = layer.node->constant_input(1)->shape();
   const int64_t groups = layer.node->integer("group", 1);
   ConstantEdit edit{{layer.node, 1}, shape, ids, layer.weight->matrix.taps, of_outputs, true};
@@ -132,12 +132,12 @@ class Tracer {
 
   // False if the node can't cope with rescaled inputs.
   bool trace(Node& node) {
-    if (const std::optional<Product> layer = find_editable_layer(node)) return trace_layer(*layer);
+    if (const std::optional<LinearLayer> layer = find_editable_layer(node)) return trace_layer(*layer);
     if (has_trait(node, kChannelGain | kRowGain)) {
       start_at_normalization(node);
       return false;
     }
-    if (has_trait(node, kMultiplies)) return trace_product(node);
+    if (has_trait(node, kMultiplies)) return trace_layer(node);
     if (has_trait(node, kAdds) && node.inputs().size() == 2) return trace_sum(node);
     if (node.is("Concat")) return trace_concat(node);
     const ChannelMap* map = map_of(node.input(0));
@@ -168,11 +168,11 @@ class Tracer {
   // A Resize to computed sizes has no inferred shape, but what reads it may show that the channels stay.
   static bool next_reads_channels(const Node& resize, const ChannelMap& map) {
     Node* reader = resize.output()->sole_reader();
-    const std::optional<Product> layer = reader ? find_editable_layer(*reader) : std::nullopt;
+    const std::optional<LinearLayer> layer = reader ? find_editable_layer(*reader) : std::nullopt;
     return layer && layer->is_convolution() && layer->weight->matrix.inputs() == map.dims[0];
   }
 
-  bool trace_layer(const Product& layer) {
+  bool trace_layer(const LinearLayer& layer) {
     Node& node = *layer.node;
     const WeightMatrix& matrix = layer.weight->matrix;
     const ChannelMap* input = map_of(node.input(0));
@@ -198,9 +198,9 @@ class Tracer {
   // Channels stay as they are unless they were traced for every twin.
   void tie_twins(const std::vector<ChannelGroup::Layer>& layers) {
     std::map<const Value*, std::vector<const std::vector<int>*>> by_weight;
-    for (const ChannelGroup::Layer& layer : layers) by_weight[layer.product.node->input(1)].push_back(&layer.ids);
+    for (const ChannelGroup::Layer& layer : layers) by_weight[layer.linear.node->input(1)].push_back(&layer.ids);
     for (const ChannelGroup::Layer& layer : layers) {
-      const Value* weight = layer.product.node->input(1);
+      const Value* weight = layer.linear.node->input(1);
       const auto& twins = by_weight.at(weight);
       if (twins.size() < weight->uses().size()) fixed_.insert(fixed_.end(), layer.ids.begin(), layer.ids.end());
       for (size_t at = 0; at < layer.ids.size(); ++at) same_.join(twins.front()->at(at), layer.ids[at]);
@@ -225,7 +225,7 @@ class Tracer {
   }
 
   // A constant factor can start channels, and a single number lets them pass.
-  bool trace_product(Node& node) {
+  bool trace_layer(Node& node) {
     const size_t constant = node.is("Mul") && fp32_constant(node, 0) ? 0 : 1;
     const Weight* factor = fp32_constant(node, constant);
     if (!factor) return false;
@@ -250,7 +250,7 @@ class Tracer {
   // part of a GELU, which runtimes would no longer recognize.
   static Shape convolution_channels(const Value& value) {
     for (const Use& use : value.uses()) {
-      const std::optional<Product> layer = use.index == 0 ? find_editable_layer(*use.node) : std::nullopt;
+      const std::optional<LinearLayer> layer = use.index == 0 ? find_editable_layer(*use.node) : std::nullopt;
       if (!layer || !layer->is_convolution()) continue;
       Shape dims(trailing_axes(*layer) + 1, 1);
       dims[0] = layer->weight->matrix.inputs();
@@ -342,7 +342,7 @@ class Tracer {
       for (const ChannelGroup::Member& member : groups[index].members) group_of[member.value] = index;
     }
     for (Node* node : nodes) {
-      const std::optional<Product> layer = find_editable_layer(*node);
+      const std::optional<LinearLayer> layer = find_editable_layer(*node);
       if (!layer || !is_first_twin(*layer)) continue;
       ChannelMap map{Shape(trailing_axes(*layer) + 1, 1), std::vector<int>(layer->weight->matrix.inputs())};
       map.dims[0] = std::ssize(map.ids);
@@ -363,7 +363,7 @@ class Tracer {
       for (const Use& twin : twins) {
         Value* input = twin.node->input(0);
         if (group_of.emplace(input, index).second) group.members.push_back({input, map});
-        group.readers.push_back({*find_product(*twin.node), map.ids});
+        group.readers.push_back({*find_linear_layer(*twin.node), map.ids});
       }
       group.edits.push_back(weight_edit(*layer, map.ids, false));
     }

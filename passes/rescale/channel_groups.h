@@ -2,7 +2,7 @@
 // the layers that read them, with nothing in between that would notice.
 #pragma once
 
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/rescale/channel_map.h"
 
 namespace mpconvert {
@@ -24,7 +24,7 @@ struct ChannelGroup {
     ChannelMap map;
   };
   struct Layer {
-    Product product;
+    LinearLayer linear;
     std::vector<int> ids;
   };
   std::vector<bool> fixed;  // for each id: something reads it that can't undo a factor

@@ -26,7 +26,7 @@ constexpr double kLeastFreeGainDb = 0.3, kLeastPaidGainDb = 2.5;
 constexpr size_t kLeastSamples = 4, kMostSamples = 24;
 
 bool is_smoothing(const ChannelGroup& group) {
-  return group.needs_multiply || !group.readers.front().product.is_convolution();
+  return group.needs_multiply || !group.readers.front().linear.is_convolution();
 }
 
 bool is_allowed(const ChannelGroup& group, const PassSettings& passes) {
@@ -101,7 +101,7 @@ Value* insert_multiply(const ChannelGroup& group, Value& value, const std::vecto
   Value* constant = graph.add_constant(stem + "_factors", Tensor::from(group.members[0].map.dims, factors));
   Value* result = graph.emit(position_after(value), "Mul", stem + "_eq", {&value, constant}, value.type);
   for (const ChannelGroup::Layer& reader : group.readers) {
-    if (reader.product.node->input(0) == &value) reader.product.node->set_input(0, result);
+    if (reader.linear.node->input(0) == &value) reader.linear.node->set_input(0, result);
   }
   return result;
 }
@@ -151,7 +151,7 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
     const ChannelGroup& group = groups[index];
     const auto& [divisors, gain_db] = factors[index];
     if (gain_db < (group.needs_multiply ? kLeastPaidGainDb : kLeastFreeGainDb)) continue;
-    log_detail(cat("rescaling the channels of ", quote(group.readers[0].product.node->input(0)->name), ": ",
+    log_detail(cat("rescaling the channels of ", quote(group.readers[0].linear.node->input(0)->name), ": ",
                    fixed(gain_db, 1), " dB less noise expected"));
     (is_smoothing(group) ? smoothed : equalized) += group.readers.size();
     for (const ConstantEdit& edit : group.edits) apply_edit(edit, divisors);

@@ -82,10 +82,10 @@ struct Candidate {
 
 using RowCandidates = std::map<std::string, Candidate>;  // by the value's name
 
-bool can_scale(const Product& product) {
-  const Node& node = *product.node;
+bool can_scale(const LinearLayer& linear) {
+  const Node& node = *linear.node;
   const auto& shape = node.input(1)->type.shape;
-  return !product.is_convolution() && product.activations.front() == 0 && node.input(0)->dtype() == DType::fp32 &&
+  return !linear.is_convolution() && linear.activations.front() == 0 && node.input(0)->dtype() == DType::fp32 &&
          !is_dequantized(node.input(0)) && !is_dequantized(node.input(1)) && shape && shape->size() >= 2 &&
          node.integer("transA", 0) == 0 && node.real("beta", 1) == 1;
 }
@@ -98,11 +98,11 @@ RowCandidates find_candidates(const Model& model, const ModelStatistics& statist
   const NeedlessLayers needless(model, context);
   RowCandidates candidates;
   for (Node* node : model.graph->all_nodes()) {
-    const std::optional<Product> product = find_product(*node);
-    if (!product || !can_scale(*product)) continue;
+    const std::optional<LinearLayer> linear = find_linear_layer(*node);
+    if (!linear || !can_scale(*linear)) continue;
     const NodePlan& entry = plan.nodes[node->name];
     if (entry.pinned ? !entry.scheme.is_quantized()
-                     : !needless.reason(*product, requested_scheme(settings).activations).empty())
+                     : !needless.reason(*linear, requested_scheme(settings).activations).empty())
       continue;
     Value* value = node->input(0);
     const TensorStatistics* known = statistics.find(value->name);
@@ -160,15 +160,15 @@ Value* emit_peaks(const Candidate& candidate, Node* position, int64_t opset) {
   return graph.emit(position, "Max", stem + "_peak", {largest, floor}, type);
 }
 
-void restore_rows(Node& product, Value* peaks) {
-  Value &result = *product.output(), *bias = product.input(2);
-  Node* position = product.next();
+void restore_rows(Node& linear, Value* peaks) {
+  Value &result = *linear.output(), *bias = linear.input(2);
+  Node* position = linear.next();
   Value* scaled = detach_result(result, "_rows");
   if (!bias) {
     produce(result, position, "Mul", "_unscale", {scaled, peaks});
     return;
   }
-  product.set_inputs({product.input(0), product.input(1)});
+  linear.set_inputs({linear.input(0), linear.input(1)});
   Value* whole =
       result.graph().emit(position, "Mul", short_stem(result.name) + "_unscale", {scaled, peaks}, result.type);
   produce(result, position, "Add", "_bias", {whole, bias});

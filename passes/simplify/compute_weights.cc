@@ -80,7 +80,7 @@ bool compute(Value& weight, const Model& model) {
 size_t compute_weights(Model& model, const NodeFilter& is_wanted) {
   size_t count = 0;
   for (const Node* node : model.graph->all_nodes()) {
-    if (node->is_erased() || !has_trait(*node, kConvolution | kMatrixProduct | kRecurrent | kLookup) ||
+    if (node->is_erased() || !has_trait(*node, kConvolution | kMatMulOrGemm | kRecurrent | kLookup) ||
         !is_wanted(*node))
       continue;
     for (size_t input = 0; input < (has_trait(*node, kRecurrent) ? 3 : 2); ++input) {

@@ -7,7 +7,7 @@
 
 #include "core/cast.h"
 #include "core/hash.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "passes/simplify/rewrites.h"
 
 namespace mpconvert {
@@ -84,23 +84,23 @@ Weight scaled_weight(const Weight& weight, const WeightMatrix& matrix, const std
 }
 
 // Folds the only reader of the linear layer's result into it.
-bool fold_reader(Node& product) {
-  Node* reader = product.output() ? product.output()->sole_reader() : nullptr;
-  const std::optional<Product> layer = fp32_constant(product.input(1)) ? find_product(product) : std::nullopt;
-  if (!layer || !layer->weight || !layer->weight->axis || !reader || &reader->graph() != &product.graph() ||
+bool fold_reader(Node& linear) {
+  Node* reader = linear.output() ? linear.output()->sole_reader() : nullptr;
+  const std::optional<LinearLayer> layer = fp32_constant(linear.input(1)) ? find_linear_layer(linear) : std::nullopt;
+  if (!layer || !layer->weight || !layer->weight->axis || !reader || &reader->graph() != &linear.graph() ||
       !reader->output())
     return false;
   const WeightMatrix& matrix = layer->weight->matrix;
   const int64_t channels = matrix.outputs();
-  const auto affine = affine_of(*reader, product.output(), channels, product.constant_input(1)->shape().size());
-  Value *weight = product.input(1), *old_bias = product.input(2);
+  const auto affine = affine_of(*reader, linear.output(), channels, linear.constant_input(1)->shape().size());
+  Value *weight = linear.input(1), *old_bias = linear.input(2);
   const auto bias = old_bias ? per_channel(old_bias, 2, channels) : std::vector<double>(channels);
   if (!affine || !bias) return false;
 
   const std::vector<float> scales(affine->scale.begin(), affine->scale.end());
   std::vector<float> new_bias;
   for (int64_t c = 0; c < channels; ++c) {
-    new_bias.push_back(static_cast<float>((*bias)[c] * product.real("beta", 1) * affine->scale[c] + affine->shift[c]));
+    new_bias.push_back(static_cast<float>((*bias)[c] * linear.real("beta", 1) * affine->scale[c] + affine->shift[c]));
     if (!std::isfinite(scales[c]) || !std::isfinite(new_bias[c])) return false;
   }
   if (std::any_of(scales.begin(), scales.end(), [](float scale) { return scale != 1; })) {
@@ -110,11 +110,11 @@ bool fold_reader(Node& product) {
   if (old_bias && old_bias->uses().size() == 1 && !old_bias->is_output()) {
     old_bias->set_constant(Tensor::vector(new_bias));
   } else if (old_bias || std::any_of(new_bias.begin(), new_bias.end(), [](float shift) { return shift != 0; })) {
-    product.set_input(2, product.graph().add_constant(weight->name + "_bias", Tensor::vector(new_bias)));
+    linear.set_input(2, linear.graph().add_constant(weight->name + "_bias", Tensor::vector(new_bias)));
   }
-  product.attributes.erase("beta");
-  product.set_output(0, reader->output());
-  product.graph().erase(reader);
+  linear.attributes.erase("beta");
+  linear.set_output(0, reader->output());
+  linear.graph().erase(reader);
   return true;
 }
 

@@ -12,10 +12,10 @@ size_t inline_constant_branches(Model& model);
 size_t fold_channel_scales(Model& model);
 size_t fuse_patterns(Model& model);
 // The types need inferring after it.
-size_t expose_products(Model& model, const NodeFilter& is_wanted);
+size_t expose_linear_layers(Model& model, const NodeFilter& is_wanted);
 size_t compute_weights(Model& model, const NodeFilter& is_wanted);
 
-// For expose_products(). False, with nothing changed, if it can't.
+// For expose_linear_layers(). False, with nothing changed, if it can't.
 bool lower_einsum(const NodeRewriter& rewriter);
 
 }  // namespace mpconvert

@@ -33,7 +33,7 @@ constexpr int kMostRounds = 12;
 }  // namespace
 
 void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& to_expose) {
-  const size_t exposed = to_expose ? expose_products(model, to_expose) : 0;
+  const size_t exposed = to_expose ? expose_linear_layers(model, to_expose) : 0;
   if (exposed > 0) infer_types(model);
   std::array<size_t, kSteps.size()> counts{};
   size_t computed = 0;

@@ -16,7 +16,7 @@ using NodeFilter = std::function<bool(const Node&)>;
 void simplify(Model& model, std::vector<std::string>& notes, const NodeFilter& to_expose = {});
 
 // Those that can't be converted as `settings` ask otherwise, unless the user keeps them in fp32.
-NodeFilter hidden_products(const PassSettings& settings, int64_t opset);
+NodeFilter hidden_linear_layers(const PassSettings& settings, int64_t opset);
 
 // Makes fp64 linear layers and tables fp32, with all that fp64 values connect them to.
 void narrow_doubles(Model& model, std::vector<std::string>& notes);

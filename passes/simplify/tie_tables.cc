@@ -5,7 +5,7 @@
 
 #include "core/spill.h"
 #include "graph/edit.h"
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "graph/splice.h"
 #include "kernels/gemm.h"
 #include "kernels/movement/copy.h"
@@ -55,9 +55,9 @@ bool holds_table(const WeightOperand& weight, const Weight& table) {
 }
 
 bool read_table(Node& node, Value& table) {
-  const std::optional<Product> product = find_product(node);
-  if (!product || !product->weight) return false;
-  const WeightOperand& weight = *product->weight;
+  const std::optional<LinearLayer> linear = find_linear_layer(node);
+  if (!linear || !linear->weight) return false;
+  const WeightOperand& weight = *linear->weight;
   if (weight.role != WeightRole::factor || weight.constant == &table || node.input(1)->dtype() != table.dtype() ||
       !is_visible(table, node) || !holds_table(weight, *table.constant)) {
     return false;
@@ -78,7 +78,7 @@ size_t tie_tables(Model& model) {
     if (!lookup->is("Gather") || lookup->integer("axis", 0) != 0) continue;
     count += store_upright(*lookup);
     if (!is_matrix(lookup->input(0))) continue;
-    for (Node* node : nodes) count += has_trait(*node, kMatrixProduct) && read_table(*node, *lookup->input(0));
+    for (Node* node : nodes) count += has_trait(*node, kMatMulOrGemm) && read_table(*node, *lookup->input(0));
   }
   if (count > 0) remove_dead_nodes(*model.graph);
   return count;

@@ -56,23 +56,23 @@ void use_integer_cell(Model& model, Node& lstm, const Node& original, const Targ
   model.opsets.emplace(kMicrosoftDomain, 1);
 }
 
-void fuse_bias(Model& model, Node& product) {
-  const Node *input = dequantizer_of(product.input(0)), *weights = dequantizer_of(product.input(1));
-  Node* add = product.output()->sole_reader();
+void fuse_bias(Model& model, Node& matmul) {
+  const Node *input = dequantizer_of(matmul.input(0)), *weights = dequantizer_of(matmul.input(1));
+  Node* add = matmul.output()->sole_reader();
   if (!input || !weights || !add || !add->is_any({"Add", "Sum"}) || add->inputs().size() != 2) return;
-  Value* bias = add->input(add->input(0) == product.output() ? 1 : 0);
+  Value* bias = add->input(add->input(0) == matmul.output() ? 1 : 0);
   const Weight* codes = weights->constant_input(0);
   const bool has_bytes =
       codes && is_integer(codes->dtype()) && info(codes->dtype()).bits == 8 && info(input->input(0)->dtype()).bits == 8;
   if (!has_bytes || codes->shape().size() != 2 || bias->dtype() != DType::fp32 || !bias->constant ||
-      bias->constant->shape() != Shape{codes->shape()[1]} || &add->graph() != &product.graph()) {
+      bias->constant->shape() != Shape{codes->shape()[1]} || &add->graph() != &matmul.graph()) {
     return;
   }
-  product.op_type = "MatMulIntegerToFloat";
-  product.domain = kMicrosoftDomain;
-  product.set_inputs({input->input(0), weights->input(0), input->input(1), weights->input(1), input->input(2),
-                      weights->input(2), bias});
-  product.set_output(0, add->output());
+  matmul.op_type = "MatMulIntegerToFloat";
+  matmul.domain = kMicrosoftDomain;
+  matmul.set_inputs({input->input(0), weights->input(0), input->input(1), weights->input(1), input->input(2),
+                     weights->input(2), bias});
+  matmul.set_output(0, add->output());
   add->graph().erase(add);
   model.opsets.emplace(kMicrosoftDomain, 1);
 }

@@ -33,18 +33,18 @@ class OrtCpu : public OrtProvider {
 
   std::string bundled_runtime_obstacle(DType /*dtype*/) const override { return {}; }
 
-  ProductForm product_form(const Product& product, DType format) const override {
-    const Node& node = *product.node;
-    const WeightOperand& weight = *product.weight;
+  LayerForm layer_form(const LinearLayer& linear, DType format) const override {
+    const Node& node = *linear.node;
+    const WeightOperand& weight = *linear.weight;
     const bool is_left = weight.use.index == 0, has_kernel = !node.is("ConvTranspose") && info(format).bits == 8;
     // Only a MatMul that can become a Gemm takes its bias in. Any other would dequantize it on each call.
     const ValueType& input = node.input(0)->type;
     const bool takes_bias = !node.is("MatMul") || !input.shape || input.shape->size() <= 2 || input.static_shape();
     return {
         // Depthwise kernels widen before they multiply, and so do those for two unsigned operands.
-        .pairing = has_kernel && !product.is_depthwise() && !is_left ? saturation : Pairing::none,
+        .pairing = has_kernel && !linear.is_depthwise() && !is_left ? saturation : Pairing::none,
         // The integer MatMul fails on a stack of matrices with a scale for each column.
-        .per_channel = product.is_convolution() || weight.role == WeightRole::factor,
+        .per_channel = linear.is_convolution() || weight.role == WeightRole::factor,
         .integer_bias = has_kernel && takes_bias,
         // There is no kernel for a signed left operand and an unsigned right one.
         .unsigned_weights = is_left,

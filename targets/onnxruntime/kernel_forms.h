@@ -1,4 +1,4 @@
-// Other ways to write a product, which suit the kernels of ONNX Runtime's CPU provider. A speed search chooses among
+// Other ways to write a layer, which suit the kernels of ONNX Runtime's CPU provider. A speed search chooses among
 // them by measurement.
 #pragma once
 
@@ -21,6 +21,6 @@ bool has_integer_cell(const Node& node, const Scheme& scheme);
 void use_integer_cell(Model& model, Node& lstm, const Node& original, const TargetProfile& target);
 
 // Makes a quantized MatMul and the Add of its bias one MatMulIntegerToFloat, if it has that form.
-void fuse_bias(Model& model, Node& product);
+void fuse_bias(Model& model, Node& matmul);
 
 }  // namespace mpconvert

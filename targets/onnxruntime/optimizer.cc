@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 #include "graph/splice.h"
 
 namespace mpconvert {
@@ -40,7 +40,7 @@ bool has_fusable_output(const Node& node) {
   return quantizer && is_fusable_pair(quantizer->output()->sole_reader());
 }
 
-// The optimizer moves a QuantizeLinear back through these, or folds them into the product.
+// The optimizer moves a QuantizeLinear back through these, or folds them into the layer.
 bool reaches_quantizer(const Value& value) {
   return std::ranges::any_of(value.uses(), [](const Use& use) {
     const Node& reader = *use.node;
@@ -58,35 +58,35 @@ bool is_integer_bias(const Value* bias) {
 }
 
 // With a float bias a Gemm has no integer kernel. With 16-bit scales the optimizer quantizes the bias itself, wrongly
-// (1.26 to 1.32). So the bias is added by a node that is not joined to the product.
-void separate_float_bias(Node& product) {
-  Value &result = *product.output(), *bias = product.input(2);
-  if (product.is("MatMul")) {
+// (1.26 to 1.32). So the bias is added by a node that is not joined to the layer.
+void separate_float_bias(Node& linear) {
+  Value &result = *linear.output(), *bias = linear.input(2);
+  if (linear.is("MatMul")) {
     Node* add = result.sole_reader();
     if (!add || !add->is("Add")) return;
     bias = add->input(add->input(0) == &result ? 1 : 0);
     // A stack of matrices becomes one only if its shape is static. An Add that stays can join a GELU or a
     // normalization.
     const bool stays = result.dtype() == DType::fp32 && rank_of(&result) > 2 && !result.type.static_shape();
-    const bool becomes_gemm = !stays && rank_of(product.input(1)) <= 2 && rank_of(bias) <= 2;
+    const bool becomes_gemm = !stays && rank_of(linear.input(1)) <= 2 && rank_of(bias) <= 2;
     if (becomes_gemm && !is_integer_bias(bias)) add->op_type = "Sum";
     return;
   }
-  if (!bias || is_integer_bias(bias) || product.real("beta", 1) != 1) return;
-  Node* position = product.next();
-  if (has_trait(product, kConvolution)) {
-    if (result.dtype() == DType::fp32 || !bias->constant || rank_of(product.input(1)) < 3) return;
-    Shape shape(rank_of(product.input(1)) - 1, 1);
+  if (!bias || is_integer_bias(bias) || linear.real("beta", 1) != 1) return;
+  Node* position = linear.next();
+  if (has_trait(linear, kConvolution)) {
+    if (result.dtype() == DType::fp32 || !bias->constant || rank_of(linear.input(1)) < 3) return;
+    Shape shape(rank_of(linear.input(1)) - 1, 1);
     shape[0] = bias->constant->size();
-    bias = product.graph().add_constant(bias->name, bias->constant->load().reshaped(shape));
+    bias = linear.graph().add_constant(bias->name, bias->constant->load().reshaped(shape));
   }
-  product.set_inputs({product.input(0), product.input(1)});
+  linear.set_inputs({linear.input(0), linear.input(1)});
   produce(result, position, "Add", "_bias", {detach_result(result, "_p"), bias});
 }
 
-// A product with a Relu after it is taken for part of an int8 pattern, and then not fused into MatMulNBits.
-void disguise_relu(const Node& product) {
-  Node* reader = product.output()->sole_reader();
+// A MatMul with a Relu after it is taken for part of an int8 pattern, and then not fused into MatMulNBits.
+void disguise_relu(const Node& linear) {
+  Node* reader = linear.output()->sole_reader();
   if (reader && reader->is("Add")) reader = reader->output()->sole_reader();
   if (!reader || !reader->is("Relu") || !is_compute_float(reader->input(0)->dtype())) return;
   reader->op_type = "Max";
@@ -94,22 +94,22 @@ void disguise_relu(const Node& product) {
   reader->set_input(1, reader->graph().add_constant(reader->name + "_zero", zero));
 }
 
-void protect_float_product(Node& product) {
+void protect_float_layer(Node& linear) {
   // Between two pairs, the optimizer would quantize it with weights of its own, which have one scale and may saturate.
-  if (is_dequantized(product.input(0)) && reaches_quantizer(*product.output())) fence_input({&product, 0});
-  if (!has_trait(product, kMatrixProduct) || !dequantizer_of(product.input(1))) return;
+  if (is_dequantized(linear.input(0)) && reaches_quantizer(*linear.output())) barrier_on_input({&linear, 0});
+  if (!has_trait(linear, kMatMulOrGemm) || !dequantizer_of(linear.input(1))) return;
   // In a subgraph, the fusion into an fp16 MatMulNBits gives garbage (1.26 to 1.32).
-  if (product.graph().parent() && product.output()->dtype() == DType::fp16) return fence_input({&product, 1});
-  disguise_relu(product);
+  if (linear.graph().parent() && linear.output()->dtype() == DType::fp16) return barrier_on_input({&linear, 1});
+  disguise_relu(linear);
 }
 
 // Fusing a Transpose of the batch axes into an fp16 MatMul crashes the loader (1.26 to 1.32).
-void protect_transposed_operands(Node& product) {
+void protect_transposed_operands(Node& linear) {
   for (const size_t input : {0, 1}) {
-    const Node* producer = producer_through(product.input(input), kCasts);
-    if (!producer || !producer->is("Transpose") || product.input(input)->dtype() != DType::fp16) continue;
+    const Node* producer = producer_through(linear.input(input), kCasts);
+    if (!producer || !producer->is("Transpose") || linear.input(input)->dtype() != DType::fp16) continue;
     const Shape order = producer->integers("perm");
-    if (order.size() > 2 && order[0] == 1) fence_input({&product, input});
+    if (order.size() > 2 && order[0] == 1) barrier_on_input({&linear, input});
   }
 }
 
@@ -135,12 +135,13 @@ void avoid_optimizer_faults(Model& model, const std::set<std::string>& quantized
     if (!node->input(0) || !node->output()) continue;
     if (quantized.contains(node->name)) {
       separate_float_bias(*node);
-    } else if (has_trait(*node, kConvolution | kMatrixProduct) && !is_quantized_product(*node)) {
-      protect_float_product(*node);
+    } else if (has_trait(*node, kConvolution | kMatMulOrGemm) && !is_quantized_layer(*node)) {
+      protect_float_layer(*node);
     }
     if (node->is("MatMul")) protect_transposed_operands(*node);
-    if (model.opset() >= kLayerNormalizationOpset && casts_into_normalization(*node)) fence_result(*node->output());
-    if (pools_past_the_edge(*node) && is_dequantized(node->input(0))) fence_input({node, 0});
+    if (model.opset() >= kLayerNormalizationOpset && casts_into_normalization(*node))
+      barrier_on_result(*node->output());
+    if (pools_past_the_edge(*node) && is_dequantized(node->input(0))) barrier_on_input({node, 0});
   }
 }
 
@@ -164,7 +165,7 @@ void quantize_in_fp32(Model& model, DType dtype, bool dequantizers) {
 }
 
 std::string expected_kernel(const Node& node) {
-  if (node.is("Conv") || has_trait(node, kMatrixProduct)) {
+  if (node.is("Conv") || has_trait(node, kMatMulOrGemm)) {
     if (!has_fusable_input(node, 0) || !(has_integer_weights(node) || has_fusable_input(node, 1))) return {};
     if (node.input(2) && !dequantizer_of(node.input(2))) return {};
     if (node.is("Conv")) return has_fusable_output(node) && has_integer_weights(node) ? "QLinearConv" : "";

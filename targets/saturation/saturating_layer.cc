@@ -62,7 +62,7 @@ bool SaturatingLayer::find_operands(const TargetProfile& target, const Weight*& 
     weights = node.constant_input(3), weight_scale_ = node.input(4), output_scale_ = node.input(6);
   } else if (node.is("MatMulInteger")) {
     codes_ = node.input(0), zero_point_ = node.input(2), weights = node.constant_input(1);
-  } else if ((node.is("Conv") || has_trait(node, kMatrixProduct)) && node.integer("transA", 0) == 0) {
+  } else if ((node.is("Conv") || has_trait(node, kMatMulOrGemm)) && node.integer("transA", 0) == 0) {
     const Node *input = dequantizer_of(node.input(0)), *weight = dequantizer_of(node.input(1));
     if (!input || !weight || (target.pairs == PairPlacement::chains && target.fused_kernel(node).empty())) return false;
     codes_ = input->input(0), scale_ = input->input(1), zero_point_ = input->input(2);

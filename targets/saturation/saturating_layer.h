@@ -6,7 +6,7 @@
 
 namespace mpconvert {
 
-// A product that the target runs in such a kernel, and whose weights are large enough to saturate it.
+// A layer that the target runs in such a kernel, and whose weights are large enough to saturate it.
 class SaturatingLayer {
  public:
   // Absent for any other node.

@@ -109,9 +109,9 @@ TEST(Ranges, ASoftmaxReachesOneAndAReluEndsAtZero) {
   EXPECT_EQ(planned.plan.ranges.at("a").range.min, 0);
 }
 
-TEST(Fences, SurroundTheNamedNode) {
+TEST(FusionBarriers, SurroundTheNamedNode) {
   Planned chain(kChain, {.dtype = fp32});
-  chain.plan.fenced = {"r"};
+  chain.plan.unfused = {"r"};
   EXPECT_EQ(operators(chain.written()), "Conv Sum Relu Sum MaxPool Conv");
 }
 

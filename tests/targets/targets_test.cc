@@ -39,7 +39,7 @@ TEST(Targets, AreNamedInTheOrderOfTheEnum) {
   EXPECT_EQ(target_profile(Target::qnn).name, "qnn");
 }
 
-TEST(OnnxRuntime, FencesABatchTransposeFromAnFp16MatMul) {
+TEST(OnnxRuntime, SeparatesABatchTransposeFromAnFp16MatMul) {
   const auto graph = [](const char* type, const char* order) {
     return cat("g (", type, "[4,4,4] x, ", type, "[4,4] W) => (", type, "[4,4,4] y) { t = Transpose<perm=", order,
                ">(x) y = MatMul(t, W) }");
@@ -52,20 +52,20 @@ TEST(OnnxRuntime, FencesABatchTransposeFromAnFp16MatMul) {
   EXPECT_EQ(legalized(Target::tensorrt, graph("float16", "[1,0,2]")), "Transpose MatMul");
 }
 
-TEST(OnnxRuntime, FencesAWrittenOutNormalizationFromItsCast) {
+TEST(OnnxRuntime, SeparatesAWrittenOutNormalizationFromItsCast) {
   EXPECT_EQ(legalized(Target::generic,
                       "g (float16[2,8] x) => (float[2,8] y) { w = Cast<to=1>(x) m = ReduceMean(w) y = Sub(w, m) }"),
             "Cast Sum ReduceMean Sub");
 }
 
-TEST(OnnxRuntime, FencesFp16CodesInASubgraph) {
+TEST(OnnxRuntime, KeepsFp16CodesInASubgraphUnfused) {
   EXPECT_THAT(legalized(Target::generic, R"(g (float16[2,4] x, bool c, int8[4,4] q, float16 s) => (float16[2,4] y) {
     y = If(c) <then_branch = t () => (float16[2,4] a) { w = DequantizeLinear(q, s) a = MatMul(x, w) },
                else_branch = e () => (float16[2,4] b) { b = Identity(x) }> })"),
               HasSubstr("DequantizeLinear Sum MatMul"));
 }
 
-TEST(OnnxRuntime, FencesAPoolThatHangsOverTheEdge) {
+TEST(OnnxRuntime, KeepsAPoolThatHangsOverTheEdgeUnfused) {
   const auto pool = [](int ceil_mode) {
     return cat("g (uint8[1,1,6,6] q, float s) => (float[1,1,?,?] y) { x = DequantizeLinear(q, s) ",
                "y = AveragePool<kernel_shape=[3,3], strides=[2,2], count_include_pad=1, ceil_mode=", ceil_mode,
@@ -126,14 +126,14 @@ TEST(TensorRt, LeavesSmallAndRaggedProductsAlone) {
   const Model model = small_graph(
       R"(g (float[1,3,8,8] x, float[32,3,3,3] A, float[32,32,1,1] B, float[6,40] C) => (float[1,32,6,40] y) {
     a = Conv(x, A) b = Conv(a, B) y = MatMul(b, C) })");
-  const auto product = [&](const char* name) { return *find_product(node_named(model, name)); };
-  EXPECT_THAT(target.no_gain(product("a"), fp8e4m3fn), HasSubstr("16 channels"));
-  EXPECT_THAT(target.no_gain(product("a"), int8), IsEmpty());
-  EXPECT_THAT(target.no_gain(product("b"), fp8e4m3fn), IsEmpty());
-  EXPECT_THAT(target.no_gain(product("y"), fp8e4m3fn), HasSubstr("small"));
-  EXPECT_THAT(target.product_obstacle(product("b"), fp4e2m1), Not(IsEmpty()));
+  const auto linear = [&](const char* name) { return *find_linear_layer(node_named(model, name)); };
+  EXPECT_THAT(target.no_gain(linear("a"), fp8e4m3fn), HasSubstr("16 channels"));
+  EXPECT_THAT(target.no_gain(linear("a"), int8), IsEmpty());
+  EXPECT_THAT(target.no_gain(linear("b"), fp8e4m3fn), IsEmpty());
+  EXPECT_THAT(target.no_gain(linear("y"), fp8e4m3fn), HasSubstr("small"));
+  EXPECT_THAT(target.layer_obstacle(linear("b"), fp4e2m1), Not(IsEmpty()));
   const Model plain = small_graph(layer(64)), cell = small_graph(kCell);
-  EXPECT_THAT(target.product_obstacle(*find_product(node_named(plain, "y")), fp4e2m1), IsEmpty());
+  EXPECT_THAT(target.layer_obstacle(*find_linear_layer(node_named(plain, "y")), fp4e2m1), IsEmpty());
   EXPECT_THAT(target.half_obstacle(node_named(cell, "y"), bf16), HasSubstr("GRU"));
 }
 
@@ -154,7 +154,7 @@ TEST(OpenVino, KeepsCellsFloatAndBlocksWhole) {
 TEST(OpenVino, GuardsEveryPairOfADepthMultiplier) {
   const Model model =
       small_graph("g (float[1,4,5,5] x, float[12,1,3,3] W) => (float[1,12,3,3] y) { y = Conv<group=4>(x, W) }");
-  EXPECT_EQ(target_profile(Target::openvino).product_form(*find_product(node_named(model, "y")), uint8).pairing,
+  EXPECT_EQ(target_profile(Target::openvino).layer_form(*find_linear_layer(node_named(model, "y")), uint8).pairing,
             Pairing::any);
 }
 

@@ -174,7 +174,7 @@ constexpr Exposure kExposures[] = {
 
 }  // namespace
 
-NodeFilter hidden_products(const PassSettings& settings, int64_t opset) {
+NodeFilter hidden_linear_layers(const PassSettings& settings, int64_t opset) {
   return [settings, opset](const Node& node) {
     const auto matches = [](const std::vector<std::string>& patterns, const std::string& text) {
       return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches_glob(pattern, text); });
@@ -190,7 +190,7 @@ NodeFilter hidden_products(const PassSettings& settings, int64_t opset) {
   };
 }
 
-size_t expose_products(Model& model, const NodeFilter& is_wanted) {
+size_t expose_linear_layers(Model& model, const NodeFilter& is_wanted) {
   size_t count = 0;
   for (Node* node : model.graph->all_nodes()) {
     for (const auto& [domain, op_type, apply] : kExposures) {

@@ -5,7 +5,7 @@
 
 namespace mpconvert {
 
-// Makes the step round its first input as that kernel would, if it is such a product.
+// Makes the step round its first input as that kernel would, if it is such a layer.
 void round_as_fused(Step& step, int64_t (*block_of)(const Node&));
 
 }  // namespace mpconvert

@@ -15,7 +15,7 @@ enum class WeightRole : uint8_t {
   factor,     // a matrix on the right of a MatMul or Gemm: what low-bit kernels take
   table,      // a Gather looks up its rows
   recurrent,  // of an LSTM, GRU or RNN
-  other,      // of another product
+  other,      // of another linear layer
   plain,      // a large operand of any other operator
 };
 
@@ -29,7 +29,7 @@ struct WeightOperand {
   std::optional<int64_t> axis;  // of its channels, as the reader sees it; absent if no single axis holds them
 };
 
-struct Product {
+struct LinearLayer {
   Node* node = nullptr;
   std::optional<WeightOperand> weight;
   std::vector<size_t> activations;  // the inputs that are multiplied and computed at run time
@@ -43,19 +43,19 @@ struct Product {
   // Its result has a single row or column, by its static shape.
   bool is_matrix_vector() const;
   // A run-time tensor times one constant matrix or filter bank.
-  bool is_layer() const;
+  bool has_plain_weight() const;
 };
 
 // For Conv, ConvTranspose, MatMul and Gemm on floats, unless both operands are constant.
-std::optional<Product> find_product(Node& node);
-// The weights of a product, an embedding lookup or a recurrent cell, or the large ones of another node. Each channel's
-// sum runs along its columns, or where the operator has no such view, a channel is a row of the last axis.
+std::optional<LinearLayer> find_linear_layer(Node& node);
+// The weights of a linear layer, an embedding lookup or a recurrent cell, or the large ones of another node. Each
+// channel's sum runs along its columns, or where the operator has no such view, a channel is a row of the last axis.
 std::vector<WeightOperand> find_weights(Node& node);
 
 // The float constant that `value` is, or is a Cast of; else null.
 Value* float_constant(Value* value);
 // The bias as it is added, one value for each channel; zeros if there is none.
-std::vector<float> bias_values(const Product& product);
+std::vector<float> bias_values(const LinearLayer& linear);
 
 // Whether two nodes are one layer in different graphs, as in the branches of a merged decoder: the same operator, in
 // the same way on the same constant weights.
@@ -63,9 +63,9 @@ bool are_twins(const Node& first, const Node& second);
 
 // Whether a DequantizeLinear makes the value, directly or through operators that keep its scale.
 bool is_dequantized(const Value* value);
-// The type of the activation codes that a product multiplies; undefined for a float product or another node.
+// The type of the activation codes that a layer multiplies; undefined for a float layer or another node.
 DType quantized_format(const Node& node);
-inline bool is_quantized_product(const Node& node) { return quantized_format(node) != DType::undefined; }
+inline bool is_quantized_layer(const Node& node) { return quantized_format(node) != DType::undefined; }
 
 // Those of a Relu, or of a Clip if they are constant.
 std::optional<Range> clamp_bounds(const Node& node);

@@ -1,4 +1,4 @@
-#include "graph/product.h"
+#include "graph/linear_layer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -20,7 +20,7 @@ std::optional<WeightOperand> find_operand(Node& node, size_t input) {
   Value* value = node.input(input);
   for (; value && value->producer(); value = value->producer()->input(0)) {
     const Node& producer = *value->producer();
-    if (has_trait(node, kMatrixProduct) && producer.is("Transpose") &&
+    if (has_trait(node, kMatMulOrGemm) && producer.is("Transpose") &&
         producer.integers("perm", {1, 0}) == Shape{1, 0}) {
       operand.transposed = !operand.transposed;
     } else if (!producer.is("Cast") || !is_compute_float(value->dtype())) {
@@ -117,7 +117,7 @@ bool may_have_plain_weights(const Node& node) {
   const bool has_codes =
       std::ranges::any_of(node.inputs(), [](const Value* input) { return input && has_scales(input->dtype()); });
   return !is_custom && !has_codes &&
-         !has_trait(node, kCasts | kReadsShape | kQuantized | kExactInputs | kConvolution | kMatrixProduct);
+         !has_trait(node, kCasts | kReadsShape | kQuantized | kExactInputs | kConvolution | kMatMulOrGemm);
 }
 
 bool is_channel_vector(Value* value, int64_t channels) {
@@ -127,10 +127,10 @@ bool is_channel_vector(Value* value, int64_t channels) {
   return weight.size() == 1 || (weight.size() == channels && weight.shape().back() == channels);
 }
 
-std::optional<Use> find_bias(const Product& product) {
-  if (!product.is_layer()) return std::nullopt;
-  Node* node = product.node;
-  const int64_t channels = product.weight->matrix.channels;
+std::optional<Use> find_bias(const LinearLayer& linear) {
+  if (!linear.has_plain_weight()) return std::nullopt;
+  Node* node = linear.node;
+  const int64_t channels = linear.weight->matrix.channels;
   if (!node->is("MatMul"))
     return is_channel_vector(node->input(2), channels) ? std::optional(Use{node, 2}) : std::nullopt;
   Node* add = node->output()->sole_reader();
@@ -144,48 +144,50 @@ std::optional<Use> find_bias(const Product& product) {
 
 }  // namespace
 
-bool Product::is_depthwise() const {
+bool LinearLayer::is_depthwise() const {
   if (!weight || !node->is("Conv")) return false;
   const WeightMatrix& matrix = weight->matrix;
   return matrix.groups > 1 && matrix.groups == matrix.channels && matrix.depth == matrix.taps;
 }
 
-bool Product::is_matrix_vector() const {
+bool LinearLayer::is_matrix_vector() const {
   const auto& shape = node->output()->type.shape;
   return !is_convolution() && shape && (shape->size() < 2 || shape->back().size == 1 || shape->end()[-2].size == 1);
 }
 
-bool Product::is_layer() const { return weight && weight->axis && weight->matrix.depth == weight->matrix.columns(); }
+bool LinearLayer::has_plain_weight() const {
+  return weight && weight->axis && weight->matrix.depth == weight->matrix.columns();
+}
 
 Value* float_constant(Value* value) {
   if (value && value->producer() && value->producer()->is("Cast")) value = value->producer()->input(0);
   return value && value->constant && !value->is_input() && is_compute_float(value->dtype()) ? value : nullptr;
 }
 
-std::optional<Product> find_product(Node& node) {
-  if (!has_trait(node, kConvolution | kMatrixProduct)) return std::nullopt;
+std::optional<LinearLayer> find_linear_layer(Node& node) {
+  if (!has_trait(node, kConvolution | kMatMulOrGemm)) return std::nullopt;
   if (!node.input(0) || !node.input(1) || !node.output()) return std::nullopt;
   if (!is_compute_float(node.input(0)->dtype()) || node.input(1)->dtype() != node.input(0)->dtype())
     return std::nullopt;
-  Product product{.node = &node};
+  LinearLayer linear{.node = &node};
   for (const size_t input : {0, 1}) {
     std::optional<WeightOperand> operand = find_operand(node, input);
     if (!operand) {
-      product.activations.push_back(input);
-    } else if (product.weight || !describe_weight(node, *operand)) {
+      linear.activations.push_back(input);
+    } else if (linear.weight || !describe_weight(node, *operand)) {
       return std::nullopt;
     } else {
-      product.weight = operand;
+      linear.weight = operand;
     }
   }
-  product.bias = find_bias(product);
-  return product;
+  linear.bias = find_bias(linear);
+  return linear;
 }
 
 std::vector<WeightOperand> find_weights(Node& node) {
   std::vector<WeightOperand> weights;
-  if (const std::optional<Product> product = find_product(node)) {
-    const std::optional<WeightOperand>& weight = product->weight;
+  if (const std::optional<LinearLayer> linear = find_linear_layer(node)) {
+    const std::optional<WeightOperand>& weight = linear->weight;
     if (weight && (weight->role == WeightRole::factor || (node.is("Conv") && weight->axis))) return {*weight};
     if (weight) add_rows(node, weight->use.index, WeightRole::other, weights);
   } else if (has_trait(node, kRecurrent)) {
@@ -203,12 +205,12 @@ std::vector<WeightOperand> find_weights(Node& node) {
   return weights;
 }
 
-std::vector<float> bias_values(const Product& product) {
-  std::vector<float> values(product.weight->matrix.channels);
-  if (!product.bias) return values;
+std::vector<float> bias_values(const LinearLayer& linear) {
+  std::vector<float> values(linear.weight->matrix.channels);
+  if (!linear.bias) return values;
   const std::vector<float> stored =
-      to_floats(float_constant(product.bias->node->input(product.bias->index))->constant->load());
-  const float beta = product.node->real("beta", 1);
+      to_floats(float_constant(linear.bias->node->input(linear.bias->index))->constant->load());
+  const float beta = linear.node->real("beta", 1);
   for (size_t channel = 0; channel < values.size(); ++channel) values[channel] = beta * stored[channel % stored.size()];
   return values;
 }
@@ -216,7 +218,7 @@ std::vector<float> bias_values(const Product& product) {
 bool are_twins(const Node& first, const Node& second) {
   const auto weights_of = [](const Node& node) { return float_constant(node.input(has_trait(node, kLookup) ? 0 : 1)); };
   const auto agree = [&](const char* name) { return first.integer(name, 0) == second.integer(name, 0); };
-  return &first.graph() != &second.graph() && has_trait(first, kMatrixProduct | kLookup) &&
+  return &first.graph() != &second.graph() && has_trait(first, kMatMulOrGemm | kLookup) &&
          first.op_type == second.op_type && first.domain == second.domain && weights_of(first) &&
          weights_of(first) == weights_of(second) && agree("transA") && agree("transB") && agree("axis");
 }
@@ -227,7 +229,7 @@ bool is_dequantized(const Value* value) {
 }
 
 DType quantized_format(const Node& node) {
-  if (!has_trait(node, kProduct) || !node.input(0)) return DType::undefined;
+  if (!has_trait(node, kLinearLayer) || !node.input(0)) return DType::undefined;
   const DType own = node.input(0)->dtype();
   if (is_integer(own)) return info(own).bits == 8 ? own : DType::undefined;
   if (!is_dequantized(node.input(0)) || !is_dequantized(node.input(1))) return DType::undefined;
