@@ -10,7 +10,7 @@ namespace {
 // How many multiply-adds take as long as each of these, on a CPU that does 8 of them for each byte that it moves.
 // They need only be right to within a small factor.
 constexpr double kPerWeightByte = 100.0 / 12, kPerActivation = 4 * kPerWeightByte;
-constexpr double kPerNodeRun = 2e4 * kPerWeightByte, kPerNodeRewrite = 20 * kPerNodeRun;
+constexpr double kPerNodeRun = 2e4 * kPerWeightByte;
 
 double node_count(const Model& model) { return static_cast<double>(model.graph->all_nodes().size() + 1); }
 
@@ -37,8 +37,6 @@ double work_of_run(const Model& model, const WorkTable& multiply_adds, const Mod
   }
   return work;
 }
-
-double work_of_rewrite(const Model& model) { return kPerNodeRewrite * node_count(model); }
 
 // From the stages' times on ViT-B, ResNet-50, DistilBERT and six small models.
 double runs_of_conversion(size_t working_samples, size_t verdict_samples, double work_of_each, bool is_quantized) {

@@ -58,6 +58,7 @@ class Spares {
                               [&](const Block& block) { return block.freed_by == self && fits(block); });
     if (found == blocks_.rend()) found = std::find_if(blocks_.rbegin(), blocks_.rend(), fits);
     if (found == blocks_.rend()) {
+      if (keepers_ > 0) shrink_to(std::max(limit_, bytes_ - std::min(bytes, bytes_)), blocks_.size());
       lock.unlock();
       return map_block(bytes);
     }
@@ -80,11 +81,21 @@ class Spares {
     trim();
   }
 
+  void add_keepers(int count) {
+    const std::lock_guard lock(mutex_);
+    keepers_ += count;
+    trim();
+  }
+
  private:
   static constexpr size_t kMostBlocks = 256;
 
   void trim() {
-    while (bytes_ > limit_ || blocks_.size() > kMostBlocks) {
+    if (keepers_ == 0) shrink_to(limit_, kMostBlocks);
+  }
+
+  void shrink_to(size_t bytes, size_t count) {
+    while (bytes_ > bytes || blocks_.size() > count) {
       munmap(blocks_.front().memory, blocks_.front().bytes);
       bytes_ -= blocks_.front().bytes;
       blocks_.erase(blocks_.begin());
@@ -94,6 +105,7 @@ class Spares {
   std::mutex mutex_;
   std::vector<Block> blocks_;  // oldest first
   size_t bytes_ = 0, limit_ = 192'000'000;
+  int keepers_ = 0;
 };
 
 // Never destroyed, as tensors in other static objects may be freed later.
@@ -117,5 +129,8 @@ std::shared_ptr<void> allocate_buffer(size_t bytes) {
 }
 
 void set_spare_buffer_limit(size_t bytes) { spares().set_limit(bytes); }
+
+KeepSpareBuffers::KeepSpareBuffers() { spares().add_keepers(1); }
+KeepSpareBuffers::~KeepSpareBuffers() { spares().add_keepers(-1); }
 
 }  // namespace mpconvert

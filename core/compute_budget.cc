@@ -38,9 +38,12 @@ std::atomic<double> forecast_start = 0, forecast_runs = 0, forecast_pace = 0;
 
 const Allowance& allowance_of(Task task) { return *std::ranges::find(kAllowances, task, &Allowance::task); }
 
+// Infinite without a deadline, and negative past it.
+double seconds_left() { return deadline - now_seconds(); }
+
 double seconds_for(Task task) {
   const Allowance& allowance = allowance_of(task);
-  return std::max(allowance.part_of_time * ComputeBudget::seconds_left(), allowance.least_seconds);
+  return std::max(allowance.part_of_time * seconds_left(), allowance.least_seconds);
 }
 
 size_t bounded(double count, size_t least, size_t most) {
@@ -74,8 +77,6 @@ size_t ComputeBudget::affordable_in_time(Task task, double seconds_of_each, size
 bool ComputeBudget::has_deadline() { return std::isfinite(deadline.load()); }
 
 bool ComputeBudget::is_out_of_time() { return seconds_left() <= 0; }
-
-double ComputeBudget::seconds_left() { return deadline - now_seconds(); }
 
 void ComputeBudget::start_forecast(double runs) {
   forecast_start = now_seconds();

@@ -46,8 +46,6 @@ class ComputeBudget {
   static bool has_deadline();
   // Optional work then gives way.
   static bool is_out_of_time();
-  // Infinite without a deadline, and negative past it.
-  static double seconds_left();
 
   // The forecast that the progress line shows. It counts runs of the model on one sample, at the pace of calibration.
   static void start_forecast(double runs);

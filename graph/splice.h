@@ -23,7 +23,7 @@ void barrier_on_input(Use use);
 void barrier_on_result(Value& value);
 // For compilers that remove such a Sum: a Max with the lowest number, which changes no finite value.
 void max_barrier_on_result(Value& value);
-// FusionBarriers all that the node computes on and with, but for constants.
+// Puts one on all that the node computes on and with, but for constants.
 void add_fusion_barriers(Node& node);
 
 }  // namespace mpconvert

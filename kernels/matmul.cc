@@ -109,13 +109,12 @@ Kernel make_gemm(Setup& setup) {
     const Tensor c = call.inputs.size() > 2 && beta != 0 ? scaled(dense(call.inputs[2]), beta) : Tensor();
     const int64_t n = b_shape[transpose_b ? 0 : 1];
     if (c.defined()) broadcast_strides(c.shape(), {a.dim(0), n});
-    const bool has_plain_weight = is_dense_layer(a, b, transpose_b, *call.context);
-    const bool is_bias = has_plain_weight && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
-    Datum terms[] = {
-        {scaled(has_plain_weight ? run_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
-                                 : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
-                alpha)},
-        {c}};
+    const bool is_layer = is_dense_layer(a, b, transpose_b, *call.context);
+    const bool is_bias = is_layer && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
+    Datum terms[] = {{scaled(is_layer ? run_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
+                                      : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
+                             alpha)},
+                     {c}};
     call.set(0, c.defined() && !is_bias ? evaluate({{element_function("Add"), 0, 1}}, terms, false) : terms[0].tensor);
   };
 }

@@ -122,7 +122,7 @@ CandidateModel::CandidateModel(const Source& source, const Strategy& own_strateg
   if (settings.dtype != options.passes.dtype) raise_opset_checked(prepared, needed_opset(prepared, settings), options);
   if (may_rewrite && options.objective == Objective::speed && allows_contrib_ops(options, source.original) &&
       fuse_fast_gelus(prepared, target_profile(settings.target)) > 0) {
-    notes.emplace_back("Written-out GELUs became ONNX Runtime's FastGelu.");
+    notes.push_back(cat("Written-out GELUs became the runtime's ", target_profile(settings.target).fast_gelu, '.'));
   }
   if (const size_t count = may_rewrite && options.objective == Objective::speed ? make_reshapes_constant(prepared) : 0)
     notes.push_back(cat("Removed ", counted(count, "node"), " that computed shapes."));

@@ -98,6 +98,17 @@ PerChannel Channels::ratios(const Validation& validation, const std::map<size_t,
   return ratios;
 }
 
+// Any change of plan draws the rounding errors behind it anew, which tells most where a few values dominate.
+PerChannel Channels::tolerances(const Validation& validation) const {
+  const std::vector<double> bare = ratios_of(validation, false), with_margin = ratios_of(validation, true);
+  PerChannel tolerances;
+  for (const auto& [output, part] : channels_) {
+    const double margin = bare[output] > 0 ? with_margin[output] / bare[output] : 1;
+    tolerances.push_back(std::max(margin / power_of(kLeastMarginDb), 1.0));
+  }
+  return tolerances;
+}
+
 std::vector<double> output_ratios(const Validation& validation) { return ratios_of(validation, false); }
 
 double worst_error_ratio(const Validation& validation) { return highest(output_ratios(validation)); }

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "calibration/statistics.h"
+#include "core/buffer.h"
 #include "core/compute_budget.h"
 #include "core/log.h"
 #include "graph/traits.h"
@@ -19,6 +20,7 @@ namespace {
 // which is steady but leaves correlations out, as if that were worth this many draws.
 constexpr double kPriorDraws = 8;
 constexpr size_t kCacheDivisor = 2;  // the part of the cache limit that one sample's gradients may fill
+constexpr size_t kMostBatches = 2;
 
 // Probes whose errors add up before they are squared: a config's, the rounding of a site's result, or all fixed ones.
 struct Account {
@@ -48,22 +50,22 @@ struct Variant {
 
 // One account's sums over samples.
 struct Sums {
-  std::vector<double> projected, diagonal;  // for each pass
+  std::vector<double> projected, diagonal;  // for each pass, the mean of its draws
+  double draws = 1;
   Power power;
   bool was_reached = false, is_ruinous = false;
 };
 
 // One account's error over all samples. Where a few of them dominate, the draws are worth less (Kish, 1965).
-double estimate(const std::vector<std::vector<Sums>>& samples, size_t account, size_t pass, size_t draws) {
+double estimate(const std::vector<std::vector<Sums>>& samples, size_t account, size_t pass) {
   double projected = 0, diagonal = 0, squares = 0;
   for (const std::vector<Sums>& sample : samples) {
     projected += sample[account].projected[pass];
     diagonal += sample[account].diagonal[pass];
-    squares += std::pow(sample[account].diagonal[pass], 2);
+    squares += std::pow(sample[account].diagonal[pass], 2) / sample[account].draws;
   }
-  const auto each = static_cast<double>(draws);
-  const double worth = squares > 0 ? each * diagonal * diagonal / squares : each;
-  return ((worth * projected) + (kPriorDraws * diagonal)) / (worth + kPriorDraws) / each;
+  const double worth = squares > 0 ? diagonal * diagonal / squares : 1;
+  return ((worth * projected) + (kPriorDraws * diagonal)) / (worth + kPriorDraws);
 }
 
 // The outermost Loop or Scan that holds the node, or the node itself. Gradients end at a loop's outputs.
@@ -105,6 +107,7 @@ class Meter {
 
   Sensitivities measure(const Dataset& dataset, const Projections& projections, const std::vector<size_t>& samples,
                         size_t draws) {
+    const KeepSpareBuffers keep;
     const RunSettings settings = strict(input_.context.run);
     const Gradients gradients(
         input_.prepared, projections.roots(), [&](const Value& value) { return cuts_.contains(value.name); }, settings);
@@ -123,7 +126,7 @@ class Meter {
       progress.advance();
     });
     std::erase_if(sums, [](const std::vector<Sums>& each) { return each.empty(); });
-    return pool(sums, projections, draws);
+    return pool(sums, projections);
   }
 
  private:
@@ -219,12 +222,14 @@ class Meter {
     }
   }
 
-  // The seeds go in batches whose gradients fit in memory, and each batch runs every variant.
+  // The seeds go in batches whose gradients fit in memory, and each batch runs every variant. So a large
+  // sample gets fewer draws; it has the more terms for the steady estimate.
   std::vector<Sums> measure_sample(const Sample& sample, const Projections& projections, size_t draws) {
     size_t bytes = 1;
     for (const auto& [name, tensor] : sample.exact) bytes += tensor.byte_size();
-    const size_t passes = projections.passes(), seeds = passes * draws;
-    const size_t batch = std::max<size_t>(cache_limit() / kCacheDivisor / bytes, 1);
+    const size_t batch = std::max<size_t>(cache_limit() / kCacheDivisor / bytes, 1), passes = projections.passes();
+    draws = std::clamp<size_t>(kMostBatches * batch / std::max<size_t>(passes, 1), 1, draws);
+    const size_t seeds = passes * draws;
     Random random(sample.index);
     std::vector<Sums> sums;
     for (size_t first = 0; first == 0 || first < seeds; first += batch) {
@@ -237,14 +242,15 @@ class Meter {
       for (auto& [key, variant] : variants_) {
         const std::vector<Tensor> found = run(variant, sample);
         for (const Account& account : variant.accounts) {
-          if (first == 0) sums.push_back({std::vector<double>(passes), std::vector<double>(passes)});
+          if (first == 0)
+            sums.push_back({std::vector<double>(passes), std::vector<double>(passes), static_cast<double>(draws)});
           Sums& own = sums[position++];
           std::vector<Dot> dots(gradients.size());
           for (const size_t probe : found.empty() ? std::vector<size_t>{} : account.probes)
             compare(variant.probes[probe].value, found[probe], sample, gradients, own, dots);
           for (size_t at = 0; at < dots.size(); ++at) {
-            own.projected[(first + at) % passes] += dots[at].sum * dots[at].sum;
-            own.diagonal[(first + at) % passes] += dots[at].squares;
+            own.projected[(first + at) % passes] += dots[at].sum * dots[at].sum / own.draws;
+            own.diagonal[(first + at) % passes] += dots[at].squares / own.draws;
           }
         }
       }
@@ -276,8 +282,7 @@ class Meter {
     return noise;
   }
 
-  Sensitivities pool(const std::vector<std::vector<Sums>>& samples, const Projections& projections,
-                     size_t draws) const {
+  Sensitivities pool(const std::vector<std::vector<Sums>>& samples, const Projections& projections) const {
     const size_t passes = projections.passes();
     const Sensitivity none{std::vector<double>(passes)};
     Sensitivities result{.fixed = none};
@@ -290,7 +295,7 @@ class Meter {
         Sensitivity& own = !account.site    ? result.fixed
                            : account.config ? result.sites[*account.site][*account.config]
                                             : roundings[*account.site];
-        for (size_t pass = 0; pass < passes; ++pass) own.errors[pass] = estimate(samples, position, pass, draws);
+        for (size_t pass = 0; pass < passes; ++pass) own.errors[pass] = estimate(samples, position, pass);
         Power power;
         for (const std::vector<Sums>& sample : samples) {
           const Sums& sums = sample[position];

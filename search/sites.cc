@@ -106,30 +106,30 @@ void Sites::form_sites() {
   size_t last_layer = 0;  // cheap nodes join only sites that were formed since
   std::map<std::pair<const Value*, bool>, const Node*> by_weight;
   for (const Node* node : prepared_.graph->all_nodes()) {
-    const bool has_plain_weight = has_trait(*node, kLinearLayer);
-    if (has_plain_weight) last_layer = sites_.size();
+    const bool is_layer = has_trait(*node, kLinearLayer);
+    if (is_layer) last_layer = sites_.size();
     const auto entry = first_.nodes.find(node->name);
     if (entry == first_.nodes.end() || entry->second.pinned) continue;
     if (NodePlan trial = entry->second; !step_up(trial, *node)) continue;
     std::optional<size_t> home;
     if (const Candidates* candidates = candidates_of(first_, node->name);
         candidates && candidates->weight_readers > 1) {
-      const auto [twin, is_new] = by_weight.emplace(std::pair(candidates->weights[0].constant, has_plain_weight), node);
+      const auto [twin, is_new] = by_weight.emplace(std::pair(candidates->weights[0].constant, is_layer), node);
       if (!is_new && are_twins(*node, *twin->second)) home = site_of_.at(twin->second);
     }
     for (const Value* input : node->inputs()) {
-      const std::optional<size_t> source = has_plain_weight || !input ? std::nullopt : site_of(input->producer());
+      const std::optional<size_t> source = is_layer || !input ? std::nullopt : site_of(input->producer());
       if (source &&
           (sites_[*source].has_layer ? fuses_into_layer(*node) && input->sole_reader() : *source >= last_layer))
         home = std::max(home.value_or(0), *source);
     }
     if (!home) {
       home = sites_.size();
-      sites_.push_back({.has_layer = has_plain_weight, .only_moves_data = true});
+      sites_.push_back({.has_layer = is_layer, .only_moves_data = true});
     }
     Site& site = sites_[site_of_[node] = *home];
     site.nodes.push_back(node);
-    site.quantized |= has_plain_weight && entry->second.scheme.is_quantized();
+    site.quantized |= is_layer && entry->second.scheme.is_quantized();
     site.only_moves_data &= has_trait(*node, kMovesData | kReadsShape) && !node->is("Concat") &&
                             weight_bytes(*node, {}, first_) == 0 && is_half(entry->second.scheme.format());
   }

@@ -14,7 +14,7 @@
 namespace mpconvert {
 namespace {
 
-// A corrected table predicts a nearby plan's error within a few percent, so the solver stays that far inside.
+// A plan that is predicted at the very target would miss it every other time.
 constexpr double kTarget = 0.97;
 // While the solver offers a plan that is known to miss, its target shrinks by half a dB at a time.
 constexpr double kShrink = 0.9, kLeastTarget = 1e-6;
@@ -43,11 +43,6 @@ CostPrices prices_of(Objective objective, double fp32_bytes, bool is_timed) {
   }
 }
 
-double error_on(const Cost& cost, size_t channel) {
-  const auto found = std::ranges::find(cost.errors, channel, &std::pair<size_t, double>::first);
-  return found == cost.errors.end() ? 0 : found->second;
-}
-
 }  // namespace
 
 Tuner::Tuner(const SearchInput& input, Checker& checker, Plan first)
@@ -62,7 +57,7 @@ Tuner::Tuner(const SearchInput& input, Checker& checker, Plan first)
   if (input.times) {
     input.times->price(sites_, table_);
     if (input.options.min_speedup) limits_.seconds = 1 / *input.options.min_speedup;
-    if (prices_.error == 0) start_ = choose(INFINITY);
+    if (!seeks_accuracy()) start_ = choose(INFINITY);
   }
   configs_ = start_;
 }
@@ -146,7 +141,7 @@ void Tuner::take_errors(const CostTable& measured) {
 void Tuner::correct(bool is_met) {
   const Evaluation& present = evaluation();
   const ExtraChannels extra(*channels_);
-  const PerChannel found = ratios(present), present_noise = channels_->noise(present.validation);
+  const PerChannel found = ratios(present);
   const bool ruined = is_ruined(present.validation);
   std::vector<double> predicted = predict(table_, configs_).errors;
   bool is_surprised = !has_gradients_ || ruined;
@@ -158,26 +153,35 @@ void Tuner::correct(bool is_met) {
     has_gradients_ |= !ruined;
     predicted = predict(table_, configs_).errors;
   }
-  std::vector<std::vector<Observation>> seen(found.size());
-  for (const auto& [configs, other] : checked_) {
-    if (ruined || configs == configs_ || is_ruined(other.validation)) continue;
-    const PerChannel errors = ratios(other), noise = channels_->noise(other.validation);
-    for (size_t channel = 0; channel < found.size(); ++channel) {
-      if (noise[channel] < kMostLinearNoise) seen[channel].push_back({configs, errors[channel]});
-    }
-  }
   // The configs that were seen to overflow are tried first, and alone.
-  for (size_t channel = 0; channel < found.size() && predicted[extra.ruin] == 0; ++channel) {
-    // Beyond the linear range, the gradients' own estimate stands, unless it sees nothing wrong.
-    const bool is_linear = !ruined && present_noise[channel] < kMostLinearNoise;
-    const double most = is_linear ? INFINITY : std::max(ruined ? 0 : predicted[channel], kRatioOfRuin);
-    seen[channel].push_back({configs_, std::min(found[channel], most)});
-    calibrate_errors(table_, channel, seen[channel]);
-  }
+  if (predicted[extra.ruin] == 0) fit_to_checks(predicted);
   // Without a demand, the decisions' error binds nothing.
   const double decisions = predict(table_, sites_.defaults()).errors[extra.decisions];
   if (decisions > 0)
     rescale_errors(table_, extra.decisions, std::max(demands_.decision_ratio, kLeastTarget * kLeastTarget) / decisions);
+}
+
+void Tuner::fit_to_checks(const std::vector<double>& predicted) {
+  const bool ruined = is_ruined(evaluation().validation);
+  std::vector<std::vector<Observation>> seen(channels_->size());
+  const auto observe = [&](const Assignment& configs, const Evaluation& check) {
+    const PerChannel errors = ratios(check), noise = channels_->noise(check.validation),
+                     tolerances = channels_->tolerances(check.validation);
+    for (size_t channel = 0; channel < seen.size(); ++channel) {
+      // Beyond the linear range, the gradients' own estimate stands, unless it sees nothing wrong.
+      if (!ruined && noise[channel] < kMostLinearNoise) {
+        seen[channel].push_back({configs, errors[channel], tolerances[channel]});
+      } else if (configs == configs_) {
+        seen[channel].push_back(
+            {configs, std::min(errors[channel], std::max(ruined ? 0 : predicted[channel], kRatioOfRuin))});
+      }
+    }
+  };
+  for (const auto& [configs, check] : checked_) {
+    if (configs != configs_ && !is_ruined(check.validation)) observe(configs, check);
+  }
+  observe(configs_, evaluation());
+  for (size_t channel = 0; channel < seen.size(); ++channel) calibrate_errors(table_, channel, seen[channel]);
 }
 
 bool Tuner::has_decisions() {
@@ -206,7 +210,7 @@ Solution Tuner::solve_within_size(CostLimits limits, const CostPrices& prices) {
 
 // A speed that can't be reached fails its own gate, and does not stand in the budget's way.
 Assignment Tuner::most_accurate() {
-  if (std::isfinite(limits_.seconds) && prices_.error > 0) {
+  if (std::isfinite(limits_.seconds) && seeks_accuracy()) {
     if (Solution solution = solve_within_size(limits_, prices_); solution.is_feasible) return solution.best.configs;
   }
   if (std::isinf(limits_.bytes) || static_cast<double>(input_.size(sites_.plan(sites_.exact()))) <= limits_.bytes)
@@ -216,7 +220,7 @@ Assignment Tuner::most_accurate() {
 }
 
 Assignment Tuner::choose(double target) {
-  if (prices_.error > 0 || target < kLeastTarget) return most_accurate();
+  if (seeks_accuracy() || target < kLeastTarget) return most_accurate();
   Solution solution = solve_within_size({target, limits_.bytes, limits_.seconds}, prices_);
   if (!solution.is_feasible && std::isfinite(limits_.seconds))
     solution = solve_within_size({target, limits_.bytes}, prices_);
@@ -225,10 +229,9 @@ Assignment Tuner::choose(double target) {
 
 void Tuner::tune(const Demands& demands) {
   const bool is_new_demand = demands.decision_ratio != std::exchange(demands_, demands).decision_ratio;
-  const bool seeks_accuracy = prices_.error > 0;
   evaluation();
   if (is_new_demand) correct();
-  if (sites_.all().empty() || (!seeks_accuracy && worst_ratio(configs_) <= 1)) return;
+  if (sites_.all().empty() || (!seeks_accuracy() && worst_ratio(configs_) <= 1)) return;
   const auto best = [&] {
     return std::ranges::min(checked_ | std::views::keys, {}, [&](const Assignment& each) { return rank(each); });
   };
@@ -240,7 +243,7 @@ void Tuner::tune(const Demands& demands) {
   auto rounds_left = ComputeBudget::affordable(Task::check, work_of_check / 2, 3, kMostMisses);
   for (int misses = 0; misses <= kMostMisses;) {
     const auto [tier, price] = rank(best());
-    const bool is_met = tier == 0 && !seeks_accuracy;
+    const bool is_met = tier == 0 && !seeks_accuracy();
     if (is_met && rounds_left-- == 0) break;
     if (ComputeBudget::is_out_of_time()) {
       timed_out_ = true;
@@ -253,16 +256,16 @@ void Tuner::tune(const Demands& demands) {
     const int steps = misses * (is_met ? misses + 1 : misses - 1) / 2;
     double target = misses == kMostMisses ? 0 : kTarget * std::pow(kShrink, steps);
     Assignment next = choose(target);
-    for (int step = 1; !seeks_accuracy && checked_.contains(next) && worst_ratio(next) > 1 && target >= kLeastTarget;
+    for (int step = 1; !seeks_accuracy() && checked_.contains(next) && worst_ratio(next) > 1 && target >= kLeastTarget;
          ++step)
       next = choose(target *= std::pow(kShrink, step));
     if (checked_.contains(next) || (is_met && predict(table_, next).price(prices_) >= price - least_gain)) break;
     configs_ = std::move(next);
     evaluation();
     misses = worst_ratio(configs_) > 1 ? misses + 1 : 0;
-    if (!is_ruined(evaluation().validation) && !was_ruined && seeks_accuracy) return;
+    if (!is_ruined(evaluation().validation) && !was_ruined && seeks_accuracy()) return;
   }
-  if (!seeks_accuracy) configs_ = best();
+  if (!seeks_accuracy()) configs_ = best();
 }
 
 // Each site is blamed for its part of the channel that the defaults do worst on.
@@ -275,7 +278,8 @@ std::vector<std::string> Tuner::reasons() const {
     const Cost& cost = table_.sites[site][start_[site]];
     const ExtraChannels extra(*channels_);
     const auto worst = std::ranges::max_element(cost.errors, {}, &std::pair<size_t, double>::second);
-    if (error_on(cost, extra.ruin) > 0) {
+    if (std::ranges::any_of(cost.errors,
+                            [&](const auto& error) { return error.first == extra.ruin && error.second > 0; })) {
       why[site] = "its results were not finite";
     } else if (worst->second > 0) {
       why[site] =
@@ -298,14 +302,8 @@ std::vector<Tradeoff> Tuner::frontier() {
   const double known_db = checked_.at(known).validation.min_sqnr_db().value_or(0),
                known_error = predict(table_, known).worst_error();
   if (known_error <= 0) return {};
-  const bool by_size = prices_.error > 0;
-  std::vector<Prediction> points =
-      solve(table_, {.error = known_error}, by_size ? CostPrices{.bytes = 1} : prices_).frontier;
-  std::erase_if(points, [&](const Prediction& point) { return point.configs == configs_; });
-  points.push_back(chosen);
-  std::ranges::stable_sort(points, {}, &Prediction::worst_error);
   std::vector<Tradeoff> frontier;
-  for (const Prediction& point : points) {
+  for (const Prediction& point : find_frontier(table_, chosen, known_error, prices_)) {
     const double db = std::min(known_db - (10 * std::log10(point.worst_error() / known_error)), kSqnrLimitDb);
     const auto bytes = static_cast<uint64_t>(std::max(point.bytes, 0.0));
     frontier.push_back(
@@ -313,7 +311,7 @@ std::vector<Tradeoff> Tuner::frontier() {
          .share = std::clamp(1 - point.coverage, 0.0, 1.0),
          .bytes = bytes,
          .speedup = input_.times && point.seconds > 0 ? std::optional(1 / point.seconds) : std::nullopt,
-         .flags = by_size ? cat("--max-size ", bytes) : cat("--min-sqnr ", fixed(db - kUsualMarginDb, 1)),
+         .flags = seeks_accuracy() ? cat("--max-size ", bytes) : cat("--min-sqnr ", fixed(db - kUsualMarginDb, 1)),
          .is_chosen = point.configs == configs_});
   }
   return frontier;

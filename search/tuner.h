@@ -40,12 +40,14 @@ class Tuner {
   bool ran_out() const { return ran_out_; }
 
  private:
+  bool seeks_accuracy() const { return prices_.error > 0; }
   PerChannel ratios(const Evaluation& evaluation) const;
   double worst_ratio(const Assignment& configs) const;
   std::pair<int, double> rank(const Assignment& configs) const;
   void take_errors(const CostTable& measured);
   // Once a plan has met the target, a surprise is not worth another measurement.
   void correct(bool is_met = false);
+  void fit_to_checks(const std::vector<double>& predicted);
   Solution solve_within_size(CostLimits limits, const CostPrices& prices);
   Assignment most_accurate();
   Assignment choose(double target);

@@ -9,13 +9,8 @@ namespace {
 // Observations are noisy and may contradict each other, so the fit stops early.
 constexpr int kSweeps = 16;
 
-double* error_on(Cost& cost, size_t channel) {
-  const auto found = std::ranges::find(cost.errors, channel, &std::pair<size_t, double>::first);
-  return found == cost.errors.end() ? nullptr : &found->second;
-}
-
 void scale(Cost& cost, size_t channel, double factor) {
-  if (double* error = error_on(cost, channel)) *error *= factor;
+  if (double* error = cost.error_on(channel)) *error *= factor;
 }
 
 // For each site, the errors of its configs on the channel. Those that have none are left out.
@@ -25,7 +20,7 @@ Column column_of(CostTable& table, size_t channel, double& none) {
   Column column;
   for (size_t site = 0; site < table.sites.size(); ++site) {
     std::vector<double*> errors;
-    for (Cost& cost : table.sites[site]) errors.push_back(error_on(cost, channel));
+    for (Cost& cost : table.sites[site]) errors.push_back(cost.error_on(channel));
     if (std::ranges::count(errors, nullptr) == std::ssize(errors)) continue;
     std::ranges::replace(errors, nullptr, &none);
     column.emplace_back(site, std::move(errors));
@@ -54,12 +49,12 @@ void calibrate_errors(CostTable& table, size_t channel, const std::vector<Observ
   double none = 0;
   const Column column = column_of(table, channel, none);
   const auto rest_of = [&](const Assignment& configs) {
-    const double* fixed = error_on(table.fixed, channel);
+    const double* fixed = table.fixed.error_on(channel);
     double rest = fixed ? *fixed : 0;
     for (Border& border : table.borders) {
       const bool is_paid = table.sites[border.first][configs[border.first]].in_integers !=
                            table.sites[border.second][configs[border.second]].in_integers;
-      if (const double* error = error_on(border.cost, channel); error && is_paid) rest += *error;
+      if (const double* error = border.cost.error_on(channel); error && is_paid) rest += *error;
     }
     return rest;
   };
@@ -67,10 +62,19 @@ void calibrate_errors(CostTable& table, size_t channel, const std::vector<Observ
     const double predicted = sum_of(column, seen.configs) + rest_of(seen.configs);
     return seen.error > 0 && predicted > 0 ? seen.error / predicted : 1;
   };
-  rescale_errors(table, channel, factor_of(observations.back()));
+  // As far as the last one allows, all have a say in the scale of the whole.
+  const auto rescale = [&] {
+    double sum = 0;
+    for (const Observation& seen : observations) sum += std::log(factor_of(seen));
+    const double last = factor_of(observations.back()), tolerance = observations.back().tolerance;
+    rescale_errors(
+        table, channel,
+        std::clamp(std::exp(sum / static_cast<double>(observations.size())), last / tolerance, last * tolerance));
+  };
+  rescale();
   for (int sweep = 0; sweep < kSweeps && observations.size() > 1; ++sweep) {
     for (const Observation& seen : observations) {
-      const double factor = factor_of(seen);
+      const double miss = factor_of(seen), factor = miss / std::clamp(miss, 1 / seen.tolerance, seen.tolerance);
       for (const auto& [site, errors] : column) {
         // A small error says little about the site's larger ones.
         const double own = *errors[seen.configs[site]];
@@ -78,7 +82,7 @@ void calibrate_errors(CostTable& table, size_t channel, const std::vector<Observ
       }
     }
   }
-  rescale_errors(table, channel, factor_of(observations.back()));
+  rescale();
 }
 
 }  // namespace mpconvert

@@ -7,7 +7,8 @@ namespace mpconvert {
 
 struct Observation {
   Assignment configs;
-  double error;  // on one channel
+  double error;          // on one channel
+  double tolerance = 1;  // chance explains a miss by up to this factor, so no site is blamed for it
 };
 
 void rescale_errors(CostTable& table, size_t channel, double factor);

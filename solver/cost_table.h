@@ -1,6 +1,7 @@
 // What each choice at each site of a model costs. The costs of a plan's choices add up.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 #include <vector>
@@ -15,6 +16,12 @@ struct Cost {
   double loaded_bytes = 0;  // in the runtime's memory
   double changes = 0;       // steps away from what the user asked for
   bool in_integers = false;
+
+  // Null if it has none on that channel.
+  double* error_on(size_t channel) {
+    const auto found = std::ranges::find(errors, channel, &std::pair<size_t, double>::first);
+    return found == errors.end() ? nullptr : &found->second;
+  }
 };
 
 // Paid if exactly one of two sites is in integers: values are converted between them.

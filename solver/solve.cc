@@ -16,21 +16,6 @@ bool is_within(const Prediction& prediction, const CostLimits& limits) {
          prediction.seconds <= kRounding * limits.seconds && prediction.loaded_bytes <= kRounding * limits.loaded_bytes;
 }
 
-std::vector<Prediction> find_frontier(const CostTable& table, const Prediction& best, CostPrices prices) {
-  if (prices.error > 0) prices = {.bytes = 1};
-  std::vector<Prediction> points{best};
-  const double error = best.worst_error() > 0 ? best.worst_error() : 1;
-  for (const double factor : kFrontierErrors) {
-    Prediction point = predict(table, solve_knapsack(table, {.error = factor * error}, prices, Thoroughness::sketch));
-    const auto is_as_good = [&](const Prediction& other) {
-      return other.worst_error() <= point.worst_error() && other.price(prices) <= point.price(prices);
-    };
-    if (std::ranges::none_of(points, is_as_good)) points.push_back(std::move(point));
-  }
-  std::ranges::stable_sort(points, {}, &Prediction::worst_error);
-  return points;
-}
-
 }  // namespace
 
 double Prediction::worst_error() const { return errors.empty() ? 0 : std::ranges::max(errors); }
@@ -64,8 +49,21 @@ Prediction predict(const CostTable& table, Assignment configs) {
 Solution solve(const CostTable& table, const CostLimits& limits, const CostPrices& prices) {
   Solution solution{predict(table, solve_knapsack(table, limits, prices, Thoroughness::full))};
   solution.is_feasible = is_within(solution.best, limits);
-  solution.frontier = find_frontier(table, solution.best, prices);
   return solution;
+}
+
+std::vector<Prediction> find_frontier(const CostTable& table, const Prediction& best, double error, CostPrices prices) {
+  if (prices.error > 0) prices = {.bytes = 1};
+  std::vector<Prediction> points{best};
+  for (const double factor : kFrontierErrors) {
+    Prediction point = predict(table, solve_knapsack(table, {.error = factor * error}, prices, Thoroughness::sketch));
+    const auto is_as_good = [&](const Prediction& other) {
+      return other.worst_error() <= point.worst_error() && other.price(prices) <= point.price(prices);
+    };
+    if (std::ranges::none_of(points, is_as_good)) points.push_back(std::move(point));
+  }
+  std::ranges::stable_sort(points, {}, &Prediction::worst_error);
+  return points;
 }
 
 }  // namespace mpconvert

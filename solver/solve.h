@@ -30,12 +30,12 @@ struct Prediction {
 struct Solution {
   Prediction best;           // if nothing is within the limits, what exceeds them least
   bool is_feasible = false;  // whether it is within them
-  // Other trade-offs of error against the objective, or against bytes if that is the error. By rising error; `best` is
-  // among them.
-  std::vector<Prediction> frontier;
 };
 
 Prediction predict(const CostTable& table, Assignment configs);
 Solution solve(const CostTable& table, const CostLimits& limits, const CostPrices& prices);
+// Other trade-offs around `error` against the objective, or against bytes if that is the error. By rising error; `best`
+// is among them.
+std::vector<Prediction> find_frontier(const CostTable& table, const Prediction& best, double error, CostPrices prices);
 
 }  // namespace mpconvert

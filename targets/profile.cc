@@ -1,5 +1,7 @@
 #include "targets/profile.h"
 
+#include "targets/onnxruntime/packed_kernels.h"
+
 namespace mpconvert {
 
 // A Gather can't read 4-bit codes. Blocks of 8-bit codes pay only where a low-bit MatMul takes them.
@@ -21,5 +23,11 @@ std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block)
   }
   return std::nullopt;
 }
+
+void TargetProfile::write_packed(Model& model, Node& node, const PackedOperands& operands) const {
+  write_packed_operator(model, node, operands);
+}
+
+double TargetProfile::float_input_slowdown(int bits) const { return packed_float_slowdown(bits); }
 
 }  // namespace mpconvert

@@ -7,6 +7,7 @@
 #include "core/quant_type.h"
 #include "graph/linear_layer.h"
 #include "runtime/run_settings.h"
+#include "targets/packed_operands.h"
 #include "targets/target.h"
 
 namespace mpconvert {
@@ -103,6 +104,11 @@ class TargetProfile {
                                         const Scheme& /*scheme*/, int /*form*/) const {
     return {};
   }
+  // Makes a MatMul, Gemm or Gather of the converted graph the operator that reads packed weights. The default is ONNX
+  // Runtime's, which --contrib-ops on asks for on any target.
+  virtual void write_packed(Model& model, Node& node, const PackedOperands& operands) const;
+  // That operator's time for one token with float inputs over that with rounded ones.
+  virtual double float_input_slowdown(int bits) const;
   // The integer kernel that a node of the converted graph becomes; empty if none, or if that is not known.
   virtual std::string fused_kernel(const Node& /*node*/) const { return {}; }
 

@@ -20,9 +20,6 @@ constexpr double kUnpackingBytes = 800;  // the serialized nodes that join two b
 // Codes of 5 or 6 bits take 8 once loaded, and decoding slows with each byte. So the loaded weights may exceed the
 // limit on the file by only this factor.
 constexpr double kMostLoaded = 1.15;
-// MatMulNBits' time for one token with float inputs over that with rounded ones, by the bits of its codes. Measured in
-// ONNX Runtime 1.32 on x86, from 576 × 1536 to 2048 × 8192 weights: 2.8 to 4.1, and 54 to 55.
-constexpr double kFloatSlowdownOf4Bits = 4, kFloatSlowdownOf8Bits = 55;
 
 // A constant, and the nodes that read it.
 struct Matrix {
@@ -213,7 +210,7 @@ class Packer {
     for (size_t index = 0; index < matrices_.size(); ++index) {
       const Matrix& matrix = matrices_[index];
       const QuantType type = matrix.codes().rules.type;
-      const double slowdown = type.bits <= 4 ? kFloatSlowdownOf4Bits : kFloatSlowdownOf8Bits;
+      const double slowdown = target_profile(context_.settings.target).float_input_slowdown(type.bits);
       const double kl_left = 1 - prices[index].of_inputs_in(type.block) / kl;
       if (kl_left * (1 + (slowdown - 1) * matrix.size() / weights) < 1) set_type(matrix, type, true);
     }

@@ -1,4 +1,4 @@
-// The configs of integer weights that ONNX Runtime's own operators read, and the choice among them.
+// The configs of integer weights that the runtime's own operators read, and the choice among them.
 #pragma once
 
 #include <functional>

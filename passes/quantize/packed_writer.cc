@@ -19,8 +19,6 @@ namespace mpconvert {
 namespace {
 
 constexpr int kNibble = 4, kByte = 8;
-constexpr int64_t kInt8Accuracy = 4, kFloatAccuracy = 1;  // MatMulNBits' levels
-constexpr const char* kOrtDomain = "com.microsoft";
 
 int kernel_bits(const CodeRules& rules) { return info(rules.type.storage).bits; }
 
@@ -143,27 +141,12 @@ Value* PackedWriter::scales(const WeightSite& site) {
 }
 
 void PackedWriter::write(const WeightSite& site) {
-  Node& node = *site.use.node;
   const CodeRules& rules = site.codes.rules;
-  const int64_t channels = site.weight.matrix.channels, depth = site.weight.matrix.columns();
-  const int64_t bits = kernel_bits(rules), block = rules.type.block;
-  Value* block_scales = scales(site);
-  node.attributes = {{"bits", bits}, {"block_size", block}};
-  if (site.weight.role == WeightRole::table) {
-    node.set_inputs({codes(site, {channels, depth * bits / kByte}), node.input(1), block_scales});
-    node.op_type = "GatherBlockQuantized";
-  } else {
-    Value* bias = node.input(2);
-    node.set_inputs({node.input(0), codes(site, {channels, depth / block, block * bits / kByte}), block_scales});
-    if (bias) node.set_input(5, bias);
-    node.op_type = "MatMulNBits";
-    node.attributes.insert({{"K", depth}, {"N", channels}});
-    if (target_.rounds_activations) {
-      node.attributes["accuracy_level"] = site.codes.keeps_float_inputs ? kFloatAccuracy : kInt8Accuracy;
-    }
-  }
-  node.domain = kOrtDomain;
-  model_.opsets.emplace(kOrtDomain, 1);
+  const auto codes_as = [&](const Shape& shape) { return codes(site, shape); };
+  target_.write_packed(model_, *site.use.node,
+                       {site.weight.role, site.weight.matrix.channels, site.weight.matrix.columns(), rules.type.block,
+                        kernel_bits(rules), codes_as, scales(site),
+                        target_.rounds_activations ? std::optional(!site.codes.keeps_float_inputs) : std::nullopt});
 }
 
 }  // namespace mpconvert

@@ -1,4 +1,4 @@
-// Writes packed weights, and ONNX Runtime's operators that read them.
+// Writes packed weights, for the target's operators that read them.
 #pragma once
 
 #include "passes/quantize/weight_writer.h"
@@ -10,8 +10,6 @@ class PackedWriter {
   PackedWriter(Model& model, QdqWriter& writer, const TargetProfile& target)
       : model_(model), writer_(writer), target_(target) {}
 
-  // y = MatMul(x, W)    ->  y = MatMulNBits(x, codes, scales)
-  // y = Gather(T, ids)  ->  y = GatherBlockQuantized(codes, ids, scales)
   // The node keeps its name. All readers of a weight share its codes and scales.
   void write(const WeightSite& site);
 

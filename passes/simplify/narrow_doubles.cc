@@ -96,9 +96,8 @@ void narrow_doubles(Model& model, std::vector<std::string>& notes) {
   std::unordered_set<const void*> seen;
   size_t narrowed = 0, kept = 0;
   for (Node* node : model.graph->all_nodes()) {
-    const bool has_plain_weight =
-        has_trait(*node, kLinearLayer) || (has_trait(*node, kLookup) && node->constant_input(0));
-    if (!has_plain_weight || !node->output() || node->output()->dtype() != DType::fp64 || seen.contains(node)) continue;
+    const bool is_layer = has_trait(*node, kLinearLayer) || (has_trait(*node, kLookup) && node->constant_input(0));
+    if (!is_layer || !node->output() || node->output()->dtype() != DType::fp64 || seen.contains(node)) continue;
     const Region region = region_around(node, seen);
     if (!std::ranges::all_of(region.nodes, can_change) || !std::ranges::all_of(region.values, fits_fp32)) {
       kept += region.nodes.size();

@@ -29,6 +29,12 @@ TEST(Calibration, BlamesTheSiteThatPlansDifferIn) {
   EXPECT_EQ(solve(table, {.error = 20}, {.coverage = 1}).best.configs, (Assignment{0, 0, 0, 1}));
 }
 
+TEST(Calibration, BlamesNoSiteForWhatChanceExplains) {
+  CostTable table = even_table(4);
+  calibrate_errors(table, 0, {{{0, 0, 0, 0}, 4 / 1.25, 1.5}, {{1, 0, 0, 0}, 3 * 1.25, 1.5}});
+  for (const std::vector<Cost>& costs : table.sites) EXPECT_NEAR(costs[0].errors[0].second, 1, 1e-9);
+}
+
 TEST(Calibration, PassesOverAnErrorOfZero) {
   CostTable table = even_table(2);
   calibrate_errors(table, 0, {{{0, 0}, 0}});

@@ -98,10 +98,11 @@ TEST(Solver, GivesAFrontierOnWhichLessErrorCostsMore) {
   Random random(3);
   const CostTable table = random_table(random, 30, 2, false);
   const Solution solution = solve(table, {.error = 5}, {.coverage = 1});
-  ASSERT_GE(solution.frontier.size(), 5U);
-  EXPECT_EQ(std::ranges::count(solution.frontier, solution.best.configs, &Prediction::configs), 1);
-  EXPECT_TRUE(std::ranges::is_sorted(solution.frontier, {}, &Prediction::worst_error));
-  EXPECT_TRUE(std::ranges::is_sorted(solution.frontier, std::greater(), &Prediction::coverage));
+  const std::vector<Prediction> frontier = find_frontier(table, solution.best, 5, {.coverage = 1});
+  ASSERT_GE(frontier.size(), 5U);
+  EXPECT_EQ(std::ranges::count(frontier, solution.best.configs, &Prediction::configs), 1);
+  EXPECT_TRUE(std::ranges::is_sorted(frontier, {}, &Prediction::worst_error));
+  EXPECT_TRUE(std::ranges::is_sorted(frontier, std::greater(), &Prediction::coverage));
 }
 
 TEST(MinCut, FindsTheBestOfAllRegions) {

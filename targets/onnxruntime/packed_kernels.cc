@@ -1,0 +1,28 @@
+#include "targets/onnxruntime/packed_kernels.h"
+
+#include "graph/schema.h"
+
+namespace mpconvert {
+
+void write_packed_operator(Model& model, Node& node, const PackedOperands& operands) {
+  constexpr int64_t kInt8Accuracy = 4, kFloatAccuracy = 1;  // MatMulNBits' levels
+  constexpr size_t kBias = 5;
+  const int64_t blocks = operands.depth / operands.block, block_bytes = operands.block * operands.bits / 8;
+  node.attributes = {{"bits", operands.bits}, {"block_size", operands.block}};
+  if (operands.role == WeightRole::table) {
+    node.set_inputs({operands.codes({operands.channels, blocks * block_bytes}), node.input(1), operands.scales});
+    node.op_type = "GatherBlockQuantized";
+  } else {
+    Value* bias = node.input(2);
+    node.set_inputs({node.input(0), operands.codes({operands.channels, blocks, block_bytes}), operands.scales});
+    if (bias) node.set_input(kBias, bias);
+    node.op_type = "MatMulNBits";
+    node.attributes.insert({{"K", operands.depth}, {"N", operands.channels}});
+    if (operands.rounds_input)
+      node.attributes["accuracy_level"] = *operands.rounds_input ? kInt8Accuracy : kFloatAccuracy;
+  }
+  node.domain = kMicrosoftDomain;
+  model.opsets.emplace(kMicrosoftDomain, 1);
+}
+
+}  // namespace mpconvert

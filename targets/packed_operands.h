@@ -1,0 +1,18 @@
+// What a runtime's own operator for packed integer weights is made of.
+#pragma once
+
+#include "core/function_ref.h"
+#include "graph/linear_layer.h"
+
+namespace mpconvert {
+
+struct PackedOperands {
+  WeightRole role;  // a factor or a table
+  int64_t channels, depth, block;
+  int64_t bits;                             // 4 or 8, of unsigned codes around a zero point of 8 or 128
+  FunctionRef<Value*(const Shape&)> codes;  // their bytes, by channel, in this shape
+  Value* scales;                            // [channels, depth / block]
+  std::optional<bool> rounds_input;         // to 8 bits; absent if the runtime's kernel has no such choice
+};
+
+}  // namespace mpconvert
