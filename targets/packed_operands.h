@@ -6,12 +6,19 @@
 
 namespace mpconvert {
 
+// Which of those operators are given their zero points, although these are the default ones.
+struct StatedZeroPoints {
+  bool tables = true;  // CUDA 1.27 and 1.28 take a table's missing zero point for 0
+  bool layers = false;
+};
+
 struct PackedOperands {
   WeightRole role;  // a factor or a table
   int64_t channels, depth, block;
   int64_t bits;                             // 4 or 8, of unsigned codes around a zero point of 8 or 128
   FunctionRef<Value*(const Shape&)> codes;  // their bytes, by channel, in this shape
   Value* scales;                            // [channels, depth / block]
+  Value* zero_points;                       // packed as the codes are, by channel; null if they are left out
   std::optional<bool> rounds_input;         // to 8 bits; absent if the runtime's kernel has no such choice
 };
 

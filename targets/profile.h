@@ -62,6 +62,7 @@ class TargetProfile {
   bool rounds_activations = false;   // to 8 bits, in its fused kernel for a float input and quantized weights
   bool folds_dequantizers = true;    // a weight's DequantizeLinear runs once, on loading, or inside a kernel
   bool static_shapes = false;
+  StatedZeroPoints stated_zero_points;  // of packed weights
 
   bool has_activations(DType format) const { return std::ranges::count(activations, format) > 0; }
 

@@ -1,4 +1,4 @@
-// The kernels take unsigned codes of 4 or 8 bits, around an implied zero point of 8 or 128. Codes of 5 or 6 bits are
+// The kernels take unsigned codes of 4 or 8 bits, around a zero point of 8 or 128. Codes of 5 or 6 bits are
 // stored as two bit planes, which the runtime joins into the high bits of a byte when it loads the model:
 //
 //   codes = ((nibbles << [0, 4]) & 0xF0) | (((low_bits << [0, 1 … 7]) >> 4) & 0x08)
@@ -140,12 +140,28 @@ Value* PackedWriter::scales(const WeightSite& site) {
   return result = build.cast(build.binary("Mul", multiples, build.cast(unit, DType::fp32)), replaced.dtype());
 }
 
+// They are all alike, so the runtime makes them when it loads the model, once for the matrices of one shape.
+Value* PackedWriter::zero_points(const WeightSite& site) {
+  const StatedZeroPoints& stated = target_.stated_zero_points;
+  if (!(site.weight.role == WeightRole::table ? stated.tables : stated.layers)) return nullptr;
+  Graph& graph = site.use.node->graph();
+  const int bits = kernel_bits(site.codes.rules);
+  const int64_t blocks = site.weight.matrix.columns() / site.codes.rules.type.block;
+  const Shape shape{site.weight.matrix.channels, (blocks * bits + kByte - 1) / kByte};
+  Value*& result = zero_points_[{&graph, shape, bits}];
+  if (result) return result;
+  const Weight middle = Tensor::vector<uint8_t>({lane_mask(bits, bits - 1, 1)});
+  return result =
+             graph.emit(graph.first_node(), "ConstantOfShape", "z", {graph.add_constant("z", Tensor::vector(shape))},
+                        ValueType::tensor(DType::uint8, shape), {{"value", middle}});
+}
+
 void PackedWriter::write(const WeightSite& site) {
   const CodeRules& rules = site.codes.rules;
   const auto codes_as = [&](const Shape& shape) { return codes(site, shape); };
   target_.write_packed(model_, *site.use.node,
                        {site.weight.role, site.weight.matrix.channels, site.weight.matrix.columns(), rules.type.block,
-                        kernel_bits(rules), codes_as, scales(site),
+                        kernel_bits(rules), codes_as, scales(site), zero_points(site),
                         target_.rounds_activations ? std::optional(!site.codes.keeps_float_inputs) : std::nullopt});
 }
 

@@ -16,6 +16,7 @@ class PackedWriter {
  private:
   Value* codes(const WeightSite& site, const Shape& shape);
   Value* scales(const WeightSite& site);
+  Value* zero_points(const WeightSite& site);
   Value* bytes(Graph& graph, const Shape& shape, const std::vector<uint8_t>& values);
 
   Model& model_;
@@ -23,6 +24,7 @@ class PackedWriter {
   const TargetProfile& target_;
   std::map<std::pair<const Graph*, const QuantizedWeight*>, Value*> codes_;
   std::map<std::tuple<const Graph*, const QuantizedWeight*, DType, float>, Value*> scales_;
+  std::map<std::tuple<const Graph*, Shape, int>, Value*> zero_points_;  // by their shape and bits
 };
 
 }  // namespace mpconvert

@@ -5,8 +5,8 @@
 
 namespace mpconvert {
 
-// y = MatMul(x, W)    ->  y = MatMulNBits(x, codes, scales)
-// y = Gather(T, ids)  ->  y = GatherBlockQuantized(codes, ids, scales)
+// y = MatMul(x, W)    ->  y = MatMulNBits(x, codes, scales[, zero points])
+// y = Gather(T, ids)  ->  y = GatherBlockQuantized(codes, ids, scales[, zero points])
 void write_packed_operator(Model& model, Node& node, const PackedOperands& operands);
 
 // MatMulNBits' time for one token with float inputs over that with rounded ones. Measured in ONNX Runtime 1.32 on x86,
