@@ -7,5 +7,6 @@ dependencies:
   - firefox
   - fish
   - gtk3
+  - openssh
   - valgrind
   - zsh

@@ -1,14 +1,18 @@
-# The program carries the text of the package's module that prepares inputs, so the two always agree, and any Python
-# with Hugging Face's libraries will do.
-set(script ${PROJECT_SOURCE_DIR}/python/mpconvert/_prepare.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
-file(READ ${script} script_text)
-file(CONFIGURE OUTPUT prepare_script.cc @ONLY CONTENT "namespace mpconvert {
-extern const char* const kPrepareScript;
-const char* const kPrepareScript = R\"python(@script_text@)python\";
+# The program carries the text of each script that it runs, so the two always agree, and any Python with the script's
+# libraries will do.
+function(embed_script layer name script)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${script})
+  file(READ ${PROJECT_SOURCE_DIR}/${script} script_text)
+  file(CONFIGURE OUTPUT ${name}.cc @ONLY CONTENT "namespace mpconvert {
+extern const char* const @name@;
+const char* const @name@ = R\"python(@script_text@)python\";
 }
 ")
-target_sources(mpconvert_data PRIVATE ${PROJECT_BINARY_DIR}/prepare_script.cc)
+  target_sources(mpconvert_${layer} PRIVATE ${PROJECT_BINARY_DIR}/${name}.cc)
+endfunction()
+embed_script(data kPrepareScript python/mpconvert/_prepare.py)
+embed_script(runtime kSupervisorScript runtime/ort/python/supervisor.py)
+embed_script(runtime kWorkerScript runtime/ort/python/worker.py)
 
 # The program looks for this name beside itself. In the wheel it is a script that pip points at its own Python.
 find_program(MPCONVERT_BUILD_PYTHON python3)

@@ -152,6 +152,17 @@ void check_budget(const Options& options) {
   }
 }
 
+void check_runner(Options& options) {
+  OrtSettings& runtime = options.runtime;
+  if (runtime.runner == "none") runtime.runner.clear();
+  if (runtime.runner.empty() && runtime.library == "openvino")
+    throw InputError("--runtime openvino needs a Python that has it: --runner python3");
+  if (!runtime.runner.empty() && runtime.library != "auto" && runtime.library != "openvino") {
+    throw InputError("--runner uses the runtime that its Python has, not --runtime ", printable(runtime.library),
+                     "; give --runtime auto, or --runner none");
+  }
+}
+
 void require_input(std::string_view role, const std::string& path) {
   if (path.empty() || access(path.c_str(), F_OK) == 0) return;
   throw InputError("can't read ", role, ' ', quote(path), ": ", std::strerror(errno));
@@ -200,6 +211,7 @@ void drop_idle_settings(Options& options) {
 Options resolve_options(Options options) {
   resolve_types(options);
   check_values(options);
+  check_runner(options);
   check_calibration(options);
   if (options.model.empty()) {
     if (!options.calibrate) throw InputError("name the model to convert: mpconvert MODEL --dtype TYPE");
@@ -224,6 +236,7 @@ Options resolve_validation_options(Options options, const std::string& converted
   options.validate = true;
   options.stats_only = false;
   check_values(options);
+  check_runner(options);
   check_budget(options);
   target_profile(options.passes.target).emulate(options.run);
   check_files(options, converted_path);

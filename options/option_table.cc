@@ -190,15 +190,22 @@ OptionGroup proof_options() {
       "The proof",
       kJudges,
       {
-          {"runtime", "auto|none|bundled|FILE", text(FIELD(runtime.library)),
-           "The ONNX Runtime library that checks and times the written model", kRunners, "", true},
+          {"runtime", "auto|none|bundled|openvino|FILE", text(FIELD(runtime.library)),
+           "The ONNX Runtime library that checks and times the written model, or a runner's OpenVINO", kRunners, "",
+           true},
+          {"runner", "COMMAND", text(FIELD(runtime.runner)),
+           "A shell command that starts a Python with NumPy and the runtime, to check and time it there: 'ssh pi "
+           "python3'; or none"},
           {"provider", "NAME[=LIBRARY]", text(FIELD(runtime.provider)),
-           "Its execution provider, built in or a plug-in: CUDA, TensorRT, OpenVINO, QNN, WebGPU; default: CPU"},
+           "Its execution provider, built in or a plug-in: CUDA, TensorRT, OpenVINO, QNN, WebGPU; or OpenVINO's "
+           "device; default: CPU"},
           {"provider_option", "KEY=VALUE", text_list(FIELD(runtime.provider_options)), "An option of that provider"},
           {"runtime_timeout", "SECONDS", number(FIELD(runtime.timeout), kPositive),
            "A load or run that takes longer counts as a hang; default: by the original's time"},
           {"command_timeout", "SECONDS", number(FIELD(command_timeout), kPositive),
-           "The same for --metric-command, and for each answer of the Python that prepares samples", kRunners},
+           "The same for --metric-command, for a silent --runner, and for each answer of the Python that prepares "
+           "samples",
+           kRunners},
           {"min_speedup", "F", number(FIELD(min_speedup), kPositive),
            "Fail unless it runs at least this many times as fast as the original there"},
           {"require_proof", "", toggle(FIELD(require_proof)), "Exit 1 on a pass whose evidence is weak"},

@@ -93,9 +93,13 @@ void protect_named_inputs(const Options& options) {
   // Children open these.
   protect_input(options.runtime.library, "the runtime");
   protect_input(after_equals(options.runtime.provider), "the provider");
-  std::string program, script;
-  std::istringstream(options.metric_command) >> program >> script;
-  for (const std::string& path : {program, script}) protect_input(path, "the metric command");
+  const auto protect_command = [](const std::string& command, const char* role) {
+    std::string program, script;
+    std::istringstream(command) >> program >> script;
+    for (const std::string& path : {program, script}) protect_input(path, role);
+  };
+  protect_command(options.metric_command, "the metric command");
+  protect_command(options.runtime.runner, "the runner");
 }
 
 void claim_named_outputs(const Options& options) {

@@ -102,6 +102,7 @@ ComparisonTable compare_strategies(const Options& given) {
   base.quiet = base.verbose = false;
   ComparisonTable table{given.model};
   SharedStatistics shared;
+  const auto runner = keep_runner(given);
   const ComputeBudget whole(given.total_time);
   auto strategies = offered_strategies(given.passes);
   for (auto& [name, settings] : strategies) {

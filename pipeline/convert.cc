@@ -190,6 +190,7 @@ class Conversion {
     const std::unordered_set<std::string> users_nodes = node_names(original_);
     for (NodeReport& node : report_.nodes) node.is_added = !users_nodes.contains(node.name);
     if (scheme_.narrowest() != DType::fp32 && !is_converted_) warn_if_unreduced(report_);
+    if (observed_.lacks_operator) prover_->judge_without_interpreter(rewritten_.model);
     check_size(*best_, report_);
     check_share(report_);
     prover_->conclude(rewritten_.model);
@@ -212,7 +213,7 @@ class Conversion {
     stage("save", [&] { staged.emplace(model, options_.output, external_data_of(options_)); });
     report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset()};
     report_.plan->model_sha256 = report_.original.sha256 = original_hash_.get();
-    report_.model_written = should_write_model(report_, verdict_of_model(options_.output) == "pass");
+    decide_on_writing(report_, verdict_of_model(options_.output) == "pass");
 
     std::optional<AtomicFile> statistics_file;
     if (report_.model_written && !observed_.file_contents.empty()) {

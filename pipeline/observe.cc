@@ -149,7 +149,9 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
     blame_preparation(original, observed.samples.working, options.run, error);
     if (options.calibrate) throw InputError("can't calibrate a model that can't be run: ", error.what());
     observed.why_not_run = error.what();
-    if (has_data) report.warnings.emplace_back("--data was not used, as the model can't be run");
+    observed.lacks_operator = true;
+    if (has_data)
+      report.warnings.emplace_back("--data was not used to convert, as the interpreter can't run the model");
   } catch (const InputError& error) {
     if (has_data || options.calibrate) throw;
     blame_preparation(original, observed.samples.working, options.run, error);

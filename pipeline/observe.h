@@ -16,6 +16,7 @@ struct Observations {
   bool real_data = false;        // whether the statistics come from the user's samples
   std::string file_contents;     // the statistics file, if one is to be written
   std::string why_not_run;       // empty if the model can be validated
+  bool lacks_operator = false;   // which is why it is not run
   double seconds_to_finish = 0;  // that --total-time must keep for the verdict and the writing
 };
 

@@ -17,4 +17,10 @@ void apply_process_settings(const Options& options) {
   if (!options.profile.empty()) start_profile();
 }
 
+std::shared_ptr<void> keep_runner(const Options& options) {
+  if (!options.validate || options.runtime.runner == "none") return nullptr;
+  set_patience(options.command_timeout, options.total_time);
+  return RemotePython::shared(options.runtime.runner);
+}
+
 }  // namespace mpconvert

@@ -8,4 +8,7 @@ namespace mpconvert {
 // With options.profile, the caller ends with write_profile().
 void apply_process_settings(const Options& options);
 
+// While this is held, all conversions share one connection to --runner, and the weights that it has been sent.
+std::shared_ptr<void> keep_runner(const Options& options);
+
 }  // namespace mpconvert

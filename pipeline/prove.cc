@@ -5,9 +5,11 @@
 #include "core/parallel.h"
 #include "data/signature.h"
 #include "passes/quantize/packed_plan.h"
+#include "pipeline/samples.h"
 #include "report/describe_plan.h"
 #include "report/wording.h"
 #include "targets/profile.h"
+#include "validation/lineage.h"
 #include "validation/metrics.h"
 #include "validation/proof.h"
 #include "validation/verdict.h"
@@ -29,9 +31,13 @@ bool targets_the_cpu(const Options& options) {
   return target.runs_on_ort_cpu && !target.is_portable;
 }
 
+bool names_a_runtime(const OrtSettings& runtime) {
+  return runtime.library != "auto" || !runtime.provider.empty() || !runtime.runner.empty();
+}
+
 std::string why_not_by_default(const Options& options, const Model& original) {
   if (options.runtime.library == "none") return "--runtime none was given";
-  if (options.runtime.library != "auto" || !options.runtime.provider.empty()) return {};
+  if (names_a_runtime(options.runtime)) return {};
   uint64_t bytes = 0;
   for (const auto& file : original.files) bytes += file->bytes().size();
   if (bytes >= kLargestByDefault) return "the original is over 2 GB; give --runtime bundled";
@@ -41,6 +47,10 @@ std::string why_not_by_default(const Options& options, const Model& original) {
 // Its verdict would then prove nothing of the target, and its timings would be of other kernels.
 std::string why_it_is_another(const RuntimeJudge& runtime, const Options& options) {
   const TargetProfile& target = target_profile(options.passes.target);
+  if (runtime.process().identity().is_openvino()) {
+    const bool stands = target.is_portable || options.passes.target == Target::openvino;
+    return stands ? "" : cat("OpenVINO can't stand for --target ", target.name);
+  }
   const std::string& provider = runtime.process().provider();
   if (provider == "CPU" ? target.runs_on_ort_cpu : !targets_the_cpu(options)) return {};
   return cat("the ", provider, " provider can't stand for --target ", target.name);
@@ -75,20 +85,21 @@ Prover::Prover(const Model& original, Report& report) : original_(original), rep
   try {
     const TargetProfile& target = target_profile(options.passes.target);
     OrtSettings settings = options.runtime;
-    const auto start = [&] {
-      runtime_.emplace(std::make_shared<OrtProcess>(settings, thread_count()), original, options.model,
-                       !targets_the_cpu(options));
-    };
-    start();
+    const int threads = settings.runner.empty() ? thread_count() : options.threads;
+    auto process = std::make_shared<OrtProcess>(settings, threads);
     // Asked for exact sums, the runtime takes slower kernels on some CPUs that don't saturate, so it is asked only if
     // it must be.
-    settings.exact_sums = (!target.runs_on_ort_cpu || target.saturation == Pairing::none) && runtime_->saturates();
-    if (settings.exact_sums) start();
+    settings.exact_sums = (!target.runs_on_ort_cpu || target.saturation == Pairing::none) && saturates(process);
+    if (settings.exact_sums) process = std::make_shared<OrtProcess>(settings, threads);
+    runtime_.emplace(std::move(process), original, options.model,
+                     targets_the_cpu(options) ? RareTypes::must_load
+                     : target.runs_on_ort_cpu ? RareTypes::may_be_lacked
+                                              : RareTypes::prove_nothing);
     why_untimed_ = why_other_runtime_ = why_it_is_another(*runtime_, options);
     if (why_untimed_.empty() && target.runs_on_ort_cpu && settings.exact_sums)
       why_untimed_ = cat("this CPU has no VNNI, so it can't time --target ", target.name);
   } catch (const UnsupportedError& error) {
-    if (options.runtime.library != "auto" || !options.runtime.provider.empty()) throw;
+    if (names_a_runtime(options.runtime)) throw;
     why_no_runtime_ = error.what();
   }
 }
@@ -115,14 +126,53 @@ void Prover::record(const Validation& in_runtime, const std::optional<Speed>& sp
   if (!runtime_) return;
   why_no_runtime_ = in_runtime.reason;
   if (in_runtime.verdict == Verdict::not_validated) return;
-  const OrtProcess& process = runtime_->process();
-  report_.runtime.emplace(process.library(), process.version(), process.provider(), process.threads(), in_runtime,
-                          speed);
-  if (speed && speed->speedup < kNoticeablySlower && speed->interval.high < 1) {
-    report_.warnings.push_back(cat(
-        "it is SLOWER than the original on the ", process.provider(), " provider here (", speed_text(speed->speedup),
-        ')', report_.options.objective == Objective::speed ? "" : "; --objective speed searches for a faster one"));
+  const RuntimeIdentity& identity = runtime_->process().identity();
+  RuntimeResult& result =
+      report_.runtime.emplace(identity, in_runtime, speed, report_.options.runtime.runner,
+                              runtime_->last() ? runtime_->last()->precision() : "", runtime_->provider_part());
+  if (result.provider_part && result.provider_part->ran_nothing) {
+    why_untimed_ = cat("the ", identity.provider, " provider ran no node");
+    result.speed.reset();
   }
+  if (in_runtime.verdict == Verdict::fail && !result.precision.empty() && result.precision != "fp32") {
+    report_.warnings.push_back(cat("OpenVINO computes floats in ", result.precision,
+                                   " there, whatever the model's types are; if your program asks for fp32, give "
+                                   "--provider-option INFERENCE_PRECISION_HINT=f32"));
+  }
+  if (result.speed && speed->speedup < kNoticeablySlower && speed->interval.high < 1) {
+    report_.warnings.push_back(cat(
+        "it is SLOWER than the original on the ", identity.provider, identity.is_openvino() ? " device " : " provider ",
+        result.runner.empty() ? "here (" : "there (", speed_text(speed->speedup), ')',
+        report_.options.objective == Objective::speed ? "" : "; --objective speed searches for a faster one"));
+  }
+}
+
+void Prover::judge_without_interpreter(const Model& converted, OrtLoad how) {
+  if (!runtime_) return;
+  const Options& options = report_.options;
+  const std::string lack = report_.validation.reason;
+  SampleSplit samples;
+  Validation there;
+  try {
+    samples = samples_to_judge(options, original_);
+    Budget budget = report_.budget;
+    budget.task = samples.task;
+    there = runtime_->judge_alone(converted, samples.working, budget, how);
+  } catch (const InputError& error) {
+    there.reason = error.what();  // a stream's states and a task's score need the interpreter too
+  }
+  if (there.verdict == Verdict::not_validated) return log_detail(cat("the runtime can't judge it: ", there.reason));
+  report_.evidence = samples.evidence;
+  report_.domain = samples.domain;
+  report_.validation = there;
+  report_.notes.push_back(cat("Only the runtime ran it, as ", lack, '.'));
+  record(there, time_last(*samples.working, report_.validation));
+  const auto is_fp16 = [](const Value* value) { return value->dtype() == DType::fp16 && !value->constant; };
+  if (runtime_->process().identity().is_ort_cpu() && !targets_the_cpu(options) &&
+      std::ranges::any_of(converted.graph->all_values(), is_fp16))
+    doubts_.emplace_back("only the CPU provider ran it, which can hide fp16's rounding and overflow");
+  if (!computing_branches(original_).empty())
+    doubts_.emplace_back("only the runtime ran it, which does not tell whether the samples take each branch");
 }
 
 void Prover::conclude(const Model& converted) {
@@ -140,6 +190,7 @@ void Prover::conclude(const Model& converted) {
   report_.proof = weigh_evidence({original_, converted, report_.evidence, options.budget.stated(), report_.runtime,
                                   why_no_runtime_, why_other_runtime_, report_.why_seen},
                                  validation, report_.warnings);
+  report_.proof.reasons.insert(report_.proof.reasons.end(), doubts_.begin(), doubts_.end());
   const std::optional<Speed> speed = report_.runtime ? report_.runtime->speed : std::nullopt;
   if (options.min_speedup && !speed) {
     validation.fail(cat("--min-speedup could not be checked: ", !why_untimed_.empty()     ? why_untimed_

@@ -21,6 +21,9 @@ class Prover {
   // Of the model that the runtime judged last. Absent if that did not run, or synthetic samples are not to be timed.
   std::optional<Speed> time_last(const Dataset& samples, Validation& validation);
   void record(const Validation& in_runtime, const std::optional<Speed>& speed);
+  // For a model that is not validated because the interpreter lacks an operator: if the runtime runs the original, its
+  // verdict becomes the report's. The conversion can't have seen any sample.
+  void judge_without_interpreter(const Model& converted, OrtLoad how = {});
   // Weighs the evidence, and holds the result against --min-speedup and --require-proof. An InputError if the pictures'
   // preparation must be stated.
   void conclude(const Model& converted);
@@ -31,6 +34,7 @@ class Prover {
   std::optional<RuntimeJudge> runtime_;
   std::string why_no_runtime_ = "the model was not run";
   std::string why_other_runtime_, why_untimed_;
+  std::vector<std::string> doubts_;  // further reasons why the proof is weak
 };
 
 }  // namespace mpconvert

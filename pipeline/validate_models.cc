@@ -112,6 +112,7 @@ class Comparison {
     } catch (const UnsupportedError& error) {
       validation_ = {.reason = error.what()};
       report_.evidence = Evidence::none;
+      prover_->judge_without_interpreter(converted_, {.from_file = true});
     }
     report_.timings.emplace_back("validate", now_seconds() - start);
     describe_nodes();

@@ -156,9 +156,15 @@ Json runtime_json(const RuntimeResult& runtime) {
   const auto timed = [&](double Speed::* figure) {
     return runtime.speed ? std::optional(*runtime.speed.*figure) : std::nullopt;
   };
-  Object out(16);
-  out.text("library", runtime.library).text("version", runtime.version).text("provider", runtime.provider);
-  out.count("threads", runtime.threads).count("samples", validation.sample_count);
+  const RuntimeIdentity& identity = runtime.identity;
+  const std::optional<ProviderPart>& part = runtime.provider_part;
+  Object out(24);
+  out.text("name", identity.name).text("library", identity.library).text("version", identity.version);
+  out.text("provider", identity.provider).text_or_null("precision", runtime.precision);
+  out.number("provider_share", part ? std::optional(part->share()) : std::nullopt);
+  out.put("left_to_cpu", part ? part->cpu_operators : std::vector<std::string>());
+  out.text_or_null("runner", runtime.runner).text("architecture", identity.architecture).text("cpu", identity.cpu);
+  out.count("threads", identity.threads).count("samples", validation.sample_count);
   out.text("verdict", verdict_name(validation.verdict)).text("reason", validation.reason);
   out.number("min_sqnr_db", validation.min_sqnr_db()).number("speedup", timed(&Speed::speedup));
   out.interval("speedup_interval", runtime.speed ? std::optional(runtime.speed->interval) : std::nullopt);

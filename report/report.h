@@ -50,6 +50,7 @@ struct Report {
   Options options;  // with default paths filled in
   FileReport original, converted;
   bool model_written = false;
+  bool spares_a_pass = false;   // it is not written, as the model there passed and this one did not
   std::string statistics_path;  // if they were written
   uint64_t calibration_samples = 0;
 

@@ -18,9 +18,12 @@ std::string recipe_text(const Report& report) {
 
 }  // namespace
 
-bool should_write_model(const Report& report, bool would_replace_a_pass) {
+void decide_on_writing(Report& report, bool would_replace_a_pass) {
   const OnMiss on_miss = report.options.on_miss;
-  return report.exit_code() == 0 || on_miss == OnMiss::write || (on_miss == OnMiss::automatic && !would_replace_a_pass);
+  // With --no-validate, the user has asked for a model that is not validated.
+  report.spares_a_pass = would_replace_a_pass && on_miss != OnMiss::write && report.options.validate &&
+                         report.validation.verdict != Verdict::pass;
+  report.model_written = report.exit_code() == 0 || (on_miss != OnMiss::keep && !report.spares_a_pass);
 }
 
 StagedReports::StagedReports(const Report& report) {

@@ -9,8 +9,8 @@
 
 namespace mpconvert {
 
-// Whether the model, its statistics and its recipe are written, by the verdict and --on-miss.
-bool should_write_model(const Report& report, bool would_replace_a_pass);
+// Sets whether the model, its statistics and its recipe are written, by the verdict and --on-miss.
+void decide_on_writing(Report& report, bool would_replace_a_pass);
 
 // The JSON report, page, JUnit file and recipe that report.options ask for, written to temporary files.
 // Nothing is replaced before commit().

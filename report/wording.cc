@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "options/option_table.h"
 #include "validation/metrics.h"
+#include "validation/provider_part.h"
 
 namespace mpconvert {
 namespace {
@@ -96,12 +97,19 @@ std::string search_text(const SearchReport& search) {
 
 void add_runtime_facts(const RuntimeResult& runtime, std::vector<Fact>& facts) {
   const std::optional<double> sqnr_db = runtime.validation.min_sqnr_db();
-  facts.push_back({"runtime", cat("ONNX Runtime ", runtime.version, ", ", runtime.provider,
-                                  " provider: ", sqnr_db ? sqnr_text(*sqnr_db) : "nothing was compared")});
+  const RuntimeIdentity& identity = runtime.identity;
+  facts.push_back({"runtime", cat(identity.title(), ", ", identity.provider, identity.is_openvino() ? "" : " provider",
+                                  runtime.precision.empty() ? "" : ", floats in " + runtime.precision, ": ",
+                                  sqnr_db ? sqnr_text(*sqnr_db) : "nothing was compared")});
+  if (runtime.provider_part) facts.push_back({"provider", describe_provider_part(*runtime.provider_part)});
+  if (!runtime.runner.empty()) {
+    facts.push_back({"machine", cat(identity.cpu, identity.cpu.empty() ? "" : ", ", identity.architecture, ", through ",
+                                    quote(runtime.runner))});
+  }
   if (const std::optional<Speed>& speed = runtime.speed) {
     facts.push_back(
         {"speed", cat(speed_text(speed->speedup), " (", latency_text(speed->original_seconds), " -> ",
-                      latency_text(speed->converted_seconds), " on ", counted(runtime.threads, "thread"), ')')});
+                      latency_text(speed->converted_seconds), " on ", counted(identity.threads, "thread"), ')')});
   }
 }
 
@@ -129,7 +137,8 @@ std::string verdict_sentence(const Report& report) {
     return "FAIL: " + (validation.reason.empty() ? "outside " + budget_text(report) : validation.reason);
   }
   return cat("not validated: ", validation.reason.empty() ? "the model was not run" : validation.reason,
-             report.options.budget.stated() ? "; so the stated budget could not be checked" : "");
+             report.options.budget.stated() ? "; so the stated budget could not be checked" : "",
+             report.spares_a_pass ? "; --on-miss write replaces the model that passed" : "");
 }
 
 std::string limit_text(const Check& check) { return limit_text(find_metric(check.metric), check.limit); }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/hash.h"
-#include "core/log.h"
 #include "graph/clone.h"
 #include "graph/edit.h"
 #include "graph/schema.h"
@@ -62,8 +61,7 @@ class OrtOperator {
       session(dtypes);
     } catch (const UnsupportedError& error) {
       if (is_guess && std::string_view(error.what()).find("registered") == std::string_view::npos) return;
-      log_detail(cat(node_, ": ", error.what()));
-      throw UnsupportedError("ONNX Runtime ", process_->version(), " can't run it either");
+      throw UnsupportedError("ONNX Runtime ", process_->version(), " can't run it either (", error.what(), ')');
     }
   }
 

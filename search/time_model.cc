@@ -105,7 +105,7 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
 void TimeModel::profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
                         const Feed& feed, bool contrib_ops) {
   const TargetProfile& target = target_profile(context.settings.target);
-  const bool is_cpu = target.runs_on_ort_cpu && runtime.process().provider() == "CPU";
+  const bool is_cpu = target.runs_on_ort_cpu && runtime.process().identity().is_ort_cpu();
   const std::vector<const Node*> linears = linear_layers_of(prepared, first);
   for (const Node* node : linears) {
     if (const auto form = target.contrib_form(*node); form && is_cpu && contrib_ops) fused_[node->name] = *form;

@@ -151,6 +151,17 @@ Reference::Reference(const Reference& interpreted, const Runner& runner,
   state_->budget.ignored.insert(state_->budget.ignored.end(), ignored_outputs.begin(), ignored_outputs.end());
 }
 
+Reference::Reference(const Model& original, DatasetPtr samples, const Runner& runner, Budget budget,
+                     const std::vector<std::string>& ignored_outputs)
+    : state_(std::make_shared<State>()) {
+  state_->runner = &runner;
+  state_->kept.resize(samples->size());
+  state_->samples = std::move(samples);
+  for (OutputRole& role : find_output_roles(original, budget)) state_->outputs.emplace_back(std::move(role));
+  state_->budget = std::move(budget);
+  state_->budget.ignored.insert(state_->budget.ignored.end(), ignored_outputs.begin(), ignored_outputs.end());
+}
+
 Reference::~Reference() = default;
 
 const DatasetPtr& Reference::samples() const { return state_->samples; }

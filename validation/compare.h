@@ -19,6 +19,9 @@ class Reference {
   Reference(const Model& original, DatasetPtr samples, const RunSettings& settings, Budget budget = {});
   // The same original, samples and budget as `interpreted`, with the outputs of another runner. That must outlive this.
   Reference(const Reference& interpreted, const Runner& runner, const std::vector<std::string>& ignored_outputs);
+  // For an original that only `runner` can run. Joined outputs are then compared whole.
+  Reference(const Model& original, DatasetPtr samples, const Runner& runner, Budget budget,
+            const std::vector<std::string>& ignored_outputs);
   ~Reference();
 
   const DatasetPtr& samples() const;

@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "validation/lineage.h"
 #include "validation/metrics.h"
+#include "validation/provider_part.h"
 #include "validation/verdict.h"
 
 namespace mpconvert {
@@ -109,6 +110,12 @@ Proof weigh_evidence(const Grounds& grounds, Validation& validation, std::vector
     return proof;
   }
   if (!grounds.why_other_runtime.empty()) proof.reasons.push_back(grounds.why_other_runtime);
+  const RuntimeIdentity& runtime = grounds.runtime->identity;
+  if (const auto& part = grounds.runtime->provider_part; part && part->share() < 1) {
+    proof.reasons.push_back(cat("the ", runtime.provider, " provider ", describe_provider_part(*part)));
+  } else if (!part && !runtime.is_ort_cpu() && !runtime.is_openvino()) {
+    proof.reasons.push_back(cat("it is not known which nodes the ", runtime.provider, " provider ran"));
+  }
   const std::vector<OutputResult>& there = grounds.runtime->validation.outputs;
   for (size_t index = 0; index < there.size(); ++index) {
     if (there[index].standing != Standing::ignored || validation.outputs[index].standing == Standing::ignored) continue;

@@ -28,6 +28,11 @@ void Validation::fail(const std::string& why) {
   verdict = Verdict::fail;
 }
 
+double ProviderPart::share() const {
+  if (ran_nothing || layers == 0) return ran_nothing ? 0 : 1;
+  return 1 - (static_cast<double>(layers_on_cpu) / static_cast<double>(layers));
+}
+
 Validation worse_of(Validation first, const Validation& second) {
   // Two runners differ by this much through the order of their sums alone, and anywhere above fp32's own rounding.
   constexpr double kSameWithinDb = 0.1, kFp32RoundingDb = 90;

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/ort/runtime_identity.h"
+
 namespace mpconvert {
 
 // SQNRs are kept within ± this, so that exact and ruined results are still numbers in JSON.
@@ -121,12 +123,24 @@ struct Speed {
   Interval interval{};  // of the speed-up
 };
 
-// What the converted model did in ONNX Runtime.
+// How much of a model an execution provider ran. ONNX Runtime gives the rest to its CPU provider, without a word.
+struct ProviderPart {
+  size_t layers = 0, layers_on_cpu = 0;    // the model's linear layers
+  std::vector<std::string> cpu_operators;  // what was left to the CPU, apart from arithmetic on shapes
+  bool ran_nothing = false;
+  std::string complaint;  // what the runtime logged of it
+
+  double share() const;
+};
+
+// What the converted model did in the runtime.
 struct RuntimeResult {
-  std::string library, version, provider;
-  int threads = 0;
+  RuntimeIdentity identity;
   Validation validation;  // against the original in that runtime
   std::optional<Speed> speed;
+  std::string runner;
+  std::string precision;               // that it computed floats in, if it chose that itself
+  std::optional<ProviderPart> provider_part;  // absent where there is no other provider to fall back on
 };
 
 }  // namespace mpconvert

@@ -8,6 +8,7 @@
 #include "graph/onnx_io.h"
 #include "validation/lineage.h"
 #include "validation/metrics.h"
+#include "validation/provider_part.h"
 
 namespace mpconvert {
 namespace {
@@ -23,6 +24,18 @@ DType find_rare_type(const Model& model) {
     if (is_float(dtype) && (dtype == DType::bf16 || info(dtype).bits < 16)) return dtype;
   }
   return DType::undefined;
+}
+
+// The runtime names either the type, or a node that it has no kernel for.
+bool blames_type(const std::string& refusal, const Model& model, DType rare) {
+  const auto has = [&](std::string_view words) { return refusal.find(words) != std::string::npos; };
+  if (has(info(rare).onnx_name) || has("data type")) return true;
+  if (!has("Could not find an implementation") && !has("Kernel not found") && !has("Provider type")) return false;
+  const auto is_rare = [&](const Value* value) { return value && value->dtype() == rare; };
+  return std::ranges::none_of(model.graph->all_nodes(), [&](const Node* node) {
+    return has(cat("name '", node->name, '\'')) && std::ranges::none_of(node->inputs(), is_rare) &&
+           std::ranges::none_of(node->outputs(), is_rare);
+  });
 }
 
 bool has_equal_bytes(const Tensor& a, const Tensor& b) {
@@ -62,7 +75,7 @@ void try_provider(const std::shared_ptr<OrtProcess>& process) {
     const OrtRunner probe(process, parse_model("g (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }"),
                           {.is_trusted = true});
   } catch (const UnsupportedError& error) {
-    throw InputError("ONNX Runtime ", process->version(), " can't use the provider ", quote(process->provider()), ": ",
+    throw InputError(process->identity().title(), " can't use the provider ", quote(process->provider()), ": ",
                      error.what());
   }
 }
@@ -75,9 +88,9 @@ double quantile(std::vector<double> values, double fraction) {
 }  // namespace
 
 RuntimeJudge::RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path,
-                           bool may_lack_types)
-    : process_(std::move(process)), model_(original), path_(std::move(path)), may_lack_types_(may_lack_types) {
-  if (process_->provider() != "CPU") try_provider(process_);
+                           RareTypes rare_types)
+    : process_(std::move(process)), model_(original), path_(std::move(path)), rare_types_(rare_types) {
+  if (!process_->identity().is_ort_cpu()) try_provider(process_);
   original_ = std::async(std::launch::async,
                          [this] { return std::make_unique<OrtRunner>(process_, path_, OrtLoad{.is_trusted = true}); });
 }
@@ -90,13 +103,15 @@ std::unique_ptr<OrtRunner> RuntimeJudge::load(const Model& model, OrtLoad how) {
   return std::make_unique<OrtRunner>(process_, model, how);
 }
 
-bool RuntimeJudge::saturates() {
+bool saturates(const std::shared_ptr<OrtProcess>& process) {
+  if (process->identity().is_openvino()) return false;  // it has no way to be asked for exact sums
+  if (!process->identity().is_ort_cpu()) try_provider(process);
   // Exact sums apply to constant weights only, so these show the kernel as it is.
   constexpr int64_t kDepth = 64;
   const Model model = parse_model("g (uint8[2,64] x, int8[64,2] w) => (int32[2,2] y) { y = MatMulInteger(x, w) }");
   const Feed feed{{"x", Tensor::from({2, kDepth}, std::vector<uint8_t>(2 * kDepth, 255))},
                   {"w", Tensor::from({kDepth, 2}, std::vector<int8_t>(2 * kDepth, 127))}};
-  return to_integers(OrtRunner(process_, model, {.is_trusted = true}).run(feed)[0].tensor)[0] != kDepth * 255 * 127;
+  return to_integers(OrtRunner(process, model, {.is_trusted = true}).run(feed)[0].tensor)[0] != kDepth * 255 * 127;
 }
 
 const Reference& RuntimeJudge::counterpart(const Reference& reference) {
@@ -109,27 +124,66 @@ const Reference& RuntimeJudge::counterpart(const Reference& reference) {
 
 Validation RuntimeJudge::judge(const Reference& reference, const Model& candidate, const std::vector<size_t>& samples,
                                const Validation& interpreted, OrtLoad how) {
-  const std::string where = cat("ONNX Runtime ", process_->version());
+  return judge_against([&]() -> const Reference& { return counterpart(reference); }, candidate, samples, interpreted,
+                       how);
+}
+
+Validation RuntimeJudge::judge_alone(const Model& candidate, const DatasetPtr& samples, const Budget& budget,
+                                     OrtLoad how) {
+  const auto open_reference = [&]() -> const Reference& {
+    return counterpart_.emplace(model_, samples, original(), budget,
+                                find_drawn_outputs(model_, original(), samples->load(0)));
+  };
+  return judge_against(open_reference, candidate, choose_indices(samples->size(), samples->size(), 0), {}, how);
+}
+
+Validation RuntimeJudge::judge_against(FunctionRef<const Reference&()> open_reference, const Model& candidate,
+                                       const std::vector<size_t>& samples, const Validation& interpreted, OrtLoad how) {
+  const RuntimeIdentity& runtime = process_->identity();
   last_.reset();
+  provider_part_.reset();
   try {
-    if (why_not_.empty()) counterpart(reference).prepare(samples);
+    if (why_not_.empty()) open_reference().prepare(samples);
   } catch (const InputError& error) {
-    why_not_ = cat(where, " can't run the original: ", error.what());
+    why_not_ = cat(runtime.title(), " can't run the original: ", error.what());
   }
   if (!why_not_.empty()) return {.reason = why_not_};
+  how.profile = !runtime.is_openvino() && !runtime.is_ort_cpu() && !samples.empty();
   try {
     last_ = load(candidate, how);
-  } catch (const UnsupportedError& error) {
-    const DType rare = find_rare_type(candidate);
-    if (may_lack_types_ && rare != DType::undefined && process_->provider() == "CPU") {
-      return {.reason = cat("the CPU provider of ", where, " lacks kernels for ", rare)};
-    }
-    return {Verdict::fail, cat(where, " can't load the converted model: ", error.what())};
+  } catch (const UnsupportedError& refusal) {
+    return explain_refusal(candidate, refusal);
   }
+  if (how.profile) profile_last(candidate, counterpart_->samples()->load(samples[0]));
   Validation validation = counterpart_->judge(candidate, *last_, samples);
   require_agreement(interpreted, validation);
-  if (validation.verdict == Verdict::fail) validation.reason = cat("in ", where, ", ", validation.reason);
+  if (validation.verdict != Verdict::fail) return validation;
+  const std::string& precision = last_->precision();
+  validation.reason = cat("in ", runtime.title(), precision.empty() ? "" : ", which computes floats in " + precision,
+                          ", ", validation.reason);
   return validation;
+}
+
+Validation RuntimeJudge::explain_refusal(const Model& candidate, const UnsupportedError& refusal) const {
+  const RuntimeIdentity& runtime = process_->identity();
+  const std::string cause = refusal.what(), reason = cat(runtime.title(), " can't load the converted model: ", cause);
+  const DType rare = find_rare_type(candidate);
+  if (rare == DType::undefined || !runtime.is_ort_cpu() || rare_types_ == RareTypes::must_load)
+    return {Verdict::fail, reason};
+  if (!dynamic_cast<const OrtCrash*>(&refusal) && blames_type(cause, candidate, rare))
+    return {.reason = cat("the CPU provider of ", runtime.title(), " lacks kernels for ", rare, " (", cause, ')')};
+  return {rare_types_ == RareTypes::prove_nothing ? Verdict::not_validated : Verdict::fail, reason};
+}
+
+// Only one run is profiled, as a trace grows with each, and profiling would slow the timing.
+void RuntimeJudge::profile_last(const Model& candidate, const Feed& feed) {
+  try {
+    last_->run(feed_for(candidate, feed));
+    provider_part_ = find_provider_part(candidate, last_->end_profile());
+    provider_part_->complaint = last_->complaint();
+  } catch (const InputError& error) {
+    log_detail(cat("it can't be profiled: ", error.what()));  // the verdict's runs fail alike
+  }
 }
 
 std::vector<Speed> RuntimeJudge::time(std::vector<const OrtRunner*> runners, const Feed& feed, RoundLimits limits) {
@@ -150,8 +204,7 @@ std::optional<Speed> RuntimeJudge::time_last(const Feed& feed, RoundLimits limit
   try {
     return last_ ? std::optional(time({last_.get()}, feed, limits)[0]) : std::nullopt;
   } catch (const OrtCrash& crash) {
-    validation.fail(
-        cat("ONNX Runtime ", process_->version(), " fails while the converted model is timed: ", crash.what()));
+    validation.fail(cat(process_->identity().title(), " fails while the converted model is timed: ", crash.what()));
   } catch (const InputError& error) {
     log_detail(
         cat("it can't be timed: ", error.what()));  // the verdict says so, or the original fails on this feed too

@@ -1,4 +1,4 @@
-// Holds converted models to the budget in ONNX Runtime, against the original in that same runtime, and times them.
+// Holds converted models to the budget in a runtime, against the original in that same runtime, and times them.
 #pragma once
 
 #include <future>
@@ -8,21 +8,31 @@
 
 namespace mpconvert {
 
+// What it means if ONNX Runtime's CPU provider refuses a model in a type that it has few kernels for.
+enum class RareTypes : uint8_t {
+  must_load,      // it is the target
+  may_be_lacked,  // it is one of the target's runtimes: a missing kernel is no failure, but any other cause is
+  prove_nothing,  // it is not the target's
+};
+
 class RuntimeJudge {
  public:
-  // `path` is the file of `original`, which must outlive this. It is loaded in the background. If the target
-  // `may_lack_types`, a refusal of a type that the CPU provider has no kernels for is no failure.
-  RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path, bool may_lack_types);
+  // `path` is the file of `original`, which must outlive this. It is loaded in the background.
+  RuntimeJudge(std::shared_ptr<OrtProcess> process, const Model& original, std::string path, RareTypes rare_types);
 
   // Runs `candidate` on these samples of `reference`, whose verdict in the interpreter is `interpreted`. The result is
   // not_validated, with the reason, if the runtime can't run the original or lacks a type.
   Validation judge(const Reference& reference, const Model& candidate, const std::vector<size_t>& samples,
                    const Validation& interpreted, OrtLoad how = {});
+  // The same with no interpreter, for a model that it can't run.
+  Validation judge_alone(const Model& candidate, const DatasetPtr& samples, const Budget& budget, OrtLoad how = {});
   // Of the model that was judged last. Absent if that did not run. A crash fails `validation`.
   std::optional<Speed> time_last(const Feed& feed, RoundLimits limits, Validation& validation);
 
   // That model; null if it did not load.
   const OrtRunner* last() const { return last_.get(); }
+  // How much of it the provider ran. Absent for the CPU provider and OpenVINO, or if it did not run.
+  const std::optional<ProviderPart>& provider_part() const { return provider_part_; }
 
   // For the search. These throw as OrtRunner does.
   const OrtRunner& original();
@@ -30,23 +40,28 @@ class RuntimeJudge {
   // Of each of these, in turn with the original. They take the types of the model that was loaded last.
   std::vector<Speed> time(std::vector<const OrtRunner*> runners, const Feed& feed, RoundLimits limits);
 
-  // Whether its own int8 kernels add pairs of products in 16 bits, as they do on x86 without VNNI.
-  bool saturates();
-
   const OrtProcess& process() const { return *process_; }
 
  private:
   const Reference& counterpart(const Reference& reference);
+  Validation judge_against(FunctionRef<const Reference&()> open_reference, const Model& candidate,
+                           const std::vector<size_t>& samples, const Validation& interpreted, OrtLoad how);
+  Validation explain_refusal(const Model& candidate, const UnsupportedError& refusal) const;
+  void profile_last(const Model& candidate, const Feed& feed);
 
   std::shared_ptr<OrtProcess> process_;
   const Model& model_;
   std::string path_, why_not_;
-  bool may_lack_types_;
+  RareTypes rare_types_;
   std::shared_future<std::unique_ptr<OrtRunner>> original_;
   std::unique_ptr<OrtRunner> last_;
+  std::optional<ProviderPart> provider_part_;
   std::map<std::string, DType> last_inputs_;
   std::optional<Reference> counterpart_;
 };
+
+// Whether its own int8 kernels add pairs of products in 16 bits, as they do on x86 without VNNI.
+bool saturates(const std::shared_ptr<OrtProcess>& process);
 
 // The ratio of two models' speeds, from their times in alternating runs.
 Speed compare_times(const std::vector<double>& original, const std::vector<double>& converted);

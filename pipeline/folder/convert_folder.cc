@@ -16,6 +16,7 @@
 #include "pipeline/folder/folder_context.h"
 #include "pipeline/folder/folder_files.h"
 #include "pipeline/folder/result_folder.h"
+#include "pipeline/process_settings.h"
 #include "report/folder_report.h"
 #include "report/report_files.h"
 
@@ -157,6 +158,7 @@ Report convert_folder(const Options& given, Report (*convert_model)(const Option
   const ResultFolder result(options.output, files);
 
   const auto kept_for_all = each.size() > 1 ? Processor::shared() : nullptr;
+  const auto runner = keep_runner(options);
   std::vector<Report> reports;
   for (size_t i = 0; i < each.size(); ++i) {
     log_detail(cat("converting ", each[i].model));
@@ -179,7 +181,7 @@ Report convert_folder(const Options& given, Report (*convert_model)(const Option
   report.converted.path = options.output;
   if (!files.variants.empty())
     report.notes.push_back(cat("copied as they are, being conversions already: ", join(files.variants)));
-  report.model_written = should_write_model(report, result.holds_a_pass());
+  decide_on_writing(report, result.holds_a_pass());
   for (Report& own : report.models) {
     own.model_written = report.model_written;
     own.options.on_miss = options.on_miss;

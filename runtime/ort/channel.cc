@@ -4,7 +4,7 @@
 
 namespace mpconvert {
 
-void Channel::put(const std::string& text) {
+void Channel::put(std::string_view text) {
   put(text.size());
   transfer_(const_cast<char*>(text.data()), text.size(), true);
 }

@@ -1,4 +1,5 @@
-// The socket between mpconvert and the child process that holds ONNX Runtime. Both ends are of one build.
+// The messages between mpconvert and the process that holds a runtime: child/main.cc, or python/worker.py. Both ends
+// are of one build.
 #pragma once
 
 #include <functional>
@@ -10,11 +11,12 @@ namespace mpconvert {
 
 // Each request is answered by an error message, which is empty on success, and then by its result.
 enum class OrtRequest : uint8_t {
-  start,    // library, provider, plug-in, provider options, threads, exact sums -> version, provider
-  load,     // session, path, optimize, profile prefix
+  start,    // library, provider, plug-in, provider options, threads, exact sums
+            //   -> library, version, provider, architecture, CPU, threads
+  load,     // session, path, optimize, profile prefix, is trusted -> the first error that it logged, precision
   run,      // session, feed -> outputs
   time,     // count, that many sessions and feeds, RoundLimits -> seconds, round by round
-  profile,  // session -> the path of its trace
+  profile,  // session -> its trace
   close,    // session
 };
 
@@ -63,7 +65,7 @@ class Channel {
     items.resize(receive<size_t>());
     for (T& item : items) get(item);
   }
-  void put(const std::string& text);
+  void put(std::string_view text);
   void get(std::string& text);
   void put(const Tensor& tensor);
   void get(Tensor& tensor);

@@ -44,36 +44,57 @@ struct SharedProcess {
 
 }  // namespace
 
-OrtProcess::OrtProcess(OrtSettings settings, int threads) : settings_(std::move(settings)), threads_(threads) {
-  const bool is_bundled = settings_.library == "auto" || settings_.library == "bundled";
-  library_ = is_bundled ? (find_child_folder() / "libonnxruntime.so").string() : absolute_if_present(settings_.library);
-  if (is_bundled && !fs::exists(library_)) throw UnsupportedError("this installation has no ONNX Runtime");
+OrtProcess::OrtProcess(OrtSettings settings, int threads)
+    : settings_(std::move(settings)),
+      threads_(threads),
+      library_(settings_.library),
+      runner_(RemotePython::shared(settings_.runner)) {
+  if (!runner_) {
+    const bool is_bundled = library_ == "auto" || library_ == "bundled";
+    library_ = is_bundled ? (find_child_folder() / "libonnxruntime.so").string() : absolute_if_present(library_);
+    if (is_bundled && !fs::exists(library_)) throw UnsupportedError("this installation has no ONNX Runtime");
+  }
+  identity_.name = settings_.library == "openvino" ? "OpenVINO" : "ONNX Runtime";
   start();
 }
 
 void OrtProcess::start() {
-  const std::string program = find_child_folder() / "mpconvert-ort";
+  const std::string program = runner_ ? "" : find_child_folder() / "mpconvert-ort";
+  const size_t sign = settings_.provider.find('=');
+  std::string plug_in = sign == std::string::npos ? "" : settings_.provider.substr(sign + 1);
   try {
-    child_ = std::make_unique<Subprocess>("ONNX Runtime", std::vector{program}, Subprocess::Replies::on_input);
-    const size_t sign = settings_.provider.find('=');
-    const std::string plug_in =
-        sign == std::string::npos ? "" : absolute_if_present(settings_.provider.substr(sign + 1));
-    ask(
-        true,
+    if (!runner_) {
+      child_ = std::make_unique<Subprocess>("ONNX Runtime", std::vector{program}, Subprocess::Replies::on_input);
+      plug_in = absolute_if_present(plug_in);
+    }
+    is_started_ = true;
+    // Importing a runtime on a board can take longer than any run, and says nothing of their pace.
+    ask_within(
+        runner_ ? patience_without_pace() : patience(true),
         [&](Channel& to) {
           to.send(OrtRequest::start, library_, settings_.provider.substr(0, sign), plug_in, settings_.provider_options,
                   threads_, settings_.exact_sums);
         },
-        [&](Channel& from) { version_ = from.receive<std::string>(), provider_ = from.receive<std::string>(); });
+        [&](Channel& from) {
+          for (std::string* text :
+               {&identity_.library, &identity_.version, &identity_.provider, &identity_.architecture, &identity_.cpu})
+            *text = printable(from.receive<std::string>());
+          identity_.threads = static_cast<int>(from.receive<int64_t>());
+        });
   } catch (const InputError& refusal) {
     stop();
+    if (runner_) throw InputError("can't use ", identity_.name, " in ", quote(settings_.runner), ": ", refusal.what());
     throw InputError("can't use ", quote(library_), " as ONNX Runtime: ", refusal.what());
   }
 }
 
-void OrtProcess::stop() {
+void OrtProcess::stop() noexcept {
   child_.reset();
   loaded_.clear();
+  try {
+    if (std::exchange(is_started_, false) && runner_) runner_->ask(reinterpret_cast<uintptr_t>(this), "", 0);
+  } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): the next request, if any, says that it is lost
+  }
 }
 
 double OrtProcess::patience(bool is_trusted) const {
@@ -81,19 +102,46 @@ double OrtProcess::patience(bool is_trusted) const {
   return settings_.timeout ? std::max(*settings_.timeout, kLeastTrustedPatience) : patience_without_pace();
 }
 
-double OrtProcess::ask_within(double seconds, Step send, Step receive) {
-  const std::lock_guard lock(mutex_);
-  if (!child_) start();
-  const double begin = now_seconds();
+std::string OrtProcess::ask_child(double seconds, Step send, Step receive) {
   child_->set_timeout(seconds, "--runtime-timeout");
   Channel channel([&](void* data, size_t size, bool sends) {
     sends ? child_->write({static_cast<const char*>(data), size}) : child_->read(data, size);
   });
+  send(channel);
+  std::string refusal = channel.receive<std::string>();
+  if (refusal.empty()) receive(channel);
+  return refusal;
+}
+
+std::string OrtProcess::ask_runner(double seconds, Step send, Step receive, const std::string& path) {
+  std::string request;
+  std::string_view answer;
+  Channel channel([&](void* data, size_t size, bool sends) {
+    if (sends) return void(request.append(static_cast<const char*>(data), size));
+    if (size > answer.size()) throw SystemError("the runner's answer is cut off");
+    answer.remove_prefix(answer.copy(static_cast<char*>(data), size));
+  });
+  send(channel);
+  const RemotePython::Reply reply = runner_->ask(reinterpret_cast<uintptr_t>(this), request, seconds, path);
+  if (reply.outcome == RemotePython::Outcome::hung) throw ChildHung("it hung");
+  if (reply.outcome == RemotePython::Outcome::crashed) throw ChildFailed(printable(reply.bytes));
+  if (reply.outcome == RemotePython::Outcome::stopped) {
+    throw SystemError("the runner's ", identity_.name, " was stopped from outside (", printable(reply.bytes),
+                      "); that machine may be out of memory");
+  }
+  answer = reply.bytes;
+  std::string refusal = channel.receive<std::string>();
+  if (refusal.empty()) receive(channel);
+  return refusal;
+}
+
+double OrtProcess::ask_within(double seconds, Step send, Step receive, const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  if (!is_started_) start();
+  const double begin = now_seconds();
   std::string refusal;
   try {
-    send(channel);
-    refusal = channel.receive<std::string>();
-    if (refusal.empty()) receive(channel);
+    refusal = runner_ ? ask_runner(seconds, send, receive, path) : ask_child(seconds, send, receive);
   } catch (const ChildHung&) {
     stop();
     throw OrtCrash("it hung: there was no answer in ", seconds, " s (see --runtime-timeout)");
@@ -108,9 +156,9 @@ double OrtProcess::ask_within(double seconds, Step send, Step receive) {
   return now_seconds() - begin;
 }
 
-void OrtProcess::ask(bool is_trusted, Step send, Step receive) {
+void OrtProcess::ask(bool is_trusted, Step send, Step receive, const std::string& path) {
   const std::lock_guard lock(mutex_);
-  const double seconds = ask_within(patience(is_trusted), send, receive);
+  const double seconds = ask_within(patience(is_trusted), send, receive, path);
   if (is_trusted) slowest_ = std::max(slowest_, seconds);
 }
 
@@ -119,8 +167,9 @@ std::shared_ptr<OrtProcess> shared_ort_process() {
   if (shared.library == "none") throw UnsupportedError("--runtime none was given");
   std::shared_ptr<OrtProcess> process = shared.process.lock();
   if (!process)
-    shared.process = process =
-        std::make_shared<OrtProcess>(OrtSettings{.library = shared.library, .exact_sums = true}, thread_count());
+    shared.process = process = std::make_shared<OrtProcess>(
+        OrtSettings{.library = shared.library == "openvino" ? "auto" : shared.library, .exact_sums = true},
+        thread_count());
   return process;
 }
 

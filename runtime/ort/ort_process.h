@@ -1,4 +1,5 @@
-// The child process that holds ONNX Runtime. After a crash or a hang, the next request starts another.
+// The process that holds a runtime: our child, or a worker of --runner. After a crash or a hang, the next request
+// starts another.
 #pragma once
 
 #include <mutex>
@@ -8,6 +9,8 @@
 #include "core/subprocess.h"
 #include "runtime/ort/channel.h"
 #include "runtime/ort/ort_settings.h"
+#include "runtime/ort/remote_python.h"
+#include "runtime/ort/runtime_identity.h"
 
 namespace mpconvert {
 
@@ -20,35 +23,42 @@ class OrtCrash : public UnsupportedError {
 class OrtProcess {
  public:
   // An UnsupportedError if the bundled library is meant and this installation has none. An InputError with the cause if
-  // the library or the provider is wrong.
+  // the runner, the library or the provider is wrong. A runner takes 0 `threads` for all of its cores.
   OrtProcess(OrtSettings settings, int threads);
   OrtProcess(const OrtProcess&) = delete;
   OrtProcess& operator=(const OrtProcess&) = delete;
+  ~OrtProcess() { stop(); }
 
-  const std::string& library() const { return library_; }
-  const std::string& version() const { return version_; }
-  const std::string& provider() const { return provider_; }
-  int threads() const { return threads_; }
+  const RuntimeIdentity& identity() const { return identity_; }
+  const std::string& version() const { return identity_.version; }
+  const std::string& provider() const { return identity_.provider; }
 
  private:
   friend class OrtRunner;
   using Step = FunctionRef<void(Channel&)>;
 
   void start();
-  void stop();
+  void stop() noexcept;
+  // These give the runtime's refusal, or nothing.
+  std::string ask_child(double seconds, Step send, Step receive);
+  std::string ask_runner(double seconds, Step send, Step receive, const std::string& path);
   // The seconds that one load or run may take.
   double patience(bool is_trusted) const;
   // Sends a request and reads its answer. An InputError if the runtime refuses, an OrtCrash if it crashes or runs out
-  // of `seconds`, and a SystemError if it is killed from outside. Gives the seconds that it took.
-  double ask_within(double seconds, Step send, Step receive);
+  // of `seconds`, and a SystemError if it is killed from outside or out of reach. A runner is sent the model at `path`.
+  // Gives the seconds that it took.
+  double ask_within(double seconds, Step send, Step receive, const std::string& path = "");
   // The same for one load or run. A trusted model sets the pace for the others.
-  void ask(bool is_trusted, Step send, Step receive);
+  void ask(bool is_trusted, Step send, Step receive, const std::string& path = "");
 
   OrtSettings settings_;
   int threads_;
-  std::string library_, version_, provider_;
+  std::string library_;
+  RuntimeIdentity identity_;
   std::recursive_mutex mutex_;
   std::unique_ptr<Subprocess> child_;
+  std::shared_ptr<RemotePython> runner_;
+  bool is_started_ = false;
   double slowest_ = 0;
   uint64_t session_count_ = 0;
   std::set<uint64_t> loaded_;  // the sessions that the present child holds

@@ -46,16 +46,22 @@ void OrtRunner::open() {
 // Another model's crash takes this one's session with it.
 void OrtRunner::ensure_loaded() const {
   if (process_->loaded_.contains(session_)) return;
+  const std::string path_there = process_->runner_ ? RemotePython::kModelName : path_;
   try {
     process_->ask(
         load_.is_trusted,
-        [&](Channel& to) { to.send(OrtRequest::load, session_, path_, load_.optimize, trace_prefix_); },
-        [](Channel&) {});
+        [&](Channel& to) {
+          to.send(OrtRequest::load, session_, path_there, load_.optimize, trace_prefix_, load_.is_trusted);
+        },
+        [&](Channel& from) {
+          for (std::string* text : {&complaint_, &precision_}) *text = printable(from.receive<std::string>());
+        },
+        path_);
   } catch (const OrtCrash&) {
     throw;
   } catch (const InputError& error) {
     // A temporary path would make the report differ from run to run.
-    const std::string message = error.what(), preamble = cat("Load model from ", path_, " failed:");
+    const std::string message = error.what(), preamble = cat("Load model from ", path_there, " failed:");
     throw UnsupportedError(message.starts_with(preamble) ? message.substr(preamble.size()) : message);
   }
   process_->loaded_.insert(session_);
@@ -90,11 +96,11 @@ std::vector<std::vector<double>> OrtRunner::time(const std::vector<const OrtRunn
 }
 
 std::vector<KernelTime> OrtRunner::end_profile() const {
-  std::string path;
+  std::string trace;
   process_->ask(
       true, [&](Channel& to) { to.send(OrtRequest::profile, session_); },
-      [&](Channel& from) { path = from.receive<std::string>(); });
-  return read_kernel_times(MappedFile::open(path)->bytes());
+      [&](Channel& from) { trace = from.receive<std::string>(); });
+  return read_kernel_times(trace);
 }
 
 }  // namespace mpconvert

@@ -1,4 +1,4 @@
-// A model in ONNX Runtime.
+// A model in ONNX Runtime, or in a runner's OpenVINO.
 #pragma once
 
 #include "core/temporary_folder.h"
@@ -18,6 +18,8 @@ struct OrtLoad {
 struct KernelTime {
   std::string name, op_type;
   double seconds;
+  bool is_on_cpu;     // ONNX Runtime's CPU provider ran it
+  bool gives_floats;  // rather than sizes, indices or codes
 };
 
 class OrtRunner : public Runner {
@@ -35,6 +37,10 @@ class OrtRunner : public Runner {
                                                const std::vector<Feed>& feeds, RoundLimits limits);
   // For a model loaded with `profile`, once: the kernels of its runs so far, in running order.
   std::vector<KernelTime> end_profile() const;
+  // The first error that the runtime logged while it loaded the model all the same; empty if none.
+  const std::string& complaint() const { return complaint_; }
+  // The type that the runtime computes floats in, whatever the model's are; empty if it follows the model.
+  const std::string& precision() const { return precision_; }
   const std::shared_ptr<OrtProcess>& process() const { return process_; }
 
  private:
@@ -46,6 +52,7 @@ class OrtRunner : public Runner {
   OrtLoad load_;
   std::optional<TemporaryFolder> folder_;
   std::string path_, trace_prefix_;
+  mutable std::string complaint_, precision_;
   uint64_t session_ = 0;
 };
 

@@ -6,13 +6,14 @@
 
 namespace mpconvert {
 
-// Which ONNX Runtime checks and times the written model.
+// Which runtime checks and times the written model.
 struct OrtSettings {
-  std::string library = "auto";               // auto, none, bundled, or the path of its C library
+  std::string library = "auto";               // auto, none, bundled, openvino, or the path of ONNX Runtime's C library
   std::string provider;                       // NAME or NAME=LIBRARY; empty: the CPU
   std::vector<std::string> provider_options;  // KEY=VALUE
   std::optional<double> timeout;              // seconds for one load or run; absent: by the original's time
   bool exact_sums = false;                    // no option: int8 products don't saturate, even without VNNI
+  std::string runner;                         // a shell command that starts the Python that has the runtime
 };
 
 }  // namespace mpconvert

@@ -4,6 +4,18 @@
 #include <nlohmann/json.hpp>
 
 namespace mpconvert {
+namespace {
+
+KernelTime describe_kernel(const std::string& name, const nlohmann::json& facts) {
+  // [{"float": [1, 10]}]
+  const std::string outputs = facts.value("output_type_shape", nlohmann::json()).dump();
+  return {.name = name,
+          .op_type = facts.value("op_name", ""),
+          .is_on_cpu = facts.value("provider", "") == "CPUExecutionProvider",
+          .gives_floats = outputs.find("float") != std::string::npos || outputs.find("double") != std::string::npos};
+}
+
+}  // namespace
 
 std::vector<KernelTime> read_kernel_times(std::string_view trace) {
   constexpr std::string_view kSuffix = "_kernel_time";
@@ -21,7 +33,7 @@ std::vector<KernelTime> read_kernel_times(std::string_view trace) {
     if (!name.ends_with(kSuffix)) continue;
     name.resize(name.size() - kSuffix.size());
     std::vector<double>& own = seconds[name];
-    if (own.empty()) kernels.push_back({name, event.at("args").value("op_name", "")});
+    if (own.empty()) kernels.push_back(describe_kernel(name, event.at("args")));
     own.resize(run + 1);
     own[run] += kMicrosecond * event.value("dur", 0.0);
   }

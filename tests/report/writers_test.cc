@@ -33,7 +33,8 @@ TEST(Writers, ShowTheProofAndItsReasons) {
 TEST(Writers, ShowWhatTheRuntimeMeasured) {
   Report report = passed();
   EXPECT_THAT(json_report(report), HasSubstr(R"("runtime": null)"));
-  report.runtime = {"lib.so", "1.26.0", "CPU", 2, report.validation, Speed{0.004, 0.002, 2}};
+  report.runtime = {
+      {"ONNX Runtime", "lib.so", "1.26.0", "CPU", "x86_64", "EPYC", 2}, report.validation, Speed{0.004, 0.002, 2}};
   EXPECT_THAT(summary_report(report), HasSubstr("2.00x (4 ms -> 2 ms on 2 threads)"));
   EXPECT_THAT(json_report(report), HasSubstr(R"("speedup": 2.0)"));
 }

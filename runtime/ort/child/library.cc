@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 
@@ -39,7 +40,13 @@ OrtLibrary::OrtLibrary(const std::string& path, ProviderChoice provider, int thr
     if ((api_ = entry()->GetApi(api_version_))) break;
   }
   if (!api_) throw InputError("it is release ", version_, ", and the oldest that works is 1.", kOldestApi);
-  check(api_->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "mpconvert", &environment_));
+  const auto log = [](void* self, OrtLoggingLevel level, const char* /*category*/, const char* /*id*/,
+                      const char* /*place*/, const char* message) {
+    auto& own = *static_cast<OrtLibrary*>(self);
+    const std::lock_guard lock(own.log_mutex_);
+    if (level >= ORT_LOGGING_LEVEL_ERROR && own.complaint_.empty()) own.complaint_ = message;
+  };
+  check(api_->CreateEnvWithCustomLogger(log, this, ORT_LOGGING_LEVEL_ERROR, "mpconvert", &environment_));
   check(api_->DisableTelemetryEvents(environment_));
   provider_.name = usual_spelling(provider_.name);
   try {
@@ -53,6 +60,11 @@ OrtLibrary::OrtLibrary(const std::string& path, ProviderChoice provider, int thr
 void OrtLibrary::check(OrtStatus* status) const {
   const Owned<OrtStatus> owned(status, api_->ReleaseStatus);
   if (status) throw InputError(api_->GetErrorMessage(status));
+}
+
+std::string OrtLibrary::take_complaint() {
+  const std::lock_guard lock(log_mutex_);
+  return std::exchange(complaint_, {});
 }
 
 void OrtLibrary::register_plug_in() {

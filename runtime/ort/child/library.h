@@ -4,6 +4,7 @@
 #include <onnxruntime_c_api.h>
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,8 @@ class OrtLibrary {
   const std::string& version() const { return version_; }
   const std::string& provider() const { return provider_.name; }
   void check(OrtStatus* status) const;
+  // The first error that it has logged since the last call. A provider may say only there why it gave up.
+  std::string take_complaint();
   // The defaults that users have, but for the threads, the provider and exact sums.
   Owned<OrtSessionOptions> session_options() const;
 
@@ -42,6 +45,8 @@ class OrtLibrary {
   std::vector<const OrtEpDevice*> devices_;  // of a plug-in
   int threads_;
   bool exact_sums_;
+  std::mutex log_mutex_;
+  std::string complaint_;
 };
 
 }  // namespace mpconvert

@@ -1,14 +1,17 @@
 // mpconvert-ort: holds ONNX Runtime for mpconvert, so that a crash or a hang there ends only this process.
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <optional>
 
 #include "core/log.h"
+#include "core/mapped_file.h"
 #include "runtime/ort/channel.h"
 #include "runtime/ort/child/session.h"
 
@@ -26,6 +29,14 @@ void transfer_or_exit(void* data, size_t size, bool sends) {
   }
 }
 
+std::string name_of_cpu() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(": ") + 2);
+  }
+  return {};
+}
+
 // Each handler reads its whole request before it can fail, so that the two ends stay in step.
 class Server {
  public:
@@ -41,7 +52,7 @@ class Server {
         case OrtRequest::time:
           return time();
         case OrtRequest::profile:
-          return answer(sessions_.at(channel_.receive<uint64_t>()).end_profile());
+          return answer(MappedFile::peek(sessions_.at(channel_.receive<uint64_t>()).end_profile())->bytes());
         case OrtRequest::close:
           return answer(sessions_.erase(channel_.receive<uint64_t>()));
       }
@@ -62,15 +73,21 @@ class Server {
     const ProviderChoice provider{text(), text(), channel_.receive<std::vector<std::string>>()};
     const auto threads = channel_.receive<int>();
     library_.emplace(path, provider, threads, channel_.receive<bool>());
-    answer(library_->version(), library_->provider());
+    utsname system{};
+    uname(&system);
+    answer(path, library_->version(), library_->provider(), std::string(system.machine), name_of_cpu(),
+           int64_t{threads});
   }
 
   void load() {
     const auto id = channel_.receive<uint64_t>();
     const std::string path = text();
     const bool optimize = channel_.receive<bool>();
-    sessions_.try_emplace(id, *library_, path, optimize, text());
-    answer();
+    const std::string trace_prefix = text();
+    channel_.receive<bool>();  // a trusted model is loaded like any other
+    library_->take_complaint();
+    sessions_.try_emplace(id, *library_, path, optimize, trace_prefix);
+    answer(library_->take_complaint(), std::string());
   }
 
   void run() {
