@@ -2,8 +2,11 @@
 #include <algorithm>
 
 #include "core/half.h"
+#include "core/parallel.h"
 #include "kernels/arguments.h"
+#include "kernels/arm/fp16_sums.h"
 #include "kernels/formula.h"
+#include "kernels/movement/copy.h"
 #include "kernels/onednn.h"
 #include "kernels/operand.h"
 #include "kernels/product_precision.h"
@@ -37,51 +40,78 @@ Tensor with_bias(Tensor image, const Tensor* bias) {
 }
 
 // As a matrix product over unfolded windows: for any rank, and for accumulators that oneDNN lacks.
-Tensor convolve_unfolded(const Tensor& input, const Tensor& weights, const Geometry& geometry, int64_t groups,
-                         const KernelContext& context) {
+Tensor convolve_unfolded(const Tensor& input, const Tensor& weights, const Tensor* bias, const Geometry& geometry,
+                         int64_t groups, const KernelContext& context) {
   const int64_t depth = weights.dim(1), filters = weights.dim(0), positions = element_count(geometry.kernel);
   const int64_t in_pixels = element_count(geometry.input), out_pixels = element_count(geometry.output);
   const int64_t terms = positions * depth, total = input.dim(0) * out_pixels;
   const Tensor matrices = transpose(weights.reshaped({groups, filters / groups, depth, positions}), {0, 3, 2, 1})
                               .reshaped({groups, terms, filters / groups});
-  Tensor result(DType::fp32, image_shape(input.dim(0), geometry.output, filters));
+  Tensor result =
+      starting_sums(image_shape(input.dim(0), geometry.output, filters), context.fuses_terms ? bias : nullptr);
+  const auto add_in_fp16 = [&](int64_t first, int64_t count, const float* rows, int64_t group_step, int64_t row_step) {
+    for (int64_t group = 0, width = filters / groups; group < groups; ++group) {
+      add_product_in_fp16(count, width, terms, rows + group * group_step, row_step,
+                          {matrices.data<float>() + group * terms * width, width},
+                          result.mutable_data<float>() + first * filters + group * width, filters);
+    }
+  };
+  const Shape unpadded(geometry.rank());
+  if (context.fuses_terms && positions == 1 && geometry.input == geometry.output && geometry.pad_begin == unpadded &&
+      geometry.pad_end == unpadded) {
+    add_in_fp16(0, total, input.data<float>(), depth, groups * depth);  // it is its own unfolding
+    return result;
+  }
   const int64_t step = std::max<int64_t>(kUnfoldedFloats / (groups * terms), 1);
   Taps taps(geometry, groups * depth);
   for (int64_t first = 0; first < total; first += step) {
     const int64_t count = std::min(step, total - first);
     Tensor unfolded = Tensor::zeros(DType::fp32, {groups, count, terms});
+    auto* rows = unfolded.mutable_data<float>();
     for (int64_t row = 0; row < count; ++row) {
       const float* image = input.data<float>() + (first + row) / out_pixels * in_pixels * groups * depth;
       taps.move_to((first + row) % out_pixels);
       for (size_t tap = 0; tap < taps.offsets.size(); ++tap) {
         for (int64_t group = 0; group < groups; ++group) {
           std::copy_n(image + taps.offsets[tap] + group * depth, depth,
-                      unfolded.mutable_data<float>() + (group * count + row) * terms + taps.positions[tap] * depth);
+                      rows + (group * count + row) * terms + taps.positions[tap] * depth);
         }
       }
     }
-    const Tensor part = transpose(matmul(unfolded, matrices, &context), {1, 0, 2});
-    std::copy_n(part.data<float>(), part.size(), result.mutable_data<float>() + first * filters);
+    if (context.fuses_terms) {
+      add_in_fp16(first, count, rows, count * terms, terms);
+    } else {
+      const Tensor part = transpose(matmul(unfolded, matrices, &context), {1, 0, 2});
+      std::copy_n(part.data<float>(), part.size(), result.mutable_data<float>() + first * filters);
+    }
   }
-  return result;
+  return with_bias(std::move(result), context.fuses_terms ? nullptr : bias);
 }
 
 // Unfolded, each channel would be a product of its own with a single column.
-Tensor convolve_depthwise_by_terms(const Tensor& input, const Tensor& weights, const Geometry& geometry) {
+Tensor convolve_depthwise_by_terms(const Tensor& input, const Tensor& weights, const Tensor* bias,
+                                   const Geometry& geometry, bool fuses_terms) {
   const int64_t channels = weights.dim(0), in_pixels = element_count(geometry.input),
                 out_pixels = element_count(geometry.output);
   const Tensor by_tap = transpose(weights.reshaped({channels, element_count(geometry.kernel)}), {1, 0});
-  Tensor result = Tensor::zeros(DType::fp32, image_shape(input.dim(0), geometry.output, channels));
-  Taps taps(geometry, channels);
-  for (int64_t pixel = 0; pixel < input.dim(0) * out_pixels; ++pixel) {
-    const float* image = input.data<float>() + pixel / out_pixels * in_pixels * channels;
-    taps.move_to(pixel % out_pixels);
-    for (size_t tap = 0; tap < taps.offsets.size(); ++tap) {
-      add_rounded_terms(image + taps.offsets[tap], by_tap.data<float>() + taps.positions[tap] * channels,
-                        result.mutable_data<float>() + pixel * channels, channels);
+  Tensor result = starting_sums(image_shape(input.dim(0), geometry.output, channels), fuses_terms ? bias : nullptr);
+  auto* sums = result.mutable_data<float>();
+  parallel_for(input.dim(0) * out_pixels, grain_for(weights.size()), [&](int64_t begin, int64_t end) {
+    Taps taps(geometry, channels);
+    for (int64_t pixel = begin; pixel < end; ++pixel) {
+      const float* image = input.data<float>() + pixel / out_pixels * in_pixels * channels;
+      taps.move_to(pixel % out_pixels);
+      if (fuses_terms) {
+        add_taps_in_fp16(image, taps.offsets, by_tap.data<float>(), taps.positions, sums + pixel * channels, channels);
+        continue;
+      }
+      for (size_t tap = 0; tap < taps.offsets.size(); ++tap) {
+        add_rounded_terms(image + taps.offsets[tap], by_tap.data<float>() + taps.positions[tap] * channels,
+                          sums + pixel * channels, channels);
+      }
     }
-  }
-  return result;
+  });
+  return with_bias(std::move(result), fuses_terms ? nullptr : bias);
 }
 
 // oneDNN is not trusted with windows that lie wholly on the padding.
@@ -109,11 +139,11 @@ Tensor convolve(const Tensor& input, const Datum& weights, const Tensor* bias, c
   if (input.size() == 0 || filters == 0) {
     return with_bias(Tensor::zeros(DType::fp32, image_shape(input.dim(0), geometry.output, filters)), bias);
   }
-  if (context.rounds_each_term && window.group == filters && shape_of(weights)[1] == 1) {
-    return with_bias(convolve_depthwise_by_terms(input, dense(weights), geometry), bias);
+  if ((context.rounds_each_term || context.fuses_terms) && window.group == filters && shape_of(weights)[1] == 1) {
+    return convolve_depthwise_by_terms(input, dense(weights), bias, geometry, context.fuses_terms);
   }
   if (is_half(context.accumulator) || !suits_onednn(geometry)) {
-    return with_bias(convolve_unfolded(input, dense(weights), geometry, window.group, context), bias);
+    return convolve_unfolded(input, dense(weights), bias, geometry, window.group, context);
   }
   return onednn_convolution(input, weights, bias, geometry, window.group, context, {});
 }

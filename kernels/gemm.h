@@ -19,7 +19,8 @@ Tensor dense_layer(const Tensor& a, const Datum& b, bool transpose_b, const Kern
 // A weight of more elements, such as a large vocabulary's output layer, is read in strips and never held whole.
 inline constexpr int64_t kLargestWholeWeight = 48 << 20, kWeightStrip = 4 << 20;
 // [m, k] times the transpose of n rows of k weights, which `rows(first, count)` gives strip by strip.
-Tensor times_strips(const Tensor& a, int64_t n, FunctionRef<Tensor(int64_t, int64_t)> rows);
+Tensor times_strips(const Tensor& a, int64_t n, FunctionRef<Tensor(int64_t, int64_t)> rows,
+                    const KernelContext* context = nullptr);
 
 // Axis i of the result is axis perm[i] of the input. Shares the elements if their order stays.
 Tensor transpose(const Tensor& tensor, const std::vector<int64_t>& perm);

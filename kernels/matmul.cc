@@ -4,6 +4,7 @@
 #include "core/cast.h"
 #include "core/parallel.h"
 #include "graph/weight.h"
+#include "kernels/arm/fp16_sums.h"
 #include "kernels/broadcast.h"
 #include "kernels/formula.h"
 #include "kernels/onednn.h"
@@ -46,7 +47,11 @@ void multiply_each(const Tensor& a, const Tensor& b, Tensor& result, const Kerne
     const auto plainly = [&]<class T>(T) {
       multiply_plainly(m, n, k, a.data<T>() + a_at, b.data<T>() + b_at, result.mutable_data<T>() + item * m * n);
     };
-    if (a.dtype() == DType::fp32 && context.rounds_each_term) {
+    if (a.dtype() == DType::fp32 && context.fuses_terms) {
+      float* sums = result.mutable_data<float>() + item * m * n;
+      std::fill_n(sums, m * n, 0);
+      add_product_in_fp16(m, n, k, a.data<float>() + a_at, k, {b.data<float>() + b_at, n}, sums, n);
+    } else if (a.dtype() == DType::fp32 && context.rounds_each_term) {
       multiply_term_by_term(m, n, k, a.data<float>() + a_at, b.data<float>() + b_at,
                             result.mutable_data<float>() + item * m * n);
     } else if (a.dtype() == DType::fp32 && is_half(context.accumulator)) {
@@ -58,17 +63,18 @@ void multiply_each(const Tensor& a, const Tensor& b, Tensor& result, const Kerne
   }
 }
 
-// Whether `weights` is one matrix, which oneDNN can apply to all rows of the input.
+// Whether `weights` is one matrix, which a kernel can apply to all rows of the input.
 bool is_dense_layer(const Tensor& input, const Datum& weights, bool transposed, const KernelContext& context) {
   if (input.dtype() != DType::fp32 || compute_dtype(weights) != DType::fp32) return false;
   const Shape shape = shape_of(weights);
-  return !is_half(context.accumulator) && shape.size() == 2 && element_count(shape) > 0 && input.size() > 0 &&
-         input.rank() > 0 && input.dim(-1) == shape[transposed];
+  return (context.fuses_terms || !is_half(context.accumulator)) && shape.size() == 2 && element_count(shape) > 0 &&
+         input.size() > 0 && input.rank() > 0 && input.dim(-1) == shape[transposed];
 }
 
 // [m, k] times one matrix, plus the bias if there is one.
 Tensor run_dense_layer(const Tensor& a, const Datum& b, bool transposed, const Tensor* bias,
                        const KernelContext& context) {
+  if (context.fuses_terms) return dense_layer_in_fp16(a, b, transposed, bias);
   const Weight* weight = b.tensor.defined() ? nullptr : b.weight;
   if (!weight || weight->size() <= kLargestWholeWeight || !weight->loads_in_parts() || bias || context.reference ||
       context.product_bits != KernelContext().product_bits) {
@@ -110,7 +116,9 @@ Kernel make_gemm(Setup& setup) {
     const int64_t n = b_shape[transpose_b ? 0 : 1];
     if (c.defined()) broadcast_strides(c.shape(), {a.dim(0), n});
     const bool is_layer = is_dense_layer(a, b, transpose_b, *call.context);
-    const bool is_bias = is_layer && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n;
+    // Arm's kernel for transposed weights adds the bias last.
+    const bool is_bias = is_layer && alpha == 1 && c.rank() > 0 && c.size() == n && c.dim(-1) == n &&
+                         !(call.context->fuses_terms && transpose_b);
     Datum terms[] = {{scaled(is_layer ? run_dense_layer(a, b, transpose_b, is_bias ? &c : nullptr, *call.context)
                                       : matmul(a, transposed_if(transpose_b, dense(b)), call.context),
                              alpha)},
@@ -170,13 +178,18 @@ Tensor dense_layer(const Tensor& a, const Datum& b, bool transpose_b, const Kern
   return product.reshaped(shape);
 }
 
-Tensor times_strips(const Tensor& a, int64_t n, FunctionRef<Tensor(int64_t, int64_t)> rows) {
+Tensor times_strips(const Tensor& a, int64_t n, FunctionRef<Tensor(int64_t, int64_t)> rows,
+                    const KernelContext* context) {
   const int64_t m = a.dim(0), k = a.dim(1), step = std::max<int64_t>(kWeightStrip / k, 1);
-  Tensor result(DType::fp32, {m, n});
+  const bool fuses_terms = context_or_default(context).fuses_terms;
+  Tensor result = fuses_terms ? starting_sums({m, n}, nullptr) : Tensor(DType::fp32, {m, n});
   parallel_tasks(m == 0 ? 0 : (n + step - 1) / step, [&](int64_t strip) {
     const int64_t first = strip * step, count = std::min(step, n - first);
-    onednn_sgemm(false, true, m, count, k, 1, a.data<float>(), k, rows(first, count).data<float>(), k, 0,
-                 result.mutable_data<float>() + first, n);
+    const Tensor weights = rows(first, count);
+    float* sums = result.mutable_data<float>() + first;
+    if (fuses_terms)
+      return add_product_in_fp16(m, count, k, a.data<float>(), k, {weights.data<float>(), 1, k}, sums, n);
+    onednn_sgemm(false, true, m, count, k, 1, a.data<float>(), k, weights.data<float>(), k, 0, sums, n);
   });
   return result;
 }

@@ -92,6 +92,7 @@ class Conversion {
 
   void load() {
     original_ = open_model(options_.model, options_.inputs);
+    overlook_inherited_arithmetic(original_, report_.options.run);
     report_.budget = complete_budget(options_.budget, default_budget(scheme_.narrowest(), *original_.signature));
     original_hash_ = std::async(std::launch::async, [this] { return hash_model_files(original_); });
     report_.original = {.path = options_.model, .opset = original_.opset()};

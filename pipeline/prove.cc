@@ -96,6 +96,8 @@ Prover::Prover(const Model& original, Report& report) : original_(original), rep
                      : target.runs_on_ort_cpu ? RareTypes::may_be_lacked
                                               : RareTypes::prove_nothing);
     why_untimed_ = why_other_runtime_ = why_it_is_another(*runtime_, options);
+    if (why_untimed_.empty() && target.runs_on_arm && !runtime_->process().identity().is_arm())
+      why_untimed_ = cat("only an Arm CPU can time --target ", target.name, "; name one with --runner");
     if (why_untimed_.empty() && target.runs_on_ort_cpu && settings.exact_sums)
       why_untimed_ = cat("this CPU has no VNNI, so it can't time --target ", target.name);
   } catch (const UnsupportedError& error) {

@@ -91,6 +91,7 @@ class Comparison {
     apply_process_settings(options_);
     original_ = open_model(options_.model, options_.inputs);
     converted_ = open_model(converted_path);
+    overlook_inherited_arithmetic(original_, report_.options.run);
     check_against_model(options_, original_);
     check_against_model(options_, converted_);
     check_interfaces(converted_path);

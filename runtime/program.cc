@@ -9,6 +9,7 @@
 #include "kernels/gemm.h"
 #include "kernels/operand.h"
 #include "kernels/operators.h"
+#include "runtime/arm_arithmetic.h"
 #include "runtime/constants.h"
 #include "runtime/control_flow.h"
 #include "runtime/fusion.h"
@@ -252,8 +253,11 @@ class Planner {
       step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
       skip_large_transpose(step);
+      const auto slot_of = [&](const Value* value) { return find(value); };
+      if (const ArmArithmetic arithmetic = arm_arithmetic(node, settings_); arithmetic != ArmArithmetic::plain)
+        return compute_as_on_arm(step, arithmetic, slot_of);
       if (settings_.activation_block) round_as_fused(step, settings_.activation_block);
-      compute_on_codes(step, [&](const Value* value) { return find(value); });
+      compute_on_codes(step, slot_of);
       return;
     }
     if (row) return implement_by_body(step, setup);

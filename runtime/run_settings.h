@@ -2,14 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <set>
 #include <string>
+#include <utility>
 
 namespace mpconvert {
 
 class Node;
+struct Model;
 
 enum class KernelChoice : uint8_t { fast, reference };
 enum class MathMode : uint8_t { fp32, tf32, bf32 };
+enum class ArmArithmetic : uint8_t { plain, fp16_sums, fp16_erf, kleidiai };
 
 struct RunSettings {
   KernelChoice kernels = KernelChoice::fast;
@@ -20,7 +25,12 @@ struct RunSettings {
   // input to 8 bits, or 0 if it does not. May be null.
   int64_t (*activation_block)(const Node&) = nullptr;
   bool rounds_each_term = false;  // with native accumulation, fp16 layers round each term, as shaders do
+  bool arm_kernels = false;       // nodes round as ONNX Runtime's kernels for Arm do, apart from the `inherited` ones
+  std::shared_ptr<const std::set<std::pair<std::string, ArmArithmetic>>> inherited;  // by name
 };
+
+// What Arm's kernels lose on a node of the original, and on the same node of its conversion, is no error of that.
+void overlook_inherited_arithmetic(const Model& original, RunSettings& settings);
 
 // Settings of the whole process.
 

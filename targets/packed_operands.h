@@ -8,8 +8,8 @@ namespace mpconvert {
 
 // Which of those operators are given their zero points, although these are the default ones.
 struct StatedZeroPoints {
-  bool tables = true;  // CUDA 1.27 and 1.28 take a table's missing zero point for 0
-  bool layers = false;
+  bool tables = true;            // CUDA 1.27 and 1.28 take a table's missing zero point for 0
+  bool four_bit_layers = false;  // without them, KleidiAI rounds each row of activations with one scale
 };
 
 struct PackedOperands {

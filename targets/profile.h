@@ -12,6 +12,8 @@
 
 namespace mpconvert {
 
+class TimeEstimator;
+
 // Without VNNI, x86 kernels add two uint8 × int8 products in 16 bits. Which two depends on the runtime.
 enum class Pairing : uint8_t {
   none,      // nothing saturates
@@ -62,7 +64,9 @@ class TargetProfile {
   bool rounds_activations = false;   // to 8 bits, in its fused kernel for a float input and quantized weights
   bool folds_dequantizers = true;    // a weight's DequantizeLinear runs once, on loading, or inside a kernel
   bool static_shapes = false;
-  StatedZeroPoints stated_zero_points;  // of packed weights
+  bool runs_on_arm = false;                  // and on nothing else, so that no other CPU can time it
+  const TimeEstimator* estimator = nullptr;  // which stands in where nothing can time it
+  StatedZeroPoints stated_zero_points;       // of packed weights
 
   bool has_activations(DType format) const { return std::ranges::count(activations, format) > 0; }
 
@@ -78,6 +82,8 @@ class TargetProfile {
 
   // Why the node can't compute in a 16-bit type that ONNX allows; empty if it can.
   virtual std::string half_obstacle(const Node& /*node*/, DType /*dtype*/) const { return {}; }
+  // The opset that a node which computes in that type is worth raising the model to.
+  virtual int64_t least_half_opset(const Node& /*node*/, DType /*dtype*/) const { return 0; }
   // Why the layer can't take activations in `format`; empty if it can.
   virtual std::string layer_obstacle(const LinearLayer& /*linear*/, DType /*format*/) const { return {}; }
   // Why it would be no faster in `format`; empty if it may be.

@@ -5,8 +5,8 @@ namespace mpconvert {
 
 // Each is defined in its runtime's file. A static library links only the files that are named.
 using ProfileMaker = std::unique_ptr<const TargetProfile>();
-ProfileMaker generic_target, ort_cpu_target, ort_cpu_vnni_target, tensorrt_target, openvino_target, cuda_target,
-    qnn_target, webgpu_target;
+ProfileMaker generic_target, ort_cpu_target, ort_cpu_vnni_target, ort_arm_target, tensorrt_target, openvino_target,
+    cuda_target, qnn_target, webgpu_target;
 
 namespace {
 
@@ -15,8 +15,8 @@ using Registry = std::vector<std::unique_ptr<const TargetProfile>>;
 Registry& registry() {
   static Registry profiles = [] {
     Registry built_in;
-    for (ProfileMaker* make : {generic_target, ort_cpu_target, ort_cpu_vnni_target, tensorrt_target, openvino_target,
-                               cuda_target, qnn_target, webgpu_target}) {
+    for (ProfileMaker* make : {generic_target, ort_cpu_target, ort_cpu_vnni_target, ort_arm_target, tensorrt_target,
+                               openvino_target, cuda_target, qnn_target, webgpu_target}) {
       built_in.push_back(make());
     }
     return built_in;

@@ -22,7 +22,7 @@ class Target {
   bool operator==(const Target&) const = default;
 
   // Shorthands for find(), which a new target does not need.
-  static const Target generic, ort_cpu, ort_cpu_vnni, tensorrt, openvino, cuda, qnn, webgpu;
+  static const Target generic, ort_cpu, ort_cpu_vnni, ort_arm, tensorrt, openvino, cuda, qnn, webgpu;
 
  private:
   constexpr explicit Target(std::string_view name) : name_(name) {}
@@ -31,8 +31,8 @@ class Target {
 };
 
 inline constexpr Target Target::generic{}, Target::ort_cpu{"ort-cpu"}, Target::ort_cpu_vnni{"ort-cpu-vnni"},
-    Target::tensorrt{"tensorrt"}, Target::openvino{"openvino"}, Target::cuda{"cuda"}, Target::qnn{"qnn"},
-    Target::webgpu{"webgpu"};
+    Target::ort_arm{"ort-arm"}, Target::tensorrt{"tensorrt"}, Target::openvino{"openvino"}, Target::cuda{"cuda"},
+    Target::qnn{"qnn"}, Target::webgpu{"webgpu"};
 
 const TargetProfile& target_profile(Target target);
 // In the order of their registration.

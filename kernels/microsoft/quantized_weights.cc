@@ -6,8 +6,11 @@
 
 #include "core/hash.h"
 #include "core/parallel.h"
+#include "graph/graph.h"
 #include "graph/weight.h"
 #include "kernels/arguments.h"
+#include "kernels/arm/approximations.h"
+#include "kernels/context.h"
 #include "kernels/gemm.h"
 #include "kernels/microsoft/steps.h"
 #include "kernels/movement/copy.h"
@@ -83,11 +86,12 @@ struct PackedWeights {
         return whole.part(whole.size() / columns * first, {whole.size() / columns * count});
       };
       const Tensor zeros = call.optional(3) ? part(3) : Tensor();
-      return PackedWeights{depth, count, bits, block}.unpack(part(1), part(2), zeros.defined() ? &zeros : nullptr);
+      const Tensor scales = call.context->rounds_rows ? truncated_to_bf16(part(2)) : part(2);
+      return PackedWeights{depth, count, bits, block}.unpack(part(1), scales, zeros.defined() ? &zeros : nullptr);
     };
     Shape shape = x.shape();
     shape.back() = columns;
-    return times_strips(x.reshaped({x.size() / depth, depth}), columns, strip).reshaped(shape);
+    return times_strips(x.reshaped({x.size() / depth, depth}), columns, strip, call.context).reshaped(shape);
   }
 };
 
@@ -100,22 +104,22 @@ PackedWeights read_packed_weights(Setup& setup) {
 }
 
 Kernel matmul_n_bits(Setup& setup) {
-  constexpr int64_t kInt8Level = 4, kLargestInt8Block = 256;
   require_compute_float(setup);
   const PackedWeights packed = read_packed_weights(setup);
-  // The lower levels allow 16-bit floats, which x86 does not use.
-  const bool rounds = setup.integer("accuracy_level", 0) == kInt8Level && packed.block <= kLargestInt8Block &&
-                      !is_float(setup.input_dtype(3));
-  return [packed, rounds](Call& call) {
+  setup.ignore("accuracy_level");
+  return [packed, rounds = rounds_input_to_int8(setup.node())](Call& call) {
     load_inputs(call, {0, 5});
     const Tensor& a = call.input(0);
     if (a.dim(-1) != packed.depth) throw InputError(a, " does not fit K=", packed.depth);
-    const Tensor x = rounds ? rounded_in_blocks(a, packed.block) : a;
+    const bool by_rows = call.context->rounds_rows;
+    const Tensor x = by_rows ? rounded_by_rows(a) : rounds ? rounded_in_blocks(a, packed.block) : a;
     if (packed.columns > kLargestWholeWeight / packed.depth)
       return call.set(0, plus(packed.multiply_in_strips(x, call), call.optional(5)));
-    const Tensor y =
-        times_dequantized(x, call, {1, 2, 3}, {packed.columns, packed.depth}, true, mix(packed.bits, packed.block),
-                          [&](const auto&... sources) { return packed.unpack(sources...); });
+    const auto unpack = [&](const Tensor& codes, const Tensor& scales, const Tensor* zeros) {
+      return packed.unpack(codes, by_rows ? truncated_to_bf16(scales) : scales, zeros);
+    };
+    const Tensor y = times_dequantized(x, call, {1, 2, 3}, {packed.columns, packed.depth}, true,
+                                       mix(packed.bits, 2 * packed.block + by_rows), unpack);
     call.set(0, plus(y, call.optional(5)));
   };
 }
@@ -218,6 +222,13 @@ constexpr Operator kQuantizedWeightRows[] = {
 };
 
 }  // namespace
+
+bool rounds_input_to_int8(const Node& node) {
+  constexpr int64_t kInt8Level = 4, kLargestInt8Block = 256;
+  // The lower levels allow 16-bit floats, which x86 does not use.
+  return node.integer("accuracy_level", 0) == kInt8Level && node.integer("block_size", 0) <= kLargestInt8Block &&
+         !(node.input(3) && is_float(node.input(3)->dtype()));
+}
 
 Tensor rounded_in_blocks(const Tensor& x, int64_t block) {
   const Granularity granularity = {-1, block};

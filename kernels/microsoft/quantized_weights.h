@@ -12,6 +12,9 @@ Tensor times_codes(const Tensor& x, const Call& call, size_t codes, size_t scale
 // The weights of a MatMulNBits node as fp32 [N, K], computed on demand. `zero_points` may be null.
 Weight dequantized_n_bits(Setup& setup, const Weight& codes, const Weight& scales, const Weight* zero_points);
 
+// Whether a MatMulNBits node takes those kernels that round its input to 8 bits.
+bool rounds_input_to_int8(const Node& node);
+
 // As MLAS prepares activations for its int8 kernels: each block of a row is scaled so that its peak is ±127.
 Tensor rounded_in_blocks(const Tensor& x, int64_t block);
 

@@ -82,6 +82,8 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
     if (needed == 0) seen.erase(node->op_type);
     const bool worth_it = has_trait(*node, kLinearLayer) || needed <= limit_for_cheap_nodes;
     if (worth_it && (max_opset == 0 || needed <= max_opset)) opset = std::max(opset, needed);
+    const int64_t wanted = target_profile(settings.target).least_half_opset(*node, dtype);
+    if (max_opset == 0 || wanted <= max_opset) opset = std::max(opset, wanted);
   }
   return opset;
 }

@@ -143,9 +143,10 @@ Value* PackedWriter::scales(const WeightSite& site) {
 // They are all alike, so the runtime makes them when it loads the model, once for the matrices of one shape.
 Value* PackedWriter::zero_points(const WeightSite& site) {
   const StatedZeroPoints& stated = target_.stated_zero_points;
-  if (!(site.weight.role == WeightRole::table ? stated.tables : stated.layers)) return nullptr;
-  Graph& graph = site.use.node->graph();
   const int bits = kernel_bits(site.codes.rules);
+  if (!(site.weight.role == WeightRole::table ? stated.tables : stated.four_bit_layers && bits == kNibble))
+    return nullptr;
+  Graph& graph = site.use.node->graph();
   const int64_t blocks = site.weight.matrix.columns() / site.codes.rules.type.block;
   const Shape shape{site.weight.matrix.channels, (blocks * bits + kByte - 1) / kByte};
   Value*& result = zero_points_[{&graph, shape, bits}];

@@ -15,6 +15,7 @@ struct RuntimeIdentity {
 
   std::string title() const { return name + ' ' + version; }
   bool is_openvino() const { return name == "OpenVINO"; }
+  bool is_arm() const { return architecture == "aarch64"; }
   bool is_ort_cpu() const { return !is_openvino() && provider == "CPU"; }
 };
 

@@ -1,5 +1,6 @@
-// ONNX Runtime's CPU provider, and `generic`, which must load in its CUDA provider too.
+// ONNX Runtime's CPU provider on x86 and on Arm, and `generic`, which must hold on both and load in its CUDA provider.
 #include "core/text.h"
+#include "targets/onnxruntime/arm.h"
 #include "targets/onnxruntime/kernel_forms.h"
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/onnxruntime/provider.h"
@@ -86,10 +87,52 @@ class OrtCpu : public OrtProvider {
   void emulate(RunSettings& run) const override { run.activation_block = low_bit_activation_block; }
 };
 
-// The CPU provider has no bf16 kernels, so bf16 answers to CUDA alone.
-class Generic : public OrtCpu {
+// What a model needs in order to be right on Arm. None of it is wrong on x86.
+class RightOnArm : public OrtCpu {
  public:
-  Generic() : OrtCpu("generic", Pairing::flat) {
+  RightOnArm(std::string_view own_name, Pairing pairing) : OrtCpu(own_name, pairing) {
+    stated_zero_points.four_bit_layers = true;
+  }
+
+  std::string half_obstacle(const Node& node, DType dtype) const override {
+    return dtype == fp16 ? arm_fp16_obstacle(node) : "";
+  }
+
+  int64_t least_half_opset(const Node& node, DType dtype) const override {
+    return dtype == fp16 ? least_arm_fp16_opset(node) : 0;
+  }
+
+  void legalize(Model& model, const std::set<std::string>& quantized) const override {
+    OrtCpu::legalize(model, quantized);
+    widen_refused_pools(model);
+  }
+
+  void emulate(RunSettings& run) const override {
+    OrtCpu::emulate(run);
+    run.arm_kernels = true;
+  }
+};
+
+class OrtArm : public RightOnArm {
+ public:
+  OrtArm() : RightOnArm("ort-arm", Pairing::none) { runs_on_arm = true; }
+
+  // Before that opset, a convolution has no fp16 kernel, and runs in fp32 between Casts.
+  int64_t least_half_opset(const Node& node, DType dtype) const override {
+    constexpr int64_t kFirstConvOpset = 11;
+    return dtype == fp16 && node.is("Conv") ? kFirstConvOpset : RightOnArm::least_half_opset(node, dtype);
+  }
+
+  void legalize(Model& model, const std::set<std::string>& quantized) const override {
+    RightOnArm::legalize(model, quantized);
+    widen_packed_layers(model);
+  }
+};
+
+// The CPU provider has no bf16 kernels, so bf16 answers to CUDA alone.
+class Generic : public RightOnArm {
+ public:
+  Generic() : RightOnArm("generic", Pairing::flat) {
     activations.push_back(bf16);
     is_portable = true;
   }
@@ -109,11 +152,12 @@ class Generic : public OrtCpu {
   }
 
   std::string half_obstacle(const Node& node, DType dtype) const override {
-    return target_profile(Target::cuda).half_obstacle(node, dtype);
+    const std::string obstacle = target_profile(Target::cuda).half_obstacle(node, dtype);
+    return obstacle.empty() ? RightOnArm::half_obstacle(node, dtype) : obstacle;
   }
 
   void legalize(Model& model, const std::set<std::string>& quantized) const override {
-    OrtCpu::legalize(model, quantized);
+    RightOnArm::legalize(model, quantized);
     quantize_in_fp32(model, bf16, true);
   }
 };
@@ -127,5 +171,7 @@ std::unique_ptr<const TargetProfile> ort_cpu_target() { return std::make_unique<
 std::unique_ptr<const TargetProfile> ort_cpu_vnni_target() {
   return std::make_unique<OrtCpu>("ort-cpu-vnni", Pairing::none);
 }
+
+std::unique_ptr<const TargetProfile> ort_arm_target() { return std::make_unique<OrtArm>(); }
 
 }  // namespace mpconvert

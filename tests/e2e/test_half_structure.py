@@ -35,7 +35,7 @@ def weight_types(model):
 @both_types
 def test_two_casts_suffice_and_the_report_matches_true_rounding(tmp_path, dtype):
     model = two_layers()
-    result = convert(tmp_path, model, SAMPLES, "--dtype", dtype)
+    result = convert(tmp_path, model, SAMPLES, "--dtype", dtype, "--target", "cuda")  # which sums in fp32
     assert result.ops() == ["Cast", "MatMul", "Relu", "Gemm", "Cast"]
     assert weight_types(result.model) == dict.fromkeys(["w1", "w2", "c"], ELEMENT_TYPE[dtype])
     assert interface(result.model) == interface(model)

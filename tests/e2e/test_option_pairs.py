@@ -15,7 +15,7 @@ CHOICES = {
     "--weights-dtype": [None, "fp32", "fp16", "bf16", "int8", "int4", "fp8", "nvfp4"],
     "--float-dtype": [None, "fp16", "bf16"],
     "--out-type": [None, "int8", "uint16"],
-    "--target": [None, "ort-cpu", "ort-cpu-vnni", "tensorrt", "openvino", "cuda", "qnn", "webgpu"],
+    "--target": [None, "ort-cpu", "ort-cpu-vnni", "ort-arm", "tensorrt", "openvino", "cuda", "qnn", "webgpu"],
     "--force": [None, "mixed"],
     "--keep-fp32": [None, "y"],
     "--data": [None, "data"],

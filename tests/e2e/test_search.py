@@ -202,7 +202,7 @@ def test_checks_do_not_grow_with_depth(tmp_path):
 
 def test_errors_that_compound_do_not_cost_the_sound_layers(tmp_path):
     sensitive = list(range(2, 240, 4))
-    result = convert(tmp_path, chain(240, sensitive=sensitive), draw(8), "--dtype", "fp16")
+    result = convert(tmp_path, chain(240, sensitive=sensitive), draw(8), "--dtype", "fp16", "--target", "ort-cpu")
     assert result.report["search"]["first_sqnr_db"] < -20
     assert products_in(result, "fp32") == [f"m{layer}" for layer in sensitive]
 

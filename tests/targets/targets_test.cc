@@ -34,8 +34,8 @@ constexpr std::string_view kCell =
     "}";
 
 TEST(Targets, AreNamedInTheOrderOfTheEnum) {
-  EXPECT_THAT(target_names(), testing::ElementsAre("generic", "ort-cpu", "ort-cpu-vnni", "tensorrt", "openvino", "cuda",
-                                                   "qnn", "webgpu"));
+  EXPECT_THAT(target_names(), testing::ElementsAre("generic", "ort-cpu", "ort-cpu-vnni", "ort-arm", "tensorrt",
+                                                   "openvino", "cuda", "qnn", "webgpu"));
   EXPECT_EQ(target_profile(Target::qnn).name, "qnn");
 }
 
