@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "graph/linear_layer.h"
+#include "passes/analysis/dependence.h"
 #include "passes/half/apply_half.h"
 #include "passes/half/magnitudes.h"
 #include "passes/half/planner.h"
@@ -101,21 +102,24 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
                      prepared.opset());
   }
   apply_overrides(prepared, settings, plan);
+  const Dependences dependences(prepared, context);
   if (is_half(scheme.compute)) {
-    plan_half(prepared, scheme.compute, context, plan);
+    plan_half(prepared, scheme.compute, dependences, context, plan);
   } else if (!scheme.is_quantized() && !settings.keeps_compute_type) {
     for (auto& [name, entry] : plan.nodes)
       entry.scheme.compute = entry.scheme.is_quantized() ? entry.scheme.compute : DType::fp32;
   }
   if (has_scales(scheme.weights)) {
-    plan_quantization(prepared, context, packing, plan);
+    plan_quantization(prepared, dependences, context, packing, plan);
     plan.promotes_through_fp16 = target_profile(settings.target).stores_fp16_weights;
   } else if (scheme.weights != scheme.compute) {
-    plan_storage(prepared, scheme.weights, [](const Node&) { return true; }, context, plan);
+    plan_storage(
+        prepared, scheme.weights, [&](const Node& node) { return !dependences.computes_exactly(node); }, context, plan);
   } else if (is_half(scheme.weights)) {
     // A linear layer that the target can't compute in this type still stores its weights in it.
     const auto is_vetoed = [&](const Node& node) {
-      return has_trait(node, kLinearLayer) && !target_obstacle(node, scheme.compute, settings).empty();
+      return has_trait(node, kLinearLayer) && !dependences.computes_exactly(node) &&
+             !target_obstacle(node, scheme.compute, settings).empty();
     };
     if (std::ranges::any_of(prepared.graph->all_nodes(), [&](const Node* node) { return is_vetoed(*node); })) {
       plan_storage(prepared, scheme.weights, is_vetoed, context, plan);

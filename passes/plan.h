@@ -31,6 +31,8 @@ struct ValueRange {
   Range range;
   CalibrationMethod method = CalibrationMethod::naive;  // none: the model finds the range at run time
   std::string note;
+  bool is_bound = false;  // it follows from the graph, so no other calibration method may replace it
+  bool by_row = false;    // one found at run time is found for each row, even without a batch
 };
 
 struct Candidates;
@@ -44,6 +46,7 @@ struct Plan {
   // Linear layers written for a faster kernel: the pixels that a Conv computes at each step, or 1 for a fused operator.
   std::map<std::string, int> kernel_forms;
   bool promotes_through_fp16 = false;  // weights that outgrow their codes are stored in fp16 before fp32
+  bool has_batch = false;              // a call may hold several samples, which must share no range found at run time
 };
 
 // All that the planning passes may draw on.

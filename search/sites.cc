@@ -241,7 +241,7 @@ const ValueRange& Sites::range_by(const Value& value, CalibrationMethod method) 
       context_.statistics->find((reader && is_activation(*reader) ? *reader->output() : value).name);
   if (method == CalibrationMethod::none) {
     entry->second = {{}, method, "the search left it to run time"};
-  } else if (statistics) {
+  } else if (statistics && !entry->second.is_bound) {
     const PassSettings& settings = context_.settings;
     entry->second = {choose_range(*statistics, method, activation_levels(settings), settings.int8.percentile).range,
                      method, "chosen by the search"};
@@ -270,7 +270,8 @@ std::vector<CalibrationMethod> Sites::other_methods(const Site& site) const {
   if (width(CalibrationMethod::percentile) < planned - std::log(kNarrower)) {
     methods.push_back(CalibrationMethod::percentile);
   }
-  if (!site.ranges.empty() && target_profile(context_.settings.target).run_time_ranges) {
+  if (!site.ranges.empty() && target_profile(context_.settings.target).run_time_ranges &&
+      has_run_time_form(*site.nodes.front(), first_, prepared_.opset())) {
     methods.push_back(CalibrationMethod::none);
   }
   return methods;

@@ -129,7 +129,8 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
       for (const Node* node : is_cpu ? linears : std::vector<const Node*>{}) {
         const Scheme& scheme = plan.nodes.at(node->name).scheme;
         if (plan.nodes.at(node->name).pinned) continue;
-        const std::vector<int> forms = target.kernel_forms(*node, scheme, contrib_ops);
+        // An integer cell finds one range for the whole batch.
+        const std::vector<int> forms = target.kernel_forms(*node, scheme, contrib_ops && !first.has_batch);
         if (index < forms.size()) plan.kernel_forms[node->name] = forms[index];
       }
       if (plan.kernel_forms.empty()) break;

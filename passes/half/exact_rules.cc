@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "core/text.h"
 #include "graph/traits.h"
 #include "passes/half/planner.h"
 
@@ -10,37 +11,6 @@ namespace mpconvert {
 namespace {
 
 bool is_cheap(const Node& node) { return has_trait(node, kElementwise | kMovesData | kResizes) || node.is("CumSum"); }
-
-bool is_computed_float(const Value* value) { return value && !value->constant && is_float(value->dtype()); }
-
-// Positions times frequencies, as rotary embeddings write it.
-bool is_outer_product(const Node& node) {
-  if (!node.is("MatMul")) return false;
-  const auto &left = node.input(0)->type.shape, &right = node.input(1)->type.shape;
-  return (left && !left->empty() && left->back().size == 1) ||
-         (right && right->size() >= 2 && right->end()[-2].size == 1);
-}
-
-bool starts_counting(const Node& node) {
-  if (node.is("Range")) return true;
-  // Bytes fit in either format.
-  return has_trait(node, kCasts) && is_integer(node.input(0)->dtype()) && info(node.input(0)->dtype()).bits > 8;
-}
-
-void keep_what_follows_integers(const HalfPlanner& planner) {
-  std::unordered_set<const Value*> counts;
-  for (const Node* node : planner.nodes) {
-    size_t activations = 0, counted = 0;
-    for (const Value* input : node->inputs()) {
-      activations += is_computed_float(input);
-      counted += is_computed_float(input) && counts.contains(input);
-    }
-    const bool continues = counted > 0 && ((counted == activations && is_cheap(*node)) || is_outer_product(*node));
-    if (!continues && !starts_counting(*node)) continue;
-    planner.keep(*node, "arithmetic on shapes, indices or positions");
-    if (!has_trait(*node, kPeriodic)) counts.insert(node->outputs().begin(), node->outputs().end());
-  }
-}
 
 // Whether the node turns this input into a position or a whole number, where a small error makes a large one.
 bool reads_exactly(const Node& node, size_t input) {
@@ -90,9 +60,29 @@ void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* st
   for (const Node* node : planner.nodes) {
     if (has_trait(*node, kRandom | kGenerates))
       planner.keep(*node, "generates values, which few runtimes do in 16 bits");
+    const auto is_float_count = [&](const Value* value) {
+      return planner.dependences.of(value).is_count && is_float(value->dtype());
+    };
+    const bool reads_count = has_trait(*node, kPeriodic) && is_float_count(node->input(0));
+    if (reads_count || std::ranges::any_of(node->outputs(), is_float_count))
+      planner.keep(*node, "arithmetic on shapes, indices or positions");
   }
-  keep_what_follows_integers(planner);
   keep_what_leads_to_integers(planner, statistics);
+}
+
+// bf16 has fp32's range, so there only the digits matter.
+void keep_what_samples_miss(const HalfPlanner& planner) {
+  for (const Node* node : planner.nodes) {
+    if (has_trait(*node, kReadsShape)) continue;
+    for (const auto* values : {&node->outputs(), &node->inputs()}) {
+      for (const Value* value : *values) {
+        const Dependence& dependence = planner.dependences.of(value);
+        const bool is_misfit =
+            dependence.needs_all_digits() || (planner.dtype == DType::fp16 && dependence.needs_wide_range());
+        if (is_misfit && is_float(value->dtype())) planner.keep(*node, cat(quote(value->name), ' ', dependence.why()));
+      }
+    }
+  }
 }
 
 }  // namespace mpconvert

@@ -44,8 +44,8 @@ std::string obstacle(const Node& node, DType dtype, const Model& model, const Pa
 
 }  // namespace
 
-HalfPlanner::HalfPlanner(const Model& prepared, DType half, Plan& edited)
-    : model(prepared), dtype(half), plan(edited), nodes(prepared.graph->all_nodes()) {
+HalfPlanner::HalfPlanner(const Model& prepared, DType half, const Dependences& analysis, Plan& edited)
+    : model(prepared), dtype(half), dependences(analysis), plan(edited), nodes(prepared.graph->all_nodes()) {
   for (const Node* node : nodes) {
     if (const auto found = plan.nodes.find(node->name); found != plan.nodes.end()) entries_[node] = &found->second;
   }
@@ -88,9 +88,10 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
   return opset;
 }
 
-void plan_half(const Model& prepared, DType dtype, const PlanContext& context, Plan& plan) {
+void plan_half(const Model& prepared, DType dtype, const Dependences& dependences, const PlanContext& context,
+               Plan& plan) {
   const HalfSettings& settings = context.settings.half;
-  const HalfPlanner planner(prepared, dtype, plan);
+  const HalfPlanner planner(prepared, dtype, dependences, plan);
   for (const Node* node : planner.nodes) {
     NodePlan* entry = planner.entry(node);
     if (!entry) continue;
@@ -114,6 +115,7 @@ void plan_half(const Model& prepared, DType dtype, const PlanContext& context, P
     const ModelStatistics* real_statistics = context.real_data ? context.statistics : nullptr;
     keep_exact_arithmetic(planner, real_statistics);
     keep_wide_statistics(planner, settings);
+    keep_what_samples_miss(planner);
     if (real_statistics) keep_coarse_values(planner, *real_statistics);
   }
   fit_ranges(planner, context);

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "passes/analysis/dependence.h"
 #include "passes/plan.h"
 
 namespace mpconvert {
@@ -10,10 +11,11 @@ namespace mpconvert {
 // A plan, addressed by node, for the rules to edit.
 class HalfPlanner {
  public:
-  HalfPlanner(const Model& prepared, DType half, Plan& edited);
+  HalfPlanner(const Model& prepared, DType half, const Dependences& analysis, Plan& edited);
 
   const Model& model;
   const DType dtype;
+  const Dependences& dependences;
   Plan& plan;
   const std::vector<Node*> nodes;  // of all scopes, in running order
 
@@ -34,11 +36,13 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
 std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings);
 
 // Plans all nodes that `plan` lists, apart from those that the user keeps in fp32.
-void plan_half(const Model& prepared, DType dtype, const PlanContext& context, Plan& plan);
+void plan_half(const Model& prepared, DType dtype, const Dependences& dependences, const PlanContext& context,
+               Plan& plan);
 
 // The rules, in the order that plan_half() applies them.
 void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* statistics);
 void keep_wide_statistics(const HalfPlanner& planner, const HalfSettings& settings);
+void keep_what_samples_miss(const HalfPlanner& planner);
 void keep_coarse_values(const HalfPlanner& planner, const ModelStatistics& statistics);
 void fit_ranges(const HalfPlanner& planner, const PlanContext& context);
 void remove_islands(const HalfPlanner& planner);

@@ -34,6 +34,8 @@ class RangeChecker {
     const double headroom = is_exact ? 1 : context_.real_data ? kRealHeadroom : kSyntheticHeadroom;
     ExponentRange range;
     range.high = static_cast<int>(std::floor(std::log2(format.highest / headroom / found.largest)));
+    // What looks small in the samples may not stay so, and must not be scaled up.
+    if (planner_.dependences.of(&value).varies()) range.high = std::min(range.high, 0);
     if (found.rms > 0)
       range.low = static_cast<int>(std::ceil(std::log2(format.smallest_normal * kUnderflowMargin / found.rms)));
     return range;

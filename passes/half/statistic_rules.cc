@@ -4,7 +4,6 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "core/cast.h"
 #include "core/text.h"
 #include "graph/edit.h"
 #include "graph/traits.h"
@@ -65,7 +64,7 @@ bool is_long_sum(const Node& node) {
   const auto& shape = node.input(0)->type.shape;
   if (!shape || (node.input(1) && !node.constant_input(1))) return true;
   const auto rank = std::ssize(*shape);
-  const Shape axes = node.input(1) ? to_integers(node.constant_input(1)->load()) : node.integers("axes");
+  const Shape axes = reduced_axes(node);
   double length = 1;
   for (int64_t axis = 0; axis < rank; ++axis) {
     if (!axes.empty() &&

@@ -2,11 +2,14 @@
 //
 //   y = Conv(x, w, b)   ->   y = DQ(Q(Conv(DQ(Q(x)), DQ(int8 w), DQ(int32 b))))
 //   y = MatMul(x, w)    ->   y = MatMul(x, DQ(int4 w))
+#include <utility>
+
 #include "core/cast.h"
 #include "graph/edit.h"
 #include "passes/quantize/packed_writer.h"
 #include "passes/quantize/placement.h"
 #include "passes/quantize/quantize.h"
+#include "passes/quantize/row_ranges.h"
 #include "passes/quantize/weight_writer.h"
 
 namespace mpconvert {
@@ -44,6 +47,7 @@ class QuantizedRewriter {
       if (linear || !on_codes.contains(node)) write_weights(*node, linear);
     }
     write_constants(placement);
+    rows_.restore();
     remove_dead_nodes(*model.graph);
     for (const auto& [node, format] : placement.followers) {
       NodeOutcome& outcome = result_.outcomes[node->name];
@@ -76,10 +80,20 @@ class QuantizedRewriter {
         writer_.quantize_at_source(*output, found->second.grid);
       }
     }
-    for (const auto& [use, grid] : placement.reads) {
+    std::vector<size_t> by_row;  // the inputs of one node, whose reads are listed together
+    std::set<const Value*> recorded;
+    for (size_t at = 0; at < placement.reads.size(); ++at) {
+      const auto& [use, grid] = placement.reads[at];
       const Value* value = use.node->input(use.index);
-      if (writer_.quantize_for(use, grid) && !placement.held.contains(value)) record(*value, grid);
+      if (grid.by_row && has_trait(*use.node, kMatMulOrGemm)) {
+        by_row.push_back(use.index);
+        if (recorded.insert(value).second) record(*value, grid);
+      } else {
+        if (writer_.quantize_for(use, grid) && !placement.held.contains(value)) record(*value, grid);
+      }
       if (use.index == 0) input_scales_[use.node] = grid.scale;
+      const bool is_last = at + 1 == placement.reads.size() || placement.reads[at + 1].first.node != use.node;
+      if (is_last && !by_row.empty()) rows_.quantize(*use.node, std::exchange(by_row, {}), grid.dtype);
     }
   }
 
@@ -158,6 +172,7 @@ class QuantizedRewriter {
   const PassSettings& settings_;
   const TargetProfile& target_ = target_profile(settings_.target);
   QdqWriter writer_{result_.model};
+  RowRangeWriter rows_{writer_, result_.model.opset()};
   WeightWriter weights_{writer_, target_};
   PackedWriter packed_{result_.model, writer_, target_};
   std::unordered_map<std::string, Node*> by_name_;

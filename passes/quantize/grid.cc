@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/cast.h"
+#include "graph/traits.h"
 
 namespace mpconvert {
 
@@ -37,9 +38,14 @@ Grid constant_grid(const Weight& constant, DType format) {
 std::optional<Grid> planned_grid(const Value& value, DType format, const Plan& plan) {
   const auto found = plan.ranges.find(value.origin_name());
   if (found == plan.ranges.end() || !is_compute_float(value.dtype())) return std::nullopt;
-  if (found->second.method == CalibrationMethod::none) return Grid{.dtype = format};
+  if (found->second.method == CalibrationMethod::none)
+    return Grid{.dtype = format, .by_row = plan.has_batch || found->second.by_row};
   const Range range = found->second.range;
   return static_grid({range.min * value.scale, range.max * value.scale}, format, value.dtype());
+}
+
+bool has_run_time_form(const Node& node, const Plan& plan, int64_t opset) {
+  return !plan.has_batch || !has_trait(node, kConvolution) || opset >= kPerChannelOpset;
 }
 
 }  // namespace mpconvert

@@ -12,6 +12,7 @@ struct Grid {
   // 0 if the model finds the range at run time. For a format with coded block scales, the scale of those.
   float scale = 0;
   int zero_point = 0;
+  bool by_row = false;  // a range found at run time is each row's own; before a convolution, each sample's
 
   bool is_static() const { return scale > 0; }
   bool operator==(const Grid& other) const {
@@ -31,6 +32,9 @@ inline double rounding_noise(const Grid& grid) { return is_integer(grid.dtype) ?
 
 // The plan's grid for a value of the prepared or the rewritten graph. Absent if it has no range.
 std::optional<Grid> planned_grid(const Value& value, DType format, const Plan& plan);
+
+// Whether the linear layer can find the ranges of its inputs at run time, as far as the opset goes.
+bool has_run_time_form(const Node& node, const Plan& plan, int64_t opset);
 
 // The first opsets in which QuantizeLinear exists, has a dynamic form, takes a scale for each channel, takes 16-bit
 // floats, and has blocks.

@@ -180,7 +180,13 @@ class Placer {
       if (is_held(input)) return &input->graph() == &node.graph();
       return is_forced(node) && !keeps_grid(node) && has_static_grid(input) && !is_dequantized(input);
     };
-    if (!std::all_of(inputs.begin(), inputs.end(), ready)) return;
+    if (!std::all_of(inputs.begin(), inputs.end(), ready)) {
+      // A gate that is computed in float from a pool of open size need not take its whole map out of integers.
+      const auto range = plan_.ranges.find(node.output()->origin_name());
+      if (node.is("Sigmoid") && range != plan_.ranges.end() && range->second.is_bound && has_static_grid(node.output()))
+        hold_result(node);
+      return;
+    }
     if (keeps_grid(node)) {
       for (const Value* output : node.outputs()) {
         if (output) hold(*output, groups_of_.at(inputs[0]));

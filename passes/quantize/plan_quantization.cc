@@ -34,8 +34,8 @@ int64_t least_opset(DType format) {
 
 class Planner {
  public:
-  Planner(const Model& model, const PlanContext& context, Plan& plan)
-      : model_(model), context_(context), settings_(context.settings), plan_(plan) {}
+  Planner(const Model& model, const Dependences& dependences, const PlanContext& context, Plan& plan)
+      : model_(model), dependences_(dependences), context_(context), settings_(context.settings), plan_(plan) {}
 
   NodeCandidates run() {
     std::vector<Node*> nodes = model_.graph->all_nodes();
@@ -60,7 +60,8 @@ class Planner {
       const auto candidates = std::make_shared<Candidates>();
       const std::string reason = wanted_.is_quantized() ? plan_activations(*node, entry, *candidates) : "";
       const bool is_lookup = candidates->configs.empty() && has_trait(*node, kLookup);
-      if (!wanted_.is_quantized() || is_integer(wanted_.weights)) plan_storage(*node, *candidates);
+      if ((!wanted_.is_quantized() || is_integer(wanted_.weights)) && !dependences_.computes_exactly(*node))
+        plan_storage(*node, *candidates);
       // A lookup has nothing to compute, so its codes make it a quantized node.
       if (is_lookup && !candidates->configs.empty() && candidates->weights[0].role == WeightRole::table)
         candidates->configs[0].scheme.activations = wanted_.activations;
@@ -141,7 +142,10 @@ class Planner {
       if (obstacle.empty()) formats.push_back(format);
       if (formats.empty()) reason = std::move(obstacle);
     }
-    if (!formats.empty() && is_half(entry.scheme.compute) && model_.opset() < kHalfQuantizeOpset) {
+    // Once each row is scaled to its peak, even a Softmax's weights add up to as much as the length.
+    const bool may_overflow = entry.scheme.compute == DType::fp16 && target_.run_time_ranges && linear &&
+                              dependences_.axes.gathers_open(node);
+    if (!formats.empty() && is_half(entry.scheme.compute) && (model_.opset() < kHalfQuantizeOpset || may_overflow)) {
       entry.scheme.compute = DType::fp32;
     }
     if (linear && !formats.empty() && target_.pairs != PairPlacement::everywhere) {
@@ -160,6 +164,13 @@ class Planner {
     return reason;
   }
 
+  // Absent unless the analysis denied the value a range.
+  std::optional<std::string> why_unranged(const Value& value) const {
+    const Dependence& dependence = dependences_.of(&value);
+    if (!dependence.varies() && !dependence.needs_all_digits()) return std::nullopt;
+    return cat(quote(value.name), ' ', dependence.why());
+  }
+
   // Empty if the linear layer can be quantized.
   std::string find_obstacle(const LinearLayer& linear, DType format, const NodePlan& entry) const {
     const Node& node = *linear.node;
@@ -167,7 +178,12 @@ class Planner {
     if (model_.opset() < needed) return cat("quantizing it needs opset ", needed);
     if (is_dequantized(node.input(1))) return "its weights are already quantized, for a float input";
     for (const size_t input : linear.activations) {
-      if (!plan_.ranges.contains(node.input(input)->name)) return "no sample reached it, so its input has no range";
+      const Value& value = *node.input(input);
+      const auto range = plan_.ranges.find(value.name);
+      if (range == plan_.ranges.end())
+        return why_unranged(value).value_or("no sample reached it, so its input has no range");
+      if (range->second.method == CalibrationMethod::none && !has_run_time_form(node, plan_, model_.opset()))
+        return cat("a range for each sample needs opset ", kPerChannelOpset);
     }
     std::string obstacle = target_.layer_obstacle(linear, format);
     if (!obstacle.empty() || entry.pinned) return obstacle;
@@ -188,7 +204,8 @@ class Planner {
     for (const auto* values : {&node.inputs(), &node.outputs()}) {
       for (const Value* value : *values) {
         if (value && !value->constant && is_compute_float(value->dtype()) && !plan_.ranges.contains(value->name)) {
-          return cat(quote(value->name), " has no range: it is a mask, must be exact, or no sample reached it");
+          return why_unranged(*value).value_or(
+              cat(quote(value->name), " has no range: it is a mask, must be exact, or no sample reached it"));
         }
       }
     }
@@ -295,6 +312,7 @@ class Planner {
   }
 
   const Model& model_;
+  const Dependences& dependences_;
   const PlanContext& context_;
   const PassSettings& settings_;
   Plan& plan_;
@@ -326,7 +344,8 @@ int64_t quantization_opset(const Model& model, const PassSettings& settings) {
   return model.opset();
 }
 
-void plan_quantization(const Model& prepared, const PlanContext& context, Packing* packing, Plan& plan) {
+void plan_quantization(const Model& prepared, const Dependences& dependences, const PlanContext& context,
+                       Packing* packing, Plan& plan) {
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
   const TargetProfile& target = target_profile(settings.target);
@@ -334,7 +353,7 @@ void plan_quantization(const Model& prepared, const PlanContext& context, Packin
     if (!target.run_time_ranges && !context.real_data) {
       throw InputError("--target ", target.name, " can't find ranges at run time: calibrate with --data or --stats");
     }
-    plan_ranges(prepared, context, plan);
+    plan_ranges(prepared, dependences, context, plan);
   } else if (const int64_t needed = least_opset(scheme.weights); prepared.opset() < needed) {
     return context.notes.push_back(
         cat("Weights stay float: ", format_name(scheme.weights), " needs opset ", needed, '.'));
@@ -343,7 +362,7 @@ void plan_quantization(const Model& prepared, const PlanContext& context, Packin
     context.notes.push_back(
         cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
   }
-  const NodeCandidates all_candidates = Planner(prepared, context, plan).run();
+  const NodeCandidates all_candidates = Planner(prepared, dependences, context, plan).run();
   if (packing && prepared.opset() >= format_of(DType::bf16).opset)
     pack_weights(prepared, context, *packing, all_candidates, plan);
   fit_weights(prepared, context, plan, all_candidates);

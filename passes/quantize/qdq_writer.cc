@@ -6,6 +6,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "graph/splice.h"
+#include "passes/quantize/row_peaks.h"
 
 namespace mpconvert {
 namespace {
@@ -50,7 +51,7 @@ Value* QdqWriter::zero_points(Graph& graph, DType dtype, int value, const Shape&
 
 QdqWriter::Quantized QdqWriter::quantize(Graph& graph, Node* position, Value& value, const Grid& grid,
                                          const std::string& stem) {
-  if (!grid.is_static()) return quantize_at_run_time(graph, position, value, grid.dtype, stem);
+  if (!grid.is_static()) return quantize_at_run_time(graph, position, value, grid, stem);
   if (format_of(grid.dtype).block > 0) return quantize_blocks(graph, position, value, grid, stem);
   Value* scale = floats(graph, stem + "_s", {grid.scale}, {}, value.dtype());
   Value* zero = zero_points(graph, grid.dtype, grid.zero_point, {});
@@ -81,11 +82,14 @@ QdqWriter::Quantized QdqWriter::quantize_blocks(Graph& graph, Node* position, Va
           blocks};
 }
 
-QdqWriter::Quantized QdqWriter::quantize_at_run_time(Graph& graph, Node* position, Value& value, DType dtype,
+QdqWriter::Quantized QdqWriter::quantize_at_run_time(Graph& graph, Node* position, Value& value, const Grid& grid,
                                                      const std::string& stem) {
-  const ValueType scalar = ValueType::tensor(value.dtype(), {}), codes = retyped(value.type, dtype);
+  const DType dtype = grid.dtype;
+  const bool by_sample = grid.by_row && model_.opset() >= kPerChannelOpset;
+  const ValueType scalar{ValueType::Kind::tensor, value.dtype(), std::vector<Dim>(by_sample ? 1 : 0)},
+      codes = retyped(value.type, dtype);
   const NumberFormat& format = format_of(dtype);
-  if (dtype == DType::uint8 && value.dtype() == DType::fp32 && model_.opset() >= kDynamicQuantizeOpset) {
+  if (!by_sample && dtype == DType::uint8 && value.dtype() == DType::fp32 && model_.opset() >= kDynamicQuantizeOpset) {
     Node& node = *graph.emit(position, "DynamicQuantizeLinear", stem + "_q", {&value}, codes)->producer();
     node.set_output(1, graph.add_value(graph.unique_value_name(stem + "_s"), scalar));
     node.set_output(2, graph.add_value(graph.unique_value_name(stem + "_zp"), ValueType::tensor(dtype, {})));
@@ -95,7 +99,11 @@ QdqWriter::Quantized QdqWriter::quantize_at_run_time(Graph& graph, Node* positio
   const auto apply = [&](const char* op_type, const std::vector<Value*>& inputs) {
     return graph.emit(position, op_type, cat(stem, '_', lower_case(op_type)), inputs, scalar);
   };
+  Value* samples = by_sample ? graph.emit(position, "Flatten", stem + "_flat", {&value},
+                                          {ValueType::Kind::tensor, value.dtype(), std::vector<Dim>(2)})
+                             : nullptr;
   const auto reduce = [&](const char* op_type) {
+    if (samples) return emit_extreme(graph, position, op_type, *samples, 1, false, model_.opset());
     Value* extreme = apply(op_type, {&value});
     extreme->producer()->attributes["keepdims"] = int64_t{0};
     return extreme;
@@ -108,10 +116,13 @@ QdqWriter::Quantized QdqWriter::quantize_at_run_time(Graph& graph, Node* positio
                                                     apply("Div", {above, number(format.highest)})});
   Value* scale = apply("Max", {step, number(value.dtype() == DType::fp16 ? 0x1p-24F : 1e-30F)});
   Value* zero = zero_points(graph, dtype, 0, {});
-  if (format.is_affine()) {
-    zero = graph.emit(position, "QuantizeLinear", stem + "_zp", {below, scale, zero}, ValueType::tensor(dtype, {}));
+  // A symmetric format's zero points are 0, but there must be as many as scales.
+  if (format.is_affine() || by_sample) {
+    Value* steps = format.is_affine() ? apply("Div", {below, scale}) : apply("Mul", {scale, number(0)});
+    zero = graph.emit(position, "QuantizeLinear", stem + "_zp", {steps, number(1), zero}, retyped(scalar, dtype));
   }
-  return {{graph.emit(position, "QuantizeLinear", stem + "_q", {&value, scale, zero}, codes), scale, zero}};
+  const Attributes axis = by_sample ? Attributes{{"axis", int64_t{0}}} : Attributes{};
+  return {{graph.emit(position, "QuantizeLinear", stem + "_q", {&value, scale, zero}, codes, axis), scale, zero}, axis};
 }
 
 void QdqWriter::quantize_at_source(Value& value, const Grid& grid) {

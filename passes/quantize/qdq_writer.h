@@ -35,7 +35,7 @@ class QdqWriter {
     Attributes attributes;
   };
   Quantized quantize(Graph& graph, Node* position, Value& value, const Grid& grid, const std::string& stem);
-  Quantized quantize_at_run_time(Graph& graph, Node* position, Value& value, DType format, const std::string& stem);
+  Quantized quantize_at_run_time(Graph& graph, Node* position, Value& value, const Grid& grid, const std::string& stem);
   Quantized quantize_blocks(Graph& graph, Node* position, Value& value, const Grid& grid, const std::string& stem);
 
   Model& model_;

@@ -7,9 +7,9 @@
 #include "calibration/headroom.h"
 #include "core/error.h"
 #include "core/parallel.h"
+#include "core/text.h"
 #include "graph/edit.h"
 #include "graph/linear_layer.h"
-#include "passes/quantize/attention_range.h"
 #include "passes/quantize/grid.h"
 #include "passes/simplify/patterns.h"
 #include "targets/profile.h"
@@ -105,17 +105,6 @@ Range useful_range(const Value& value, const GeluReads& gelus, int depth) {
   return hull;
 }
 
-// What the value can't exceed on any input.
-Range possible_range(const Value& value) {
-  const Node* node = producer_through(&value, kSelects);
-  if (!node) return kEverything;
-  if (const std::optional<RowScaling> rows = find_row_scaling(*node)) return {rows->is_signed ? -1 : -INFINITY, 1};
-  for (const Saturating& row : kSaturating) {
-    if (node->is(row.op_type)) return row.results;
-  }
-  return clamp_bounds(*node).value_or(kEverything);
-}
-
 bool looks_masked(const TensorStatistics& statistics) {
   constexpr float kWeakestMask = -9000;  // older exports add -10000
   const Range range = statistics.range();
@@ -206,18 +195,9 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
   CalibratedRange chosen = settings.method == CalibrationMethod::automatic
                                ? automatic_range(*statistics, levels, is_coarse && roles.hidden.contains(&value))
                                : choose_range(*statistics, settings.method, levels, settings.percentile);
-  if (settings.method == CalibrationMethod::automatic) {
-    const Node* source = producer_through(&value, kSelects);
-    if (source && source->is("Softmax")) {
-      chosen = {{0, 1}, CalibrationMethod::naive, "a Softmax can always reach 1"};
-    } else if (const float room = attention_headroom(value, *context.statistics); room > 1) {
-      const Range seen = statistics->range();
-      const float reach = room * statistics->max_magnitude();
-      chosen = {{std::min(chosen.range.min, seen.min < 0 ? -reach : 0), std::max(chosen.range.max, reach)},
-                CalibrationMethod::naive,
-                "on a short input, attention can reach the range of its values"};
-    }
-  }
+  const Node* source = producer_through(&value, kSelects);
+  if (settings.method == CalibrationMethod::automatic && source && source->is("Softmax"))
+    chosen = {{0, 1}, CalibrationMethod::naive, "a Softmax can always reach 1"};
   const Range useful = useful_range(value, roles.gelus);
   const Range possible = possible_range(value);
   const Range narrowed{std::max({chosen.range.min, useful.min, std::min(possible.min, 0.F)}),
@@ -225,6 +205,39 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
   // If hardly anything is inside, the function's flat tail is all the signal there is.
   const bool overlaps = narrowed.min < narrowed.max && statistics->range().max > useful.min / 2;
   return ValueRange{overlaps ? narrowed : chosen.range, chosen.method, chosen.note};
+}
+
+// What the graph says that a value which varies stays within. Absent if it says nothing.
+std::optional<Range> graph_bound(const Value& value, const Dependence& dependence, const ModelStatistics& statistics) {
+  if (dependence.is_weights) return Range{0, 1};
+  if (const Range possible = possible_range(value); std::isfinite(possible.max - possible.min)) return possible;
+  if (!dependence.terms) return std::nullopt;
+  // A mean of one term is that term. Constant factors may lie between the mean and the value.
+  const TensorStatistics *own = statistics.find(value.name), *mean = statistics.find(dependence.mean->name),
+                         *terms = statistics.find(dependence.terms->name);
+  if (!own || !mean || !terms || mean->max_magnitude() == 0) return std::nullopt;
+  const float reach = own->max_magnitude() * std::max(terms->max_magnitude() / mean->max_magnitude(), 1.F);
+  return Range{std::min(own->range().min, terms->range().min) < 0 ? -reach : 0, reach};
+}
+
+std::optional<ValueRange> planned_range(const Value& value, const Dependence& dependence, const Roles& roles,
+                                        const PlanContext& context) {
+  // An adapter that is empty in the samples does no work there, and may have no element to find a range in.
+  const bool is_empty = dependence.unseen_input && !dependence.is_signal && dependence.unseen_input->default_value;
+  if (dependence.needs_all_digits() || is_empty) return std::nullopt;
+  const std::optional<ValueRange> calibrated = calibrated_range(value, roles, context);
+  if (!calibrated || !dependence.varies()) return calibrated;
+  const std::string note = cat("it ", dependence.why());
+  const ValueRange at_run_time{.method = CalibrationMethod::none, .note = note, .by_row = dependence.degree != 0};
+  if (calibrated->method == CalibrationMethod::none) return at_run_time;
+  const bool may_find = roles.operands.contains(&value) && target_profile(context.settings.target).run_time_ranges;
+  // A bound leaves few codes to what shrinks with the length. Attention's result takes one even so, for its speed.
+  const bool shrinks =
+      dependence.degree < 0 || (dependence.mean && !has_trait(*dependence.mean->producer(), kLinearLayer));
+  const std::optional<Range> bound = graph_bound(value, dependence, *context.statistics);
+  if (may_find && (shrinks || !bound)) return at_run_time;
+  if (!bound || (shrinks && !dependence.is_weights && !roles.operands.contains(&value))) return std::nullopt;
+  return ValueRange{.range = *bound, .note = cat("a bound from the graph, as ", note), .is_bound = true};
 }
 
 void apply_stated_ranges(const std::vector<Value*>& values, const PlanContext& context, Plan& plan) {
@@ -252,12 +265,25 @@ void apply_stated_ranges(const std::vector<Value*>& values, const PlanContext& c
 
 }  // namespace
 
-void plan_ranges(const Model& prepared, const PlanContext& context, Plan& plan) {
+Range possible_range(const Value& value) {
+  const Node* node = producer_through(&value, kSelects | kCasts);
+  if (!node) return kEverything;
+  if (const std::optional<RowScaling> rows = find_row_scaling(*node)) return {rows->is_signed ? -1 : -INFINITY, 1};
+  for (const Saturating& row : kSaturating) {
+    if (node->is(row.op_type)) return row.results;
+  }
+  if (has_trait(*node, kPeriodic)) return {-1, 1};
+  return node->is("HardSigmoid") ? Range{0, 1} : clamp_bounds(*node).value_or(kEverything);
+}
+
+void plan_ranges(const Model& prepared, const Dependences& dependences, const PlanContext& context, Plan& plan) {
+  plan.has_batch = dependences.axes.has_batch();
   const Roles roles = find_roles(*prepared.graph);
   const std::vector<Value*> values = prepared.graph->all_values();
   std::vector<std::optional<ValueRange>> ranges(values.size());
-  parallel_tasks(static_cast<int64_t>(values.size()),
-                 [&](int64_t index) { ranges[index] = calibrated_range(*values[index], roles, context); });
+  parallel_tasks(static_cast<int64_t>(values.size()), [&](int64_t index) {
+    ranges[index] = planned_range(*values[index], dependences.of(values[index]), roles, context);
+  });
   for (size_t index = 0; index < values.size(); ++index) {
     if (ranges[index]) plan.ranges[values[index]->name] = *ranges[index];
   }

@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "graph/edit.h"
 #include "graph/splice.h"
+#include "passes/analysis/dependence.h"
 #include "passes/rescale/channel_factors.h"
 #include "passes/rescale/rescale.h"
 #include "passes/simplify/patterns.h"
@@ -29,7 +30,7 @@ bool is_smoothing(const ChannelGroup& group) {
   return group.needs_multiply || !group.readers.front().linear.is_convolution();
 }
 
-bool is_allowed(const ChannelGroup& group, const PassSettings& passes) {
+bool is_allowed(const ChannelGroup& group, const Dependences& dependences, const PassSettings& passes) {
   const Int8Settings& settings = passes.int8;
   // A minifloat's error is relative, and that of 16 bits small, so factors gain them too little to pay for a Mul.
   const DType format = requested_scheme(passes).activations;
@@ -39,7 +40,14 @@ bool is_allowed(const ChannelGroup& group, const PassSettings& passes) {
     const Node* source = member.value->producer();
     return settings.ranges.contains(member.value->name) || (source && find_row_scaling(*source));
   };
-  return (is_smoothing(group) ? settings.smooth_quant : settings.equalize) &&
+  // The samples don't show how the channels of a value that varies compare in use, unless it is a mean.
+  const auto is_unknown = [&](const ChannelGroup::Member& member) {
+    const Dependence& dependence = dependences.of(member.value);
+    return dependence.needs_all_digits() || dependence.degree != 0 || dependence.unseen_input ||
+           dependence.drift == Dependence::Drift::function;
+  };
+  return std::ranges::none_of(group.members, is_unknown) &&
+         (is_smoothing(group) ? settings.smooth_quant : settings.equalize) &&
          std::none_of(group.members.begin(), group.members.end(), has_its_range);
 }
 
@@ -138,10 +146,11 @@ void equalize(Model& prepared, ModelStatistics& statistics, const PlanContext& c
     return;
   }
   const std::vector<ChannelGroup> groups = find_channel_groups(*prepared.graph);
+  const Dependences dependences(prepared, context);
   std::vector<ChannelFactors> factors(groups.size());
   const ComputeBudget compute(Task::equalization);
   parallel_tasks(std::ssize(groups), [&](int64_t index) {
-    if (is_allowed(groups[index], context.settings) && context.cuts->allows(Cut::equalization, index))
+    if (is_allowed(groups[index], dependences, context.settings) && context.cuts->allows(Cut::equalization, index))
       factors[index] = choose_factors(groups[index], statistics, context.settings);
   });
 

@@ -1,6 +1,4 @@
-// A scale for each token, in standard operators:
-//
-//   y = MatMul(x, w)   ->   p = Max(ReduceMax(x, -1), floor);  y = MatMul(x / p, w) * p
+// A scale for each token (passes/quantize/row_peaks.h), as part of the fp32 graph.
 //
 // After a GELU or a Softmax, a few tokens reach values tens of times those of the others, and the next input does so
 // in other channels than the samples did. It costs two passes over x, so it is done only where most rows would be left
@@ -14,13 +12,13 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "graph/edit.h"
-#include "graph/node_rewriter.h"
 #include "graph/splice.h"
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
 #include "passes/quantize/grid.h"
 #include "passes/quantize/needless_layers.h"
 #include "passes/quantize/ranges.h"
+#include "passes/quantize/row_peaks.h"
 #include "passes/rescale/rescale.h"
 #include "targets/profile.h"
 
@@ -94,7 +92,7 @@ RowCandidates find_candidates(const Model& model, const ModelStatistics& statist
   const PassSettings& settings = context.settings;
   Plan plan = unchanged_plan(model, "");
   apply_overrides(model, settings, plan);
-  plan_ranges(model, context, plan);
+  plan_ranges(model, Dependences(model, context), context, plan);
   const NeedlessLayers needless(model, context);
   RowCandidates candidates;
   for (Node* node : model.graph->all_nodes()) {
@@ -107,6 +105,7 @@ RowCandidates find_candidates(const Model& model, const ModelStatistics& statist
     Value* value = node->input(0);
     const TensorStatistics* known = statistics.find(value->name);
     if (!known || !plan.ranges.contains(value->name) || settings.int8.ranges.contains(value->name)) continue;
+    if (plan.ranges.at(value->name).method == CalibrationMethod::none) continue;
     if (known->nan_count() + known->infinity_count() + known->mask_count() > 0) continue;
     const double noise = range_noise(plan.ranges.at(value->name).range, settings);
     const float least_floor = kLeastFloor * known->max_magnitude();
@@ -145,44 +144,15 @@ std::vector<size_t> observe_rows(const Model& model, RowCandidates& candidates, 
   return seen;
 }
 
-Value* emit_peaks(const Candidate& candidate, Node* position, int64_t opset) {
-  Value* value = candidate.value;
-  Graph& graph = value->graph();
-  const std::string stem = short_stem(value->name);
-  ValueType type = value->type;
-  if (type.shape) type.shape->back() = {1};
-  std::vector<Value*> inputs{candidate.is_signed ? graph.emit(position, "Abs", stem + "_abs", {value}, value->type)
-                                                 : value};
-  if (opset >= kReduceAxesAsInputOpset) inputs.push_back(graph.add_constant("last_axis", Tensor::vector(Shape{-1})));
-  Value* largest = graph.emit(position, "ReduceMax", stem + "_max", inputs, type);
-  if (opset < kReduceAxesAsInputOpset) largest->producer()->attributes["axes"] = Shape{-1};
-  Value* floor = graph.add_constant(stem + "_floor", Tensor::from(Shape{}, std::vector{candidate.floor}));
-  return graph.emit(position, "Max", stem + "_peak", {largest, floor}, type);
-}
-
-void restore_rows(Node& linear, Value* peaks) {
-  Value &result = *linear.output(), *bias = linear.input(2);
-  Node* position = linear.next();
-  Value* scaled = detach_result(result, "_rows");
-  if (!bias) {
-    produce(result, position, "Mul", "_unscale", {scaled, peaks});
-    return;
-  }
-  linear.set_inputs({linear.input(0), linear.input(1)});
-  Value* whole =
-      result.graph().emit(position, "Mul", short_stem(result.name) + "_unscale", {scaled, peaks}, result.type);
-  produce(result, position, "Add", "_bias", {whole, bias});
-}
-
 // Returns what the readers now read.
 const Value* rewrite(const Candidate& candidate, int64_t opset) {
   Value& value = *candidate.value;
   Node* position = position_after(value);
-  Value* peaks = emit_peaks(candidate, position, opset);
+  Value* peaks = emit_peaks(value.graph(), position, value, {-1, candidate.is_signed, candidate.floor}, opset);
   Value* scaled = value.graph().emit(position, "Div", short_stem(value.name) + "_rows", {&value, peaks}, value.type);
   for (Node* reader : candidate.readers) {
     reader->set_input(0, scaled);
-    restore_rows(*reader, peaks);
+    restore_rows(*reader, {peaks});
   }
   return scaled;
 }

@@ -127,6 +127,12 @@ bool pools_past_the_edge(const Node& node) {
   return node.is("AveragePool") && node.integer("ceil_mode", 0) != 0 && node.integer("count_include_pad", 0) != 0;
 }
 
+// With a QuantizeLinear behind it, it would be fused into QLinearConv, which fails on a scale for each sample.
+bool has_scales_by_sample(const Node& linear) {
+  const Node* dequantizer = dequantizer_of(linear.input(0));
+  return has_trait(linear, kConvolution) && dequantizer && dequantizer->has("axis") && !dequantizer->constant_input(1);
+}
+
 }  // namespace
 
 void avoid_optimizer_faults(Model& model, const std::set<std::string>& quantized) {
@@ -135,6 +141,7 @@ void avoid_optimizer_faults(Model& model, const std::set<std::string>& quantized
     if (!node->input(0) || !node->output()) continue;
     if (quantized.contains(node->name)) {
       separate_float_bias(*node);
+      if (has_scales_by_sample(*node) && quantizer_after(*node)) barrier_on_result(*node->output());
     } else if (has_trait(*node, kConvolution | kMatMulOrGemm) && !is_quantized_layer(*node)) {
       protect_float_layer(*node);
     }
