@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <utility>
 
 #include <sys/stat.h>
@@ -36,9 +37,9 @@ int open_unnamed(const std::string& folder) {
 
 }  // namespace
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), temporary_(folder_of(path_)) {
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), temporary_(nearest_existing(folder_of(path_))) {
   check_output(path_);
-  descriptor_ = open_unnamed(folder_of(path_));
+  descriptor_ = open_unnamed(folder_of(temporary_.path()));
   is_unnamed_ = descriptor_ >= 0;
   unnamed_files += is_unnamed_;
   const auto uninterrupted = defer_interrupts();
@@ -83,6 +84,8 @@ void AtomicFile::write_through(std::string_view bytes) {
 
 void AtomicFile::commit() {
   flush();
+  std::error_code ignored;  // the rename names the cause
+  std::filesystem::create_directories(folder_of(path_), ignored);
   check_output(path_);
   const auto uninterrupted = defer_interrupts();
   const char* temporary = temporary_.path().c_str();
@@ -103,6 +106,13 @@ void copy_permissions(const std::string& from, const std::string& to) {
   [[maybe_unused]] const bool is_passed =
       chown(to.c_str(), status.st_uid, status.st_gid) == 0 || chown(to.c_str(), getuid(), status.st_gid) == 0;
   chmod(to.c_str(), status.st_mode & ACCESSPERMS);
+}
+
+std::string nearest_existing(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::path place = path;
+  while (place.has_relative_path() && !exists(symlink_status(place, ignored))) place = place.parent_path();
+  return place.empty() ? place : place / "";
 }
 
 void sync_folder(const std::string& path) {

@@ -9,7 +9,8 @@
 namespace mpconvert {
 
 // Writes a file that appears whole, on commit(), or not at all. Failures are SystemErrors that name the path.
-// It keeps the permissions of the file that it replaces. An InputError if the file guard refuses the path.
+// It keeps the permissions of the file that it replaces, and creates a missing folder only then.
+// An InputError if the file guard refuses the path.
 class AtomicFile {
  public:
   explicit AtomicFile(std::string path);
@@ -40,6 +41,9 @@ class AtomicFile {
 
 // Gives `to` the mode of the file `from`, if there is one, and its owner and group as far as the system allows.
 void copy_permissions(const std::string& from, const std::string& to);
+
+// The nearest of `path` and the folders above it that exists, ending in /. Empty for the current folder.
+std::string nearest_existing(const std::string& path);
 
 // Makes the renames in a folder last, where the system allows it.
 void sync_folder(const std::string& path);

@@ -8,6 +8,7 @@
 
 #include "core/atomic_file.h"
 #include "core/error.h"
+#include "core/file_kind.h"
 
 namespace mpconvert {
 namespace {
@@ -16,13 +17,12 @@ namespace fs = std::filesystem;
 
 // The target itself or the nearest folder above it, so that both lie on one file system.
 std::string staging_place(const std::string& target) {
-  std::error_code ignored;
-  fs::path place = target;
-  while (!place.empty() && !fs::exists(fs::symlink_status(place, ignored))) place = place.parent_path();
-  if (place.empty()) return "";
-  if (!fs::is_directory(place, ignored))
-    throw InputError("-o ", quote(target), " must be a folder, but ", quote(place.string()), " is a file");
-  return place.string() + '/';
+  const std::string place = nearest_existing(target);
+  if (!place.empty() && !is_folder(place)) {
+    throw InputError("-o ", quote(target), " must be a folder, but ", quote(place.substr(0, place.size() - 1)),
+                     " is a file");
+  }
+  return place;
 }
 
 }  // namespace

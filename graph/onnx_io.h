@@ -22,10 +22,14 @@ enum class ExternalData : uint8_t {
   file_per_tensor,
 };
 
+// MODEL.HASH.data never replaces data that another model needs. MODEL_data is what Hugging Face's libraries fetch.
+enum class DataNames : uint8_t { by_contents, numbered };
+
 // A model written to temporary files. Nothing is replaced before commit().
 class StagedModel {
  public:
-  StagedModel(const Model& model, const std::string& path, ExternalData external = ExternalData::automatic);
+  StagedModel(const Model& model, const std::string& path, ExternalData external = ExternalData::automatic,
+ DataNames names = DataNames::by_contents);
   ~StagedModel();
   void commit();
 

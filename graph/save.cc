@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kProtobufLimit = (uint64_t{1} << 31) - (1 << 20);
-constexpr size_t kPageSize = 4096, kTagLength = 16;
+constexpr size_t kPageSize = 4096;
 
 struct DataLocation {
   std::string file_name;
@@ -63,10 +63,11 @@ wire::Rope splice_weights(std::string_view skeleton, const WeightTable& weights,
 
 }  // namespace
 
-// Data files are named MODEL.HASH.data, after their contents. A new one thus never replaces one that a model still
-// needs, and renaming the model into place switches both at once.
+// With data files that are named after their contents, renaming the model into place switches both at once.
 struct StagedModel::Files {
-  std::string path, sha256;
+  std::string path;
+  DataNames names;
+  std::string sha256;
   std::list<AtomicFile> staged;  // the model is last
   std::vector<std::string> hashes;
 
@@ -90,17 +91,19 @@ struct StagedModel::Files {
       contents.append(weight);
     }
     write(contents);
-    const std::string data_path = cat(path, '.', hashes.back().substr(0, kTagLength), ".data");
+    const size_t number = std::ranges::find(hashes, hashes.back()) - hashes.begin();
+    const std::string data_path =
+        names == DataNames::numbered ? numbered_data_name(path, number) : hashed_data_name(path, hashes.back());
     for (size_t i = first; i < locations.size(); ++i) locations[i].file_name = fs::path(data_path).filename();
     staged.back().set_path(data_path);
-    if (std::count(hashes.begin(), hashes.end(), hashes.back()) > 1) {
+    if (number + 1 < hashes.size()) {
       staged.pop_back();
       hashes.pop_back();
     }
   }
 };
 
-StagedModel::StagedModel(const Model& model, const std::string& path, ExternalData external) : files_(new Files{path}) {
+StagedModel::StagedModel(const Model& model, const std::string& path, ExternalData external, DataNames names) : files_(new Files{path, names}) {
   WeightTable weights;
   std::string skeleton;
   {

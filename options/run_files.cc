@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <sstream>
 
+#include "core/atomic_file.h"
 #include "core/error.h"
 #include "core/file_guard.h"
 #include "core/mapped_file.h"
@@ -50,13 +53,18 @@ void claim_plain_file(const std::string& role, const std::string& path, const Ob
   std::error_code ignored;
   const fs::file_status status = fs::status(path, ignored);
   const std::string subject = cat(role, ' ', quote(path));
-  const std::string folder = fs::path(path).has_parent_path() ? fs::path(path).parent_path() : ".";
+  const std::string parent = fs::path(path).parent_path(), existing = nearest_existing(parent);
+  const std::string folder = existing.empty() ? "." : existing;
   if (fs::is_directory(status) || path.ends_with('/')) throw InputError(subject, " is a folder; name a file");
   // Results are renamed into place, which would replace a device or a pipe rather than write to it.
   if (fs::is_other(status) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/")) {
     throw InputError(subject, " is not a plain file");
   }
-  if (!fs::is_directory(folder, ignored)) throw InputError(subject, ": there is no folder ", quote(folder));
+  if (!fs::is_directory(folder, ignored))
+    throw InputError(subject, ": ", quote(folder.substr(0, folder.size() - 1)), " is not a folder");
+  // Where a path leads that climbs out of a missing folder shows only once that is made.
+  if (const fs::path missing = path.substr(existing.size()); std::ranges::count(missing, "..") > 0)
+    throw InputError(subject, ": there is no folder ", quote(parent));
   claim_output(role, path, objection);
   if (access(folder.c_str(), W_OK | X_OK) != 0)
     throw SystemError("can't write ", quote(path), ": ", std::strerror(errno));
@@ -109,6 +117,13 @@ void claim_named_outputs(const Options& options) {
   claim_file("the recipe", options.save_config);
   if (options.calibrate) claim_file("the statistics", options.stats);
   if (options.report != "-") claim_file("the report", options.report);
+  const std::array paths = {options.output, options.html, options.junit, options.save_config, options.stats, options.report};
+  for (const std::string& file : paths) {
+    for (const std::string& path : paths) {
+      if (!file.empty() && !path.empty() && fs::absolute(path).lexically_normal().string().starts_with(fs::absolute(file).lexically_normal() .string() + '/'))
+        throw InputError(quote(file), " can't be both a file and the folder of ", quote(path));
+    }
+  }
 }
 
 void claim_file(const std::string& role, const std::string& path) {

@@ -211,7 +211,8 @@ class Conversion {
     if (options_.folder && !options_.folder->manifest.empty())
       model.set_metadata(kManifestKey, options_.folder->manifest);
     std::optional<StagedModel> staged;
-    stage("save", [&] { staged.emplace(model, options_.output, external_data_of(options_)); });
+    const DataNames names = options_.folder ? DataNames::numbered : DataNames::by_contents;
+    stage("save", [&] { staged.emplace(model, options_.output, external_data_of(options_), names); });
     report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset()};
     report_.plan->model_sha256 = report_.original.sha256 = original_hash_.get();
     decide_on_writing(report_, verdict_of_model(options_.output) == "pass");

@@ -15,6 +15,7 @@
 #include "options/run_files.h"
 #include "pipeline/folder/folder_context.h"
 #include "pipeline/folder/folder_files.h"
+#include "pipeline/folder/library_config.h"
 #include "pipeline/folder/result_folder.h"
 #include "pipeline/process_settings.h"
 #include "report/folder_report.h"
@@ -106,9 +107,6 @@ void check_result_place(const Options& options) {
   if (lies_within(options.output, options.model) || lies_within(options.model, options.output)) {
     throw InputError("-o ", quote(options.output), " and the model's folder ", quote(options.model), " must lie apart");
   }
-  const std::string parent = fs::path(options.output).parent_path();
-  if (!parent.empty() && !is_folder(parent))
-    throw InputError("-o ", quote(options.output), ": there is no folder ", quote(parent));
 }
 
 void guard_folder_files(Options options) {
@@ -152,10 +150,14 @@ Options resolve_folder_options(Options options) {
 Report convert_folder(const Options& given, Report (*convert_model)(const Options&)) {
   const Options options = resolve_folder_options(given);
   check_result_place(options);
-  const FolderFiles files = list_folder(options.model, options.report);
+  const FolderFiles files = list_folder(options.model, options.report, variant_tags(options.passes));
   std::vector<Options> each = options_for_models(options, files);
   guard_folder_files(options);
   const ResultFolder result(options.output, files);
+  for (size_t i = 0; i < each.size(); ++i) {
+    // Protobuf's limit is 2 GB.
+    if (options.external_data != "auto" || files.model_bytes[i] > INT32_MAX) result.claim_data(files.models[i]);
+  }
 
   const auto kept_for_all = each.size() > 1 ? Processor::shared() : nullptr;
   const auto runner = keep_runner(options);
@@ -177,8 +179,11 @@ Report convert_folder(const Options& given, Report (*convert_model)(const Option
     report.options.output = report.converted.path = cat(options.output, '/', files.models[i]);
     report.options.report.clear();
   }
+  result.complete();
   Report report = folder_report(options, files.models, std::move(reports));
   report.converted.path = options.output;
+  for (const auto& [variant, model] : files.replaced)
+    report.notes.push_back(cat(variant, ", which libraries load for this type, is now the converted ", model));
   if (!files.variants.empty())
     report.notes.push_back(cat("copied as they are, being conversions already: ", join(files.variants)));
   decide_on_writing(report, result.holds_a_pass());

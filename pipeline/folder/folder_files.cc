@@ -56,22 +56,40 @@ fs::path real_path(const fs::path& path) {
   return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
 }
 
+bool is_data_name_of(const std::vector<std::string>& models, const std::string& name) {
+  return std::ranges::any_of(models, [&](const std::string& model) { return is_numbered_data_name(name, model); });
+}
+
 // A copied model may share its data with one that is converted, or keep it where the listing does not go.
-void add_data_of_copies(std::map<std::string, std::string>& copies) {
+void add_data_of_copies(FolderFiles& files) {
+  const std::vector<std::string> written = files.written();
   std::error_code ignored;
-  for (const auto& [name, source] : std::map(copies)) {
+  for (const auto& [name, source] : std::map(files.copies)) {
     if (lower_case(name).find(".onnx") == std::string::npos) continue;
+    size_t number = 0;
     for (const std::string& location : peek_data_locations(source)) {
       const fs::path within = fs::path(location).lexically_normal();
       const std::string data = data_file_path(source, location);
       if (within.empty() || within.is_absolute() || *within.begin() == ".." || !fs::is_regular_file(data, ignored))
         continue;
-      copies.emplace(fs::path(name).parent_path() / within, data);
+      std::string copy = fs::path(name).parent_path() / within;
+      if (is_data_name_of(written, copy)) {
+        while (files.copies.contains(numbered_data_name(name, number))) ++number;
+        copy = numbered_data_name(name, number);
+        files.moved_data[name][location] = fs::path(copy).filename();
+      }
+      files.copies.emplace(copy, data);
     }
   }
 }
 
 }  // namespace
+
+std::vector<std::string> FolderFiles::written() const {
+  std::vector<std::string> names = models;
+  for (const auto& [variant, model] : replaced) names.push_back(variant);
+  return names;
+}
 
 std::vector<std::string> protect_folder(const std::string& folder, const std::string& report) {
   std::vector<std::string> names;
@@ -84,28 +102,41 @@ std::vector<std::string> protect_folder(const std::string& folder, const std::st
   return names;
 }
 
-FolderFiles list_folder(const std::string& folder, const std::string& report) {
+FolderFiles list_folder(const std::string& folder, const std::string& report, const std::vector<std::string>& tags,
+                        const std::set<std::string>& kept) {
   const std::vector<std::string> names = protect_folder(folder, report);
   const std::set<std::string> all(names.begin(), names.end());
   FolderFiles files;
-  std::set<fs::path> replaced;
+  std::set<fs::path> old_data;
   std::map<std::string, uint64_t> bytes;
   for (const std::string& name : names) {
-    if (!is_model(name)) continue;
-    (is_variant(name, all) ? files.variants : files.models).push_back(name);
-    if (is_variant(name, all)) continue;
+    if (!is_model(name) || is_variant(name, all) || kept.contains(name)) continue;
+    files.models.push_back(name);
     const Model model = load_model(cat(folder, '/', name));
     for (const auto& file : model.files) {
-      replaced.insert(real_path(file->path()));
+      old_data.insert(real_path(file->path()));
       bytes[name] += file->bytes().size();
+    }
+    for (const std::string& tag : tags) {
+      const std::string variant = cat(fs::path(name).replace_extension().string(), '_', tag, ".onnx");
+      if (!all.contains(variant) || !is_variant(variant, all)) continue;
+      files.replaced[variant] = name;
+      const std::string path = cat(folder, '/', variant);
+      for (const std::string& location : peek_data_locations(path))
+        old_data.insert(real_path(data_file_path(path, location)));
     }
   }
   if (files.models.empty()) throw InputError(quote(folder), " holds no .onnx file");
+  const std::vector<std::string> written = files.written();
   for (const std::string& name : names) {
-    const bool is_replaced = replaced.contains(real_path(fs::path(folder) / name));
-    if (is_model(name) ? is_variant(name, all) : !is_replaced) files.copies[name] = cat(folder, '/', name);
+    const bool is_replaced =
+        is_model(name) ? std::ranges::count(written, name) > 0
+                       : old_data.contains(real_path(fs::path(folder) / name)) || is_data_name_of(written, name);
+    if (is_replaced) continue;
+    files.copies[name] = cat(folder, '/', name);
+    if (is_model(name) && is_variant(name, all)) files.variants.push_back(name);
   }
-  add_data_of_copies(files.copies);
+  add_data_of_copies(files);
   std::ranges::stable_partition(files.models,
                                 [](const std::string& name) { return name.find("decoder") == std::string::npos; });
   for (const std::string& name : files.models) files.model_bytes.push_back(bytes[name]);

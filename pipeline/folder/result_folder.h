@@ -17,17 +17,26 @@ class ResultFolder {
 
   // Where to write this converted model.
   std::string prepare(const std::string& model) const { return staged_.prepare(model); }
+  // Claims the name of its data before the work, where it will have some.
+  void claim_data(const std::string& model) const;
   std::string manifest() const;
+  // Once the models are written: stages the variants that they replace, and makes the configuration true of them.
+  void complete() const;
   // Whether the target holds a result with a model that passed and none that missed.
   bool holds_a_pass() const;
   void commit() const;
 
  private:
-  // For each name, the digest of a copy's contents, or a mark that it is a converted model.
+  // For each name, the digest of a copy's contents, or a mark that it is a converted model or its data.
   using Manifest = std::map<std::string, std::string>;
 
   Manifest earlier_manifest() const;
   Objection object_to_others(const Manifest& earlier) const;
+  std::string staged(const std::string& name) const { return staged_.path() + '/' + name; }
+  bool is_in_place(const std::string& name) const;
+  void stage_renamed(const std::string& model, const StagedFolder& folder, const std::string& name,
+                     const std::map<std::string, std::string>& moves) const;
+  std::vector<std::string> stage_stand_ins(const StagedFolder& folder) const;
 
   std::string target_;
   FolderFiles files_;

@@ -188,8 +188,58 @@ def test_a_copy_of_a_result_keeps_its_data(place):
 
 def test_a_copied_variant_keeps_the_data_that_it_shares(place):
     shutil.copy("in/model.onnx", "in/model_fp16.onnx")
-    mpconvert("in", "--dtype", "fp16", "-o", "out")
+    mpconvert("in", "--dtype", "bf16", "-o", "out", "--external-data", "one")
     assert onnx.load("out/model_fp16.onnx") == onnx.load("in/model.onnx")
+    assert len(onnx.load("out/model.onnx").graph.initializer[0].raw_data) == 32 * 32 * 2
+
+
+def test_a_folder_keeps_the_data_of_a_users_model(place):
+    convert = ["in", "-o", "out", "--external-data", "one", "--dtype"]
+    mpconvert(*convert, "fp16")
+    shutil.copy("out/model.onnx", "out/best.onnx")
+    before = state(place)
+    assert "the external data of 'best.onnx'" in mpconvert(*convert, "bf16", expect=2).stderr
+    assert state(place) == before
+    mpconvert("in", "-o", "out", "--dtype", "bf16")
+    assert state(place)["out/model.onnx_data"] == before["out/model.onnx_data"]
+
+
+KILL_AT_RENAME = """#include <dlfcn.h>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+extern "C" int rename(const char* from, const char* to) {
+  static int left = std::atoi(std::getenv("RENAMES"));
+  if (std::strncmp(to, "out/model", 9) == 0 && left-- == 0) std::raise(SIGKILL);
+  return reinterpret_cast<int (*)(const char*, const char*)>(dlsym(RTLD_NEXT, "rename"))(from, to);
+}"""
+
+
+def test_a_kill_at_any_rename_leaves_a_folders_old_model_or_the_new(place):
+    compile_library = [os.environ["CXX"], "-shared", "-fPIC", "-xc++", "-", "-ldl", "-o", "kill.so"]
+    subprocess.run(compile_library, input=KILL_AT_RENAME, text=True, check=True)
+    convert = ["in", "-o", "out", "--external-data", "one", "--dtype"]
+    weights, codes = {}, []
+    for dtype in ("bf16", "fp16"):
+        mpconvert(*convert, dtype)
+        weight = onnx.load("out/model.onnx").graph.initializer[0]
+        weights[weight.data_type] = weight.raw_data
+    for renames in range(5):
+        preload = {"LD_PRELOAD": f"{place}/kill.so", "RENAMES": str(renames), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+        codes.append(mpconvert(*convert, "bf16", expect=None, env=preload).returncode)
+        weight = onnx.load("out/model.onnx").graph.initializer[0]
+        assert weight.raw_data == weights[weight.data_type]
+        mpconvert(*convert, "fp16")
+    assert codes == [-9, -9, -9, -9, 0]
+
+
+@pytest.mark.parametrize("source", ["m.onnx", "in"])
+def test_missing_folders_are_created_with_the_outputs(place, source):
+    outputs = ["--dtype", "fp16", "-o", "a/b/out", "--report", "c/r.json", "--junit", "a/j.xml"]
+    mpconvert(source, *outputs, "--keep-fp32", "absent", "--data", "in", expect=2)
+    assert not Path("a").exists() and not Path("c").exists()
+    mpconvert(source, *outputs)
+    assert sorted(os.listdir("a")) == ["b", "j.xml"] and os.listdir("c") == ["r.json"] and Path("a/b/out").exists()
 
 
 def test_a_folder_loses_only_the_earlier_result(place):
@@ -216,7 +266,7 @@ def test_permissions_are_kept(place, source, output, model):
     for path, mode in modes.items():
         os.chmod(path, mode)
     mpconvert(source, "--dtype", "bf16", "-o", output, "--report", "r.json", "--external-data", "one")
-    (data,) = place.glob(f"{model}.*.data")
+    (data,) = place.glob(f"{model}?*data")
     assert {path: os.stat(path).st_mode & 0o777 for path in [*modes, data]} == modes | {data: 0o600}
 
 

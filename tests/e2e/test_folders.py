@@ -50,6 +50,33 @@ def test_models_keep_their_names_and_the_rest_is_copied(folder, tmp_path):
     assert "pass" in mpconvert("validate", folder, out, "--data", tmp_path / "data").stdout
 
 
+def test_the_variant_that_libraries_load_is_the_converted_model(folder, tmp_path):
+    old = folder / "onnx/model_quantized.onnx"
+    onnx.save(onnx.load(tmp_path / "model.onnx"), old, save_as_external_data=True, location="old.bin", size_threshold=0)
+    write_json(tmp_path / "blob", {"z": 1, "transformers.js_config": {"use_external_data_format": True}})
+    out, options = tmp_path / "out", ["--dtype", "int8", "--data", tmp_path / "data", "-o", tmp_path / "out"]
+    for external in ("many", "one", "auto"):
+        mpconvert(folder, *options, "--external-data", external)
+        assert onnx.load(out / "onnx/model_quantized.onnx") == onnx.load(out / "onnx/model.onnx")
+        config = json.loads((out / "config.json").read_text())
+        counts = config["transformers.js_config"].get("use_external_data_format", {})
+        fetched = [f"{name}_data{f'_{i}' if i else ''}" for name, count in counts.items() for i in range(count)]
+        assert listing(out / "onnx") == sorted(["model.onnx", "model_q4.onnx", "model_quantized.onnx", *fetched])
+        assert (next(iter(config)), min(len(fetched), 3)) == ("z", {"many": 3, "one": 2, "auto": 0}[external])
+
+
+def test_the_configuration_states_the_type_of_the_cache(tmp_path):
+    save_language_model(tmp_path / "in")
+    shutil.copy(tmp_path / "in/model.onnx", tmp_path / "in/model_fp16.onnx")
+    config = json.loads((tmp_path / "in/config.json").read_text())
+    stated = {"kv_cache_dtype": {"fp16": "float16", "q4f16": "float16"}}
+    write_json(tmp_path / "in/config.json", config | {"transformers.js_config": stated})
+    for io, changed in [("keep", {"fp16": "float32"}), ("convert", {"fp32": "float16"})]:
+        mpconvert(tmp_path / "in", "--dtype", "fp16", "--io-dtype", io, "-o", tmp_path / "out")
+        written = json.loads((tmp_path / "out/config.json").read_text())["transformers.js_config"]
+        assert written == {"kv_cache_dtype": stated["kv_cache_dtype"] | changed}
+
+
 def test_a_failure_leaves_no_half_written_folder(folder, tmp_path):
     onnx.save(
         onnx.parser.parse_model(
