@@ -70,22 +70,22 @@ void check_belongs(const std::string& flag, unsigned takers, const Command& comm
 
 CommandLine read_command_line(int argc, char** argv) {
   const std::vector<Flag> flags = all_flags();
-  const Arguments arguments = parse_arguments(argc, argv, flags);
+  // What follows -- is nobody's flag, and may be another program's command line.
+  char** const end = std::find(argv + 1, argv + argc, std::string_view("--"));
+  const Arguments arguments = parse_arguments(static_cast<int>(end - argv), argv, flags);
   CommandLine line;
-  bool flags_ended = false;
   for (const std::string& word : arguments.words) {
-    if (!flags_ended && word == "--") {
-      flags_ended = true;
-    } else if (!flags_ended && word.size() > 1 && word[0] == '-') {
-      refuse_unknown_flag(word, flags);
-    } else {
-      line.words.push_back(word);
-    }
+    if (word.size() > 1 && word[0] == '-') refuse_unknown_flag(word, flags);
+    line.words.push_back(word);
   }
+  if (end != argv + argc) line.words.insert(line.words.end(), end + 1, argv + argc);
   if (const Command* named = line.words.empty() ? nullptr : find_command(line.words[0])) {
     line.command = named;
     line.words.erase(line.words.begin());
   }
+  if (line.command->bit == kRecord && arguments.words.size() > 1)
+    throw InputError("put -- before the program, so that its flags stay its own; usage: mpconvert ",
+                     line.command->synopsis);
   for (const Arguments::Given& given : arguments.flags) {
     const std::string& name = flags[given.flag].name;
     // Else a forgotten value would swallow the next flag, and write a file called --quiet.
@@ -143,7 +143,7 @@ Invocation gather(const CommandLine& line) {
   }
   apply_environment(options);
   for (const auto& [option, values] : line.options) option->apply(options, values, option->flag());
-  if (line.command->bit && line.command->bit != kMerge && !call.words.empty()) {
+  if ((line.command->bit & ~(kMerge | kRecord)) != 0 && !call.words.empty()) {
     if (line.has_option("model")) throw InputError("give the model as an argument or with --model, not both");
     options.model = call.words[0];
     call.words.erase(call.words.begin());

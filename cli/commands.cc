@@ -9,6 +9,7 @@
 #include "calibration/statistics_file.h"
 #include "cli/completion.h"
 #include "cli/help.h"
+#include "cli/record.h"
 #include "core/atomic_file.h"
 #include "core/error.h"
 #include "core/file_guard.h"
@@ -101,6 +102,8 @@ int merge_command(const Invocation& call) {
   return 0;
 }
 
+int record_command(const Invocation& call) { record_program(call.options, call.words); }
+
 int completion_command(const Invocation& call) {
   print_to_standard_output(completion_script(call.words[0]));
   return 0;
@@ -139,6 +142,14 @@ const std::vector<Command>& commands() {
        0,
        1,
        convert_command},
+      {"record",
+       kRecord,
+       "record -o DIR -- COMMAND...",
+       "Run a Python program, and keep what it feeds to ONNX Runtime",
+       {"record -o samples/ -- python app.py photos/", "models/ --dtype int8 --data samples/ -o small/"},
+       1,
+       SIZE_MAX,
+       record_command},
       {"validate",
        kValidate,
        "validate ORIGINAL CONVERTED [--data DIR]",

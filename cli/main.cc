@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <string_view>
 
 #include "cli/cli.h"
 
@@ -19,6 +20,7 @@ void shorten_spinning(char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  shorten_spinning(argv);
+  // A recorded program would inherit the setting.
+  if (argc < 2 || std::string_view(argv[1]) != "record") shorten_spinning(argv);
   return mpconvert::run_cli(argc, argv);
 }

@@ -74,6 +74,13 @@ void handle_interrupts() {
   std::thread(await_interrupt, signals).detach();
 }
 
+void release_interrupts() {
+  std::signal(SIGXFSZ, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
 std::unique_lock<std::recursive_mutex> defer_interrupts() { return std::unique_lock(registry().mutex); }
 
 TemporaryPath::TemporaryPath(const std::string& folder) {

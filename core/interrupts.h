@@ -9,6 +9,8 @@ namespace mpconvert {
 // From now on, Ctrl-C and its kin remove the temporary paths before they end the process. A file size limit, an input
 // that shrinks while mapped, or a crash ends it with a message and exit 3. For main(), before it starts threads.
 void handle_interrupts();
+// Gives the calling thread its signals back, before it becomes another program.
+void release_interrupts();
 
 // A hidden name in `folder` (empty, or ending in /) that no other run uses. What is there is removed when this is
 // destroyed or the process is interrupted.

@@ -16,7 +16,8 @@ class Stream;
 // Where one row of a sample's batch comes from.
 struct RowOrigin {
   std::string file;
-  size_t position = 0;  // among all rows of the data
+  size_t position = 0;       // among all rows of the data
+  bool is_recorded = false;  // then `file` names its stream
 };
 
 // Where a sample stands among steps that feed their outputs back.

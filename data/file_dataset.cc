@@ -68,7 +68,8 @@ class FileDataset : public Dataset {
     const size_t group = group_of(index), rows = rows_per_sample(group);
     std::vector<RowOrigin> origins;
     for (size_t row = 0; row < rows; ++row) {
-      origins.push_back({groups_[group].path, starts_[group].row + (index - starts_[group].sample) * rows + row});
+      origins.push_back({groups_[group].path, starts_[group].row + (index - starts_[group].sample) * rows + row,
+                         groups_[group].call >= 0});
     }
     return origins;
   }
@@ -151,7 +152,7 @@ class FileDataset : public Dataset {
       if (shape.empty() || !fit_shape(without_first(shape), inputs_[i])) throw mismatch(*arrays[i], inputs_[i]);
       return shape[0];
     }
-    return batch_to_split(group, arrays);
+    return group.call >= 0 ? std::nullopt : batch_to_split(group, arrays);
   }
 
   Layout layout_of(const FileGroup& group, const InputArrays& arrays) const {

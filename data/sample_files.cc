@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/file_kind.h"
 #include "core/log.h"
+#include "data/recording.h"
 #include "data/stored_array.h"
 #include "data/text/text_records.h"
 
@@ -54,6 +55,16 @@ bool is_companion(const std::string& path) {
   return holds_labels(path) || std::ranges::any_of(kCompanions, is_it);
 }
 
+std::vector<FileGroup> recorded_calls(const std::string& folder) {
+  std::vector<FileGroup> groups;
+  const Recording recording = read_recording(folder);
+  for (const Recording::Call& call : recording.calls) {
+    FileGroup& group = groups.emplace_back(FileGroup{.path = fs::path(folder) / cat(call.stream), .call = call.number});
+    for (const auto& [input, path] : call.arrays) group.files.push_back({path, FileFormat::numpy, input});
+  }
+  return groups;
+}
+
 struct Listing {
   std::vector<SampleFile> files;
   std::vector<std::string> folders;
@@ -64,6 +75,7 @@ class Finder {
   explicit Finder(const std::vector<ModelInput>& inputs) : inputs_(inputs) {}
 
   std::vector<FileGroup> search(const std::string& folder) {
+    if (is_recording(folder)) return recorded_calls(folder);
     std::error_code error;
     const std::string real = fs::canonical(folder, error).string();
     if (!ancestors_.insert(real).second) return {};  // a link to a folder above
@@ -230,7 +242,7 @@ void label_by_folder(std::vector<FileGroup>& groups, const std::string& root, in
   std::vector<std::string> folders;
   for (const FileGroup& group : groups) {
     const fs::path relative = fs::path(group.path).lexically_relative(root);
-    if (!relative.has_parent_path()) return;
+    if (!relative.has_parent_path() || group.call >= 0) return;
     classes[folders.emplace_back(relative.begin()->string())];
   }
   const bool are_pictures = groups[0].files[0].format == FileFormat::picture;
@@ -299,7 +311,9 @@ std::string SampleFile::read_line() const {
   return text;
 }
 
-std::string FileGroup::name() const { return files[0].line ? cat(path, ", line ", files[0].line) : path; }
+std::string FileGroup::name() const {
+  return call >= 0 ? cat(path, ", call ", call) : files[0].line ? cat(path, ", line ", files[0].line) : path;
+}
 
 std::string FileGroup::quoted_name() const { return quote(path) + name().substr(path.size()); }
 

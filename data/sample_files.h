@@ -25,6 +25,7 @@ struct FileGroup {
   std::string path;  // of its only file, or of its own folder
   std::vector<SampleFile> files;
   int64_t label = -1;
+  int64_t call = -1;  // of a recorded program: one sample, as it was fed. The path then names its stream
 
   // The path, and the line if it has one.
   std::string name() const;

@@ -44,7 +44,8 @@ class Stream : public DatasetView {
   bool starts_again(size_t index) const {
     const auto in_one_file = [&](size_t a, size_t b) { return b < size() && origins(a)[0].file == origins(b)[0].file; };
     if (index == 0 || in_one_file(index - 1, index)) return index == 0;
-    return in_one_file(index, index + 1) || (index > 1 && in_one_file(index - 2, index - 1));
+    return origins(index)[0].is_recorded || in_one_file(index, index + 1) ||
+           (index > 1 && in_one_file(index - 2, index - 1));
   }
 
   Feed load_with(size_t index, const Feed& states) const {

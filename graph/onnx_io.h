@@ -29,7 +29,7 @@ enum class DataNames : uint8_t { by_contents, numbered };
 class StagedModel {
  public:
   StagedModel(const Model& model, const std::string& path, ExternalData external = ExternalData::automatic,
- DataNames names = DataNames::by_contents);
+              DataNames names = DataNames::by_contents);
   ~StagedModel();
   void commit();
 

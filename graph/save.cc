@@ -103,7 +103,8 @@ struct StagedModel::Files {
   }
 };
 
-StagedModel::StagedModel(const Model& model, const std::string& path, ExternalData external, DataNames names) : files_(new Files{path, names}) {
+StagedModel::StagedModel(const Model& model, const std::string& path, ExternalData external, DataNames names)
+    : files_(new Files{path, names}) {
   WeightTable weights;
   std::string skeleton;
   {

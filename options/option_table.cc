@@ -35,9 +35,10 @@ OptionGroup file_options() {
               {"model", "FILE", text(FIELD(model)), "The model or exported folder, if it is not given as an argument",
                kConversions | kRun | kInspect},
               {"output", "FILE", text(FIELD(output)),
-               "The model or folder to write; default: MODEL.TYPE.onnx or FOLDER.TYPE. For run a folder, for merge the "
+               "The model or folder to write; default: MODEL.TYPE.onnx or FOLDER.TYPE. For run and record a folder, "
+               "for merge the "
                "statistics",
-               kConversions | kRun | kMerge, "-o"},
+               kConversions | kRun | kMerge | kRecord, "-o"},
               {"data", "DIR", text(FIELD(data)), "Samples: a folder or one file of arrays, pictures, text or sound",
                kRunners},
               {"report", "FILE", text(FIELD(report)),
@@ -110,38 +111,40 @@ OptionGroup range_options() {
 }
 
 OptionGroup calibration_options() {
-  return {"Calibration and int8",
-          kConversions,
-          {
-              {"calib_mode", "",
-               choice(FIELD(passes.int8.method), {"auto", "naive", "entropy", "percentile", "mse", "none"}),
-               "How statistics become ranges; none leaves them to run time"},
-              {"percentile", "P", number(FIELD(passes.int8.percentile), {50, 100, true}),
-               "The percentage of values that --calib-mode percentile keeps in range"},
-              {"out_type", "", choice(FIELD(passes.int8.out_type), {"auto", "int8", "uint8", "uint16"}),
-               "The type of quantized activations"},
-              {"granularity", "", choice(FIELD(passes.int8.per_channel), {"tensor", "channel"}),
-               "What each weight scale covers"},
-              {"quantize_mode", "", choice(FIELD(passes.int8.quantize_all), {"smart", "full"}),
-               "Quantize cheap operators only between linear layers, or wherever possible"},
-              {"min_calib_range", "TENSOR=V", calibration_range_binding(&RangeOverride::min),
-               "Set the low end of a tensor's range"},
-              {"max_calib_range", "TENSOR=V", calibration_range_binding(&RangeOverride::max),
-               "Set the high end of a tensor's range"},
-              {"equalize", "", toggle(FIELD(passes.int8.equalize)), "Skip cross-layer equalization"},
-              {"smooth_quant", "", toggle(FIELD(passes.int8.smooth_quant)), "Skip SmoothQuant"},
-              {"scale_rows", "", toggle(FIELD(passes.int8.scale_rows)), "Skip the scales for each token"},
-              {"bias_correction", "", toggle(FIELD(passes.int8.bias_correction)), "Skip bias correction"},
-              {"optimize_weights", "", toggle(FIELD(passes.int8.optimize_weights)),
-               "Skip the tuning of weight scales and rounding"},
-              {"max_examples", "N", integer(FIELD(max_examples), {.low = 1}), "Use a seeded subset of the samples",
-               kJudges},
-              {"stats", "FILE", text(FIELD(stats)),
-               "Where calibrate writes statistics (default: MODEL.stats.json), and where a conversion reads them"},
-              {"stats_only", "", toggle(FIELD(stats_only)), "Write the statistics and no model", kCalibrate},
-              {"shard", "I/N", shard_binding(),
-               "With --stats-only: take part I of N of the samples, counting from 0 or 1", kCalibrate},
-          }};
+  return {
+      "Calibration and int8",
+      kConversions,
+      {
+          {"calib_mode", "",
+           choice(FIELD(passes.int8.method), {"auto", "naive", "entropy", "percentile", "mse", "none"}),
+           "How statistics become ranges; none leaves them to run time"},
+          {"percentile", "P", number(FIELD(passes.int8.percentile), {50, 100, true}),
+           "The percentage of values that --calib-mode percentile keeps in range"},
+          {"out_type", "", choice(FIELD(passes.int8.out_type), {"auto", "int8", "uint8", "uint16"}),
+           "The type of quantized activations"},
+          {"granularity", "", choice(FIELD(passes.int8.per_channel), {"tensor", "channel"}),
+           "What each weight scale covers"},
+          {"quantize_mode", "", choice(FIELD(passes.int8.quantize_all), {"smart", "full"}),
+           "Quantize cheap operators only between linear layers, or wherever possible"},
+          {"min_calib_range", "TENSOR=V", calibration_range_binding(&RangeOverride::min),
+           "Set the low end of a tensor's range"},
+          {"max_calib_range", "TENSOR=V", calibration_range_binding(&RangeOverride::max),
+           "Set the high end of a tensor's range"},
+          {"equalize", "", toggle(FIELD(passes.int8.equalize)), "Skip cross-layer equalization"},
+          {"smooth_quant", "", toggle(FIELD(passes.int8.smooth_quant)), "Skip SmoothQuant"},
+          {"scale_rows", "", toggle(FIELD(passes.int8.scale_rows)), "Skip the scales for each token"},
+          {"bias_correction", "", toggle(FIELD(passes.int8.bias_correction)), "Skip bias correction"},
+          {"optimize_weights", "", toggle(FIELD(passes.int8.optimize_weights)),
+           "Skip the tuning of weight scales and rounding"},
+          {"max_examples", "N", integer(FIELD(max_examples), {.low = 1}),
+           "Use a seeded subset of the samples. For record, the most calls to keep of each model; default there: 200",
+           kJudges | kRecord},
+          {"stats", "FILE", text(FIELD(stats)),
+           "Where calibrate writes statistics (default: MODEL.stats.json), and where a conversion reads them"},
+          {"stats_only", "", toggle(FIELD(stats_only)), "Write the statistics and no model", kCalibrate},
+          {"shard", "I/N", shard_binding(), "With --stats-only: take part I of N of the samples, counting from 0 or 1",
+           kCalibrate},
+      }};
 }
 
 Binding limit_binding(const Metric& metric) {
@@ -172,7 +175,9 @@ OptionGroup objective_options() {
               {"objective", "", choice(FIELD(objective), {"share", "speed", "size", "accuracy", "auto"}),
                "Within the limits: convert the most, be the fastest in the runtime, the smallest, or the most "
                "accurate. auto is accuracy with --max-size, else share"},
-              {"max_size", "SIZE", max_size_binding(), "The largest that the model may be, as in 450kB"},
+              {"max_size", "SIZE", max_size_binding(),
+               "The largest that the model may be, as in 450kB. For record, each model's samples; default there: 500MB",
+               kConversions | kRecord},
               {"contrib_ops", "", choice(FIELD(contrib_ops), {"auto", "on", "off"}),
                "Whether ONNX Runtime's own operators may be written"},
           }};
@@ -244,7 +249,8 @@ OptionGroup synthetic_options() {
               {"synthetic", "N", synthetic_binding(), "The number of samples; default: 2"},
               {"shape", "NAME=1x3x224x224", shape_binding(), "The shape of an input", kRunners | kInspect},
               {"dim", "NAME=N", dim_binding(), "The size of a symbolic dimension", kRunners | kInspect},
-              {"seed", "N", seed_binding(), "Seeds these inputs, subsets of samples and random operators"},
+              {"seed", "N", seed_binding(), "Seeds these inputs, subsets of samples and random operators",
+               kRunners | kRecord},
           }};
 }
 

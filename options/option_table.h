@@ -14,7 +14,8 @@ enum CommandSet : uint8_t {
   kRun = 16,
   kMerge = 32,
   kCompare = 64,
-  kEveryCommand = 127,
+  kRecord = 128,
+  kEveryCommand = 255,
 };
 
 struct OptionSpec {

@@ -117,10 +117,13 @@ void claim_named_outputs(const Options& options) {
   claim_file("the recipe", options.save_config);
   if (options.calibrate) claim_file("the statistics", options.stats);
   if (options.report != "-") claim_file("the report", options.report);
-  const std::array paths = {options.output, options.html, options.junit, options.save_config, options.stats, options.report};
+  const std::array paths = {options.output,      options.html,  options.junit,
+                            options.save_config, options.stats, options.report};
   for (const std::string& file : paths) {
     for (const std::string& path : paths) {
-      if (!file.empty() && !path.empty() && fs::absolute(path).lexically_normal().string().starts_with(fs::absolute(file).lexically_normal() .string() + '/'))
+      if (!file.empty() && !path.empty() &&
+          fs::absolute(path).lexically_normal().string().starts_with(fs::absolute(file).lexically_normal().string() +
+                                                                     '/'))
         throw InputError(quote(file), " can't be both a file and the folder of ", quote(path));
     }
   }

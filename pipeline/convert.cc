@@ -33,6 +33,7 @@
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
 #include "pipeline/raise_checked.h"
+#include "pipeline/use_recording.h"
 #include "report/describe_plan.h"
 #include "report/report_files.h"
 #include "validation/compare.h"
@@ -51,7 +52,7 @@ std::vector<std::pair<std::string, std::string>> type_metadata(const Scheme& sch
 class Conversion {
  public:
   Conversion(const Options& options, SharedStatistics* shared)
-      : report_{.options = resolve_options(options)}, shared_(shared) {
+      : report_{.options = with_recordings(resolve_options(options))}, shared_(shared) {
     report_.warnings = options_.warnings;
     if (const std::string lack = missing_kernels(settings_); !lack.empty()) warn(lack);
     apply_process_settings(options_);

@@ -9,6 +9,7 @@
 #include "options/run_files.h"
 #include "pipeline/open_model.h"
 #include "pipeline/samples.h"
+#include "pipeline/use_recording.h"
 #include "validation/write_outputs.h"
 
 namespace mpconvert {
@@ -39,7 +40,7 @@ size_t run_model(const Options& options) {
   protect_named_inputs(options);
   const Model model = open_model(options.model);
   const InterpreterRunner runner(model, options.run);
-  const DatasetPtr samples = open_samples(options, model);
+  const DatasetPtr samples = open_samples(with_recordings(options), model);
   const StagedFolder folder(options.output);
   std::vector<std::string> names;
   for (size_t index = 0; index < samples->size(); ++index)

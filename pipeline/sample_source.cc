@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/recording.h"
 #include "data/sample_files.h"
 #include "data/signature.h"
 #include "pipeline/folder/folder_context.h"
@@ -18,8 +19,10 @@ bool holds_decoder_inputs(const std::string& path, const Options& options, const
     const std::vector<ModelInput> inputs = describe_inputs(model);
     const FileFormat format = find_sample_files(path, inputs, 0)[0].files[0].format;
     if (format == FileFormat::text || format == FileFormat::picture || format == FileFormat::sound) return false;
-    const Feed first = open_dataset(path, model, options.images, options.inputs).samples->load(0);
-    return std::ranges::any_of(first, [&](const auto& entry) {
+    const DatasetPtr samples = open_dataset(path, model, options.images, options.inputs).samples;
+    // A recorded text starts with an empty cache.
+    const Feed feed = samples->load(is_recording(path) ? samples->size() - 1 : 0);
+    return std::ranges::any_of(feed, [&](const auto& entry) {
       const bool is_cache = find_input(inputs, entry.first)->role == InputRole::cache;
       return (is_cache || entry.first == "encoder_hidden_states") && entry.second.size() > 0;
     });

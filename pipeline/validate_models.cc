@@ -20,6 +20,7 @@
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
+#include "pipeline/use_recording.h"
 #include "report/describe_plan.h"
 #include "targets/saturation/saturation.h"
 #include "validation/count_work.h"
@@ -87,7 +88,7 @@ FileReport describe_file(const std::string& path, const Model& model) {
 class Comparison {
  public:
   Comparison(const Options& options, const std::string& converted_path)
-      : report_{.options = resolve_validation_options(options, converted_path)} {
+      : report_{.options = with_recordings(resolve_validation_options(options, converted_path))} {
     apply_process_settings(options_);
     original_ = open_model(options_.model, options_.inputs);
     converted_ = open_model(converted_path);

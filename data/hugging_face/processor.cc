@@ -1,12 +1,9 @@
 #include "data/hugging_face/processor.h"
 
-#include <unistd.h>
-
-#include <array>
-
 #include "core/file_guard.h"
 #include "core/patience.h"
 #include "data/hugging_face/export_files.h"
+#include "data/hugging_face/find_python.h"
 #include "data/stored_array.h"
 
 namespace mpconvert {
@@ -14,14 +11,6 @@ namespace mpconvert {
 extern const char* const kPrepareScript;
 
 namespace {
-
-std::string find_python() {
-  if (const char* stated = std::getenv("MPCONVERT_PYTHON"); stated && *stated) return stated;
-  std::array<char, 4096> own{};
-  const std::string_view program(own.data(), std::max<ssize_t>(readlink("/proc/self/exe", own.data(), own.size()), 0));
-  const std::string beside = cat(program.substr(0, program.rfind('/') + 1), "mpconvert-python");
-  return beside.starts_with('/') && access(beside.c_str(), X_OK) == 0 ? beside : "python3";
-}
 
 ProcessorMissing missing(std::string_view cause) {
   return ProcessorMissing(

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/stage.h"
 #include "data/hugging_face/processor.h"
+#include "data/recording.h"
 #include "graph/onnx_io.h"
 #include "options/paths.h"
 #include "options/run_files.h"
@@ -72,7 +73,50 @@ std::string data_for(const std::string& data, const std::string& model) {
   return data;
 }
 
-std::vector<Options> options_for_models(const Options& options, const FolderFiles& files) {
+// The models of a folder that have samples, and the recordings that hold those.
+struct FolderWork {
+  FolderFiles files;
+  std::map<std::string, std::string> recordings, eval_recordings;  // by model
+  std::set<std::string> never_called;
+
+  std::string warning() const {
+    return cat("the recorded program never called ", printable(join({never_called.begin(), never_called.end()})),
+               never_called.size() > 1 ? ", so they are" : ", so it is", " neither converted nor judged");
+  }
+};
+
+// Empty if `data` holds no recordings.
+std::map<std::string, std::string> recordings_of(const std::string& data, const std::string& folder,
+                                                 const std::vector<std::string>& models) {
+  std::vector<std::string> paths;
+  for (const std::string& model : models) paths.push_back(cat(folder, '/', model));
+  const std::vector<std::string> matches = match_recordings(data, paths);
+  std::map<std::string, std::string> recordings;
+  for (size_t i = 0; i < matches.size(); ++i) {
+    if (!matches[i].empty()) recordings[models[i]] = matches[i];
+  }
+  if (!matches.empty() && recordings.empty())
+    throw InputError(quote(data), " holds no recording of a model in ", quote(folder));
+  return recordings;
+}
+
+FolderWork list_work(const Options& options, const std::vector<std::string>& tags) {
+  FolderWork work{list_folder(options.model, options.report, tags)};
+  work.recordings = recordings_of(options.data, options.model, work.files.models);
+  work.eval_recordings = recordings_of(options.eval_data, options.model, work.files.models);
+  const auto& deciding = options.data.empty() ? work.eval_recordings : work.recordings;
+  for (const std::string& model : work.files.models) {
+    const bool has_own_data = data_for(options.data, model) != options.data;
+    if (!deciding.empty() && !deciding.contains(model) &&
+        (!has_own_data || is_recording(data_for(options.data, model))))
+      work.never_called.insert(model);
+  }
+  if (!work.never_called.empty()) work.files = list_folder(options.model, options.report, tags, work.never_called);
+  return work;
+}
+
+std::vector<Options> options_for_models(const Options& options, const FolderWork& work) {
+  const FolderFiles& files = work.files;
   if (options.stats_only || (files.models.size() > 1 && (options.plan || !options.stats.empty()))) {
     throw InputError("statistics and a recipe's plan belong to one model; name its file, not the folder");
   }
@@ -86,10 +130,13 @@ std::vector<Options> options_for_models(const Options& options, const FolderFile
     own.html = own.junit = own.save_config = own.report = "";
     own.on_miss = OnMiss::write;
     own.reports_read.clear();
-    if (files.models.size() == 1) break;
-    own.data = data_for(options.data, model);
-    own.eval_data = data_for(options.eval_data, model);
-    named.keep_those_of_model(own);
+    if (files.models.size() > 1) {
+      own.data = data_for(options.data, model);
+      own.eval_data = data_for(options.eval_data, model);
+      named.keep_those_of_model(own);
+    }
+    if (work.recordings.contains(model)) own.data = work.recordings.at(model);
+    if (work.eval_recordings.contains(model)) own.eval_data = work.eval_recordings.at(model);
   }
   if (files.models.size() > 1) named.require_all_used();
   return all;
@@ -150,8 +197,9 @@ Options resolve_folder_options(Options options) {
 Report convert_folder(const Options& given, Report (*convert_model)(const Options&)) {
   const Options options = resolve_folder_options(given);
   check_result_place(options);
-  const FolderFiles files = list_folder(options.model, options.report, variant_tags(options.passes));
-  std::vector<Options> each = options_for_models(options, files);
+  const FolderWork work = list_work(options, variant_tags(options.passes));
+  const FolderFiles& files = work.files;
+  std::vector<Options> each = options_for_models(options, work);
   guard_folder_files(options);
   const ResultFolder result(options.output, files);
   for (size_t i = 0; i < each.size(); ++i) {
@@ -184,6 +232,7 @@ Report convert_folder(const Options& given, Report (*convert_model)(const Option
   report.converted.path = options.output;
   for (const auto& [variant, model] : files.replaced)
     report.notes.push_back(cat(variant, ", which libraries load for this type, is now the converted ", model));
+  if (!work.never_called.empty()) report.warnings.push_back(work.warning());
   if (!files.variants.empty())
     report.notes.push_back(cat("copied as they are, being conversions already: ", join(files.variants)));
   decide_on_writing(report, result.holds_a_pass());
@@ -207,16 +256,18 @@ Report validate_folders(const Options& given, const std::string& converted_folde
   options.model = without_last_slash(options.model);
   options.output = options.stats = options.save_config = "";
   options.plan.reset();
-  const FolderFiles files = list_folder(options.model, options.report);
+  const FolderWork work = list_work(options, {});
+  const FolderFiles& files = work.files;
   protect_folder(converted_folder, options.report);
   std::vector<Report> reports;
-  for (const Options& own : options_for_models(options, files)) {
+  for (const Options& own : options_for_models(options, work)) {
     const fs::path converted = fs::path(converted_folder) / files.models[reports.size()];
     own.folder->converted_folder = converted.parent_path();
     reports.push_back(validate_model(own, converted));
   }
   Report report = folder_report(options, files.models, std::move(reports));
   report.converted.path = converted_folder;
+  if (!work.never_called.empty()) report.warnings.push_back(work.warning());
   return report;
 }
 

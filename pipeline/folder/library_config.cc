@@ -55,7 +55,7 @@ std::string cache_type(const std::string& path) {
 // It is one type for all variants, or one for each; float32 where none is stated.
 void state_cache_type(LibraryConfig& section, const std::string& variant, const std::string& type) {
   const LibraryConfig stated = section.value(kCacheTypesKey, LibraryConfig::object());
-  if (type == (stated.is_object() ? stated.value(variant, LibraryConfig("float32")) : stated)) return;
+  if (LibraryConfig(type) == (stated.is_object() ? stated.value(variant, LibraryConfig("float32")) : stated)) return;
   LibraryConfig& types = section[kCacheTypesKey] = stated.is_object() ? stated : LibraryConfig::object();
   for (const char* other : kLibraryTypes) {
     if (stated.is_string()) types[other] = stated;
@@ -80,7 +80,8 @@ std::vector<std::string> models_of_config(const std::string& folder, const std::
   std::vector<std::string> own;
   std::ranges::copy_if(models, std::back_inserter(own), [&](const fs::path& model) {
     return !config.is_null() && model.extension() == ".onnx" &&
-           (model.parent_path() == place / "onnx" || (model.parent_path() == place && config.contains(kLibrarySection)));
+           (model.parent_path() == place / "onnx" ||
+            (model.parent_path() == place && config.contains(kLibrarySection)));
   });
   return own;
 }
@@ -93,7 +94,8 @@ void state_file_facts(const std::string& folder, const std::string& name, const 
   std::vector<std::string> names = files.written();
   for (const auto& [copy, source] : files.copies) names.push_back(copy);
   for (const std::string& model : models_of_config(folder, name, names)) {
-    if (const size_t count = numbered_data_count(cat(folder, '/', model))) counts[fs::path(model).filename().string()] = count;
+    if (const size_t count = numbered_data_count(cat(folder, '/', model)))
+      counts[fs::path(model).filename().string()] = count;
   }
   if (!counts.empty()) {
     section[kDataCountsKey] = counts;

@@ -2,7 +2,8 @@
 
 from mpconvert._command import BadInput, Error
 from mpconvert._commands import calibrate, compare, convert, validate
-from mpconvert._report import Record, Report
+from mpconvert._record import record
+from mpconvert._report import Record, Report, VerdictError
 from mpconvert._samples import Data, DataReader
 
 __all__ = [
@@ -12,8 +13,10 @@ __all__ = [
     "Error",
     "Record",
     "Report",
+    "VerdictError",
     "calibrate",
     "compare",
     "convert",
+    "record",
     "validate",
 ]

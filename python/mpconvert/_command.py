@@ -10,8 +10,10 @@ from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
+from mpconvert._output import open_channel, show
+
 # Options whose list is one value. Any other list repeats its flag.
-SEPARATORS = {"mean": ",", "std": ",", "resize": "x", "crop": "x", "shape": "x"}
+SEPARATORS = {"mean": ",", "std": ",", "resize": "x", "crop": "x", "shape": "x", "dim": ".."}
 
 
 class Error(RuntimeError):
@@ -42,6 +44,8 @@ def plain(value: object) -> object:
 
 def text_of(key: str, value: object) -> str:
     value = plain(value)
+    if isinstance(value, range):
+        value = (value.start, value.stop - 1)
     if isinstance(value, list | tuple):
         text = SEPARATORS.get(key, ",").join(text_of(key, item) for item in value)
         return f"[{text}]" if key == "input" else text
@@ -56,29 +60,26 @@ def flags_of(key: str, value: object) -> list[str]:
         return [f"--{flag}" if value else f"--no-{flag}"]
     if isinstance(value, Mapping):
         return [f"--{flag}={name}={text_of(key, item)}" for name, item in value.items()]
-    if isinstance(value, list | tuple) and (key not in SEPARATORS or key == "shape"):
+    if isinstance(value, list | tuple) and (key not in SEPARATORS or key in ("shape", "dim")):
         return [f"--{flag}={text_of(key, item)}" for item in value]
     return [f"--{flag}={text_of(key, value)}"]
 
 
-def run(command: str, paths: Sequence[str], options: Mapping[str, object]) -> None:
-    """What it prints goes to sys.stderr as it comes, where notebooks show it. An error is raised instead."""
+def run(command: str, paths: Sequence[str], options: Mapping[str, object], hidden: str) -> None:
+    """What it prints goes to sys.stderr as it comes, less the text `hidden`. An error is raised instead."""
     flags = [flag for key, value in options.items() for flag in flags_of(key, value)]
     environment = {"MPCONVERT_PYTHON": sys.executable, **os.environ}
     arguments = [find_program(), command, *flags, "--", *paths]
-    lines: list[str] = []
-    with subprocess.Popen(
-        arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment, encoding="utf-8", errors="replace"
-    ) as process:
-        try:
-            for line in process.stdout or []:
-                if lines or line.startswith("mpconvert: "):
-                    lines.append(line)
-                else:
-                    sys.stderr.write(line)
-        except BaseException:
-            process.terminate()
-            raise
+    ours, theirs = open_channel()
+    with open(ours, "rb", buffering=0):
+        with open(theirs, "wb", buffering=0):
+            process = subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment)
+        with process:
+            try:
+                error = show(ours, hidden)
+            except BaseException:
+                process.terminate()
+                raise
     if process.returncode not in (0, 1):
-        message = "".join(lines).removeprefix("mpconvert: ").removeprefix("error: ").strip()
+        message = error.removeprefix("mpconvert: ").removeprefix("error: ").strip()
         raise (BadInput if process.returncode == 2 else Error)(message or f"mpconvert ended with {process.returncode}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 Sample = Mapping[str, Any]
+StrPath = str | os.PathLike[str]
 
 
 @runtime_checkable
@@ -20,7 +21,7 @@ class DataReader(Protocol):
     def get_next(self) -> Sample | None: ...
 
 
-Data = str | os.PathLike[str] | Iterable[Sample] | Iterable[str] | DataReader
+Data = StrPath | Iterable[Sample] | Iterable[str] | DataReader
 
 
 def save_arrays(path: Path, sample: Sample) -> None:

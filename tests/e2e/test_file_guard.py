@@ -225,7 +225,11 @@ def test_a_kill_at_any_rename_leaves_a_folders_old_model_or_the_new(place):
         weight = onnx.load("out/model.onnx").graph.initializer[0]
         weights[weight.data_type] = weight.raw_data
     for renames in range(5):
-        preload = {"LD_PRELOAD": f"{place}/kill.so", "RENAMES": str(renames), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+        preload = {
+            "LD_PRELOAD": f"{place}/kill.so",
+            "RENAMES": str(renames),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+        }
         codes.append(mpconvert(*convert, "bf16", expect=None, env=preload).returncode)
         weight = onnx.load("out/model.onnx").graph.initializer[0]
         assert weight.raw_data == weights[weight.data_type]

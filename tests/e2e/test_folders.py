@@ -7,7 +7,16 @@ import jsonschema
 import numpy as np
 import onnx
 import pytest
-from exported import WORDS, save_language_model, save_tokenizer, save_translator, sentences, write_json
+from exported import (
+    WORDS,
+    normal,
+    save_language_model,
+    save_tokenizer,
+    save_translator,
+    sentences,
+    translations,
+    write_json,
+)
 from harness import ROOT, make_model, mpconvert, ort_session
 from small_models import save_perceptron
 
@@ -51,10 +60,12 @@ def test_models_keep_their_names_and_the_rest_is_copied(folder, tmp_path):
 
 
 def test_the_variant_that_libraries_load_is_the_converted_model(folder, tmp_path):
-    old = folder / "onnx/model_quantized.onnx"
-    onnx.save(onnx.load(tmp_path / "model.onnx"), old, save_as_external_data=True, location="old.bin", size_threshold=0)
+    text = "g (float[1,64] x) => (float[1,64] y) { h = MatMul(x, v)  y = MatMul(h, w) }"
+    model, old = make_model(text, v=normal(0, 64, 64), w=normal(1, 64, 64)), folder / "onnx/model_quantized.onnx"
+    onnx.save(model, folder / "onnx/model.onnx")
+    onnx.save(model, old, save_as_external_data=True, location="old.bin", size_threshold=0)
     write_json(tmp_path / "blob", {"z": 1, "transformers.js_config": {"use_external_data_format": True}})
-    out, options = tmp_path / "out", ["--dtype", "int8", "--data", tmp_path / "data", "-o", tmp_path / "out"]
+    out, options = tmp_path / "out", ["--weights-dtype", "int8", "-o", tmp_path / "out"]
     for external in ("many", "one", "auto"):
         mpconvert(folder, *options, "--external-data", external)
         assert onnx.load(out / "onnx/model_quantized.onnx") == onnx.load(out / "onnx/model.onnx")
@@ -132,25 +143,6 @@ def test_a_language_models_perplexity(tmp_path):
 
     (rise,) = report_of(tmp_path / "out")["outputs"][0]["measurements"]
     assert rise["value"] == pytest.approx(100 * np.expm1(loss(tmp_path / "out") - loss(tmp_path / "in")), abs=0.5)
-
-
-def translations(folder, prompts, first, later):
-    encoder, *decoders = (ort_session(onnx.load(folder / f"{name}.onnx")) for name in ("encoder_model", first, later))
-    texts = []
-    for line in prompts.splitlines():
-        ids = np.array([[2, *map(WORDS.index, line.split()), 3]])
-        known = {f"past_key_values.0.{side}.key": np.zeros((1, 1, 0, 64), "f") for side in ("encoder", "decoder")}
-        known["encoder_attention_mask"] = mask = np.ones_like(ids)
-        known["encoder_hidden_states"] = encoder.run(None, {"input_ids": ids, "attention_mask": mask})[0]
-        text = [0]
-        while text[-1] != 3 and len(text) <= 128:
-            decoder = decoders[len(text) > 1]
-            known |= {"input_ids": np.array([text[-1:]]), "use_cache_branch": np.array([len(text) > 1])}
-            logits, *caches = decoder.run(None, {value.name: known[value.name] for value in decoder.get_inputs()})
-            known |= dict(zip(["past_key_values.0.decoder.key", "past_key_values.0.encoder.key"], caches, strict=False))
-            text.append(int(logits[0, -1].argmax()))
-        texts.append(text)
-    return texts
 
 
 def test_a_translator_is_held_to_its_texts(tmp_path):

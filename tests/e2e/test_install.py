@@ -63,6 +63,13 @@ def test_the_wheel(dist, tmp_path):
     assert "perplexity" in run(*command, cwd=tmp_path, env={})
     script = "import mpconvert; print(mpconvert.convert('model.onnx', 'data', dtype='fp16').verdict)"
     assert run(tmp_path / "venv" / "bin" / "python", "-c", script, cwd=tmp_path, env={}) == "pass\n"
+    feed = "onnxruntime.InferenceSession('model.onnx').run(None, dict(numpy.load('data/000.npz')))"
+    quiet = {"ORT_DISABLE_TELEMETRY": "1"}
+    python = [tmp_path / "venv" / "bin" / "python", "-c"]
+    run(command[0], "record", "-o", "a", "--", *python, f"import numpy, onnxruntime; {feed}", cwd=tmp_path, env=quiet)
+    run(*python, f"import mpconvert, numpy, onnxruntime\nwith mpconvert.record('b'): {feed}", cwd=tmp_path, env=quiet)
+    for folder in "ab":
+        assert "pass" in run(command[0], "model.onnx", "--dtype", "fp16", "--data", folder, cwd=tmp_path, env={})
 
 
 def test_the_cpp_sample_builds_with_find_package(unpacked, tmp_path):

@@ -1,15 +1,23 @@
 """The Python package drives the command."""
 
+import ast
 import itertools
+import json
+import re
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from exported import normal, save_language_model, sentences
-from harness import ROOT, make_model, ort_outputs, save_case
+from harness import ROOT, TOOL, make_model, ort_outputs, save_case
 
 sys.path.insert(0, str(ROOT / "python"))
+sys.path.insert(0, str(ROOT / "tools"))
+import generate_keywords
 import mpconvert
 
 MODEL = make_model(
@@ -48,8 +56,64 @@ def test_each_kind_of_data_gives_the_same_model(model, tmp_path):
 def test_a_miss_is_a_verdict_and_bad_input_an_exception(model):
     report = mpconvert.calibrate(model, SAMPLES, min_sqnr=90, search=False, labels=np.arange(16), **OPTIONS)
     assert (report.verdict, report.options.search) == ("fail", False)
-    with pytest.raises(mpconvert.BadInput, match="did you mean --min-sqnr"):
-        mpconvert.convert(model, dtype="fp16", min_sqnrr=3)
+    with pytest.raises(mpconvert.BadInput, match="--min-sqnr"):
+        mpconvert.convert(model, dtype="fp16", min_sqnr="high")
+    with pytest.raises(mpconvert.VerdictError, match="fail: ") as raised:
+        report.raise_for_verdict()
+    assert raised.value.report is report
+
+
+def test_an_unknown_keyword_names_the_nearest(model):
+    for keyword, advice in [("min_sqnrr", "min_sqnr"), ("per_channel", "granularity"), ("stats_only", "calibrate")]:
+        with pytest.raises(mpconvert.BadInput, match=f"no keyword '{keyword}'; .* {advice}"):
+            mpconvert.convert(model, dtype="fp16", **{keyword: None})
+    source = ast.parse((Path(onnxruntime.__file__).parent / "quantization" / "quantize.py").read_text())
+    (quantize_static,) = [node for node in source.body if getattr(node, "name", "") == "quantize_static"]
+    for parameter in quantize_static.args.args:
+        with pytest.raises(TypeError, match=r"did you mean|first argument|of its own"):
+            mpconvert.calibrate(**{parameter.arg: 1})
+
+
+def test_the_typed_keywords_are_those_of_the_option_table():
+    advice = "run ./dev exec python tools/generate_keywords.py"
+    assert generate_keywords.TARGET.read_text() == generate_keywords.keywords_module(TOOL), advice
+
+
+@pytest.mark.parametrize(
+    ("given", "external"), [(MODEL, "auto"), (MODEL.SerializeToString(), "one")], ids=["proto", "bytes"]
+)
+def test_a_model_in_memory(model, tmp_path, given, external):
+    report = mpconvert.convert(given, SAMPLES, dtype="fp16", external_data=external, **OPTIONS).raise_for_verdict()
+    assert report.model == mpconvert.convert(model, SAMPLES, dtype="fp16", external_data=external, **OPTIONS).model
+    assert report.model == onnx.load_from_string(report.model_bytes) != MODEL
+    judged = mpconvert.validate(given, report.model, SAMPLES, **OPTIONS)
+    assert judged.min_sqnr_db == pytest.approx(report.min_sqnr_db, abs=2)
+    with pytest.raises(mpconvert.Error, match="wrote no model"):
+        _ = judged.model
+
+
+def test_what_is_saved_names_no_temporary_folder(tmp_path, monkeypatch, capsys):
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    recipe, options = tmp_path / "recipe.json", OPTIONS | {"quiet": False, "labels": range(16), "metric": len}
+    first = mpconvert.calibrate(MODEL, SAMPLES, save_config=recipe, report="-", **options)
+    printed = capsys.readouterr()
+    assert json.loads(printed.out) == first and "verdict" in printed.err
+    assert "scratch" not in recipe.read_text() + printed.out + printed.err
+    assert mpconvert.calibrate(MODEL, SAMPLES, config=recipe, **options).model_bytes == first.model_bytes
+
+
+def test_progress_shows_in_a_notebook(model, monkeypatch, capsys):
+    def shown():
+        mpconvert.convert(model, SAMPLES, dtype="int8", **OPTIONS | {"quiet": False})
+        return capsys.readouterr().err
+
+    assert "\r" not in shown()
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    text = shown()
+    assert re.search(r"\rcalibrate.*\[[#.]+\]", text) and "\033" not in text and "\n  verdict" in text
+    with pytest.raises(mpconvert.BadInput, match="absent"):
+        mpconvert.convert("absent.onnx", dtype="fp16")
 
 
 def test_a_function_as_the_metric(model, tmp_path):

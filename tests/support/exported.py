@@ -5,7 +5,7 @@ import wave
 
 import numpy as np
 import onnx
-from harness import make_model
+from harness import make_model, ort_session
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
@@ -128,3 +128,22 @@ def save_translator(folder):
         onnx.save(model, folder / f"{name}.onnx")
     write_json(folder / "config.json", {"decoder_start_token_id": 0, "eos_token_id": 3})
     save_tokenizer(folder)
+
+
+def translations(folder, prompts, first, later):
+    encoder, *decoders = (ort_session(onnx.load(folder / f"{name}.onnx")) for name in ("encoder_model", first, later))
+    texts = []
+    for line in prompts.splitlines():
+        ids = np.array([[2, *map(WORDS.index, line.split()), 3]])
+        known = {f"past_key_values.0.{side}.key": np.zeros((1, 1, 0, 64), "f") for side in ("encoder", "decoder")}
+        known["encoder_attention_mask"] = mask = np.ones_like(ids)
+        known["encoder_hidden_states"] = encoder.run(None, {"input_ids": ids, "attention_mask": mask})[0]
+        text = [0]
+        while text[-1] != 3 and len(text) <= 128:
+            decoder = decoders[len(text) > 1]
+            known |= {"input_ids": np.array([text[-1:]]), "use_cache_branch": np.array([len(text) > 1])}
+            logits, *caches = decoder.run(None, {value.name: known[value.name] for value in decoder.get_inputs()})
+            known |= dict(zip(["past_key_values.0.decoder.key", "past_key_values.0.encoder.key"], caches, strict=False))
+            text.append(int(logits[0, -1].argmax()))
+        texts.append(text)
+    return texts
