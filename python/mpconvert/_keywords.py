@@ -28,7 +28,11 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     """The JSON report, or - for standard output; default: beside the written model."""
     html: StrPath | None
     """Also write the report as one self-contained page."""
-    target: Literal["generic", "ort-cpu", "ort-cpu-vnni", "tensorrt", "openvino", "cuda", "qnn", "webgpu"] | str | None
+    target: (
+        Literal["generic", "ort-cpu", "ort-cpu-vnni", "ort-arm", "tensorrt", "openvino", "cuda", "qnn", "webgpu"]
+        | str
+        | None
+    )
     """Where the model will run; default: generic, or tensorrt for fp8 and nvfp4; default: generic."""
     accumulate: Literal["fp32", "native"] | str | None
     """Whether sums may run in 16 bits; default: fp32."""
@@ -64,16 +68,22 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     """Judge on these samples; the search learns only how far they miss."""
     min_share: float | str | None
     """Fail if less than this fraction is converted."""
-    runtime: Literal["auto", "none", "bundled"] | StrPath | None
-    """The ONNX Runtime library that checks and times the written model; default: auto; also MPCONVERT_RUNTIME."""
+    runtime: Literal["auto", "none", "bundled", "openvino"] | StrPath | None
+    """The ONNX Runtime library that checks and times the written model, or a runner's OpenVINO; default: auto;
+    also MPCONVERT_RUNTIME."""
+    runner: str | None
+    """A shell command that starts a Python with NumPy and the runtime, to check and time it there: 'ssh pi
+    python3'; or none."""
     provider: float | str | None
-    """Its execution provider, built in or a plug-in: CUDA, TensorRT, OpenVINO, QNN, WebGPU; default: CPU."""
+    """Its execution provider, built in or a plug-in: CUDA, TensorRT, OpenVINO, QNN, WebGPU; or OpenVINO's device;
+    default: CPU."""
     provider_option: Mapping[str, Any] | Sequence[str] | None
     """An option of that provider."""
     runtime_timeout: float | str | None
     """A load or run that takes longer counts as a hang; default: by the original's time."""
     command_timeout: float | str | None
-    """The same for --metric-command, and for each answer of the Python that prepares samples."""
+    """The same for --metric-command, for a silent --runner, and for each answer of the Python that prepares
+    samples."""
     min_speedup: float | str | None
     """Fail unless it runs at least this many times as fast as the original there."""
     require_proof: bool | None
