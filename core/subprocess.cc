@@ -117,6 +117,7 @@ class OutputTail {
     require_uv(uv_read_start(reinterpret_cast<uv_stream_t*>(&pipe_), lend, keep));
   }
 
+  const std::string& text() const { return text_; }
   // The last that is not blank, without the white space around it.
   std::string last_line() const {
     constexpr std::string_view kSpace = " \t\r\n";
@@ -276,6 +277,8 @@ std::string Subprocess::read_line() {
   line.pop_back();
   return line;
 }
+
+const std::string& Subprocess::errors() const { return state_->errors.text(); }
 
 std::string Subprocess::finish() {
   shutdown(state_->channel.get(), SHUT_WR);

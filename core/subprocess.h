@@ -43,6 +43,8 @@ class Subprocess {
   std::string read_line();
   // Ends its input, and waits until it has exited with 0. Gives the last line that it has printed.
   std::string finish();
+  // The end of what it has printed on its standard error so far.
+  const std::string& errors() const;
 
  private:
   struct State;

@@ -171,6 +171,13 @@ Binding text(Field<std::string> field) {
       ValueKind::text, [=](Options& options, const std::string& value) { field(options) = not_empty(value); }, field);
 }
 
+Binding text_or_none(Field<std::string> field) {
+  return single(
+      ValueKind::text,
+      [=](Options& options, const std::string& value) { field(options) = value == "none" ? "" : not_empty(value); },
+      field);
+}
+
 Binding text_list(Field<std::vector<std::string>> field) {
   return {ValueKind::list,
           [=](Options& options, const Values& values) {

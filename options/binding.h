@@ -51,6 +51,8 @@ std::string exact_text(double number);
 
 Binding toggle(Field<bool> field);
 Binding text(Field<std::string> field);
+// The word `none` empties it, so that a flag can undo a configuration's value.
+Binding text_or_none(Field<std::string> field);
 Binding text_list(Field<std::vector<std::string>> field);
 Binding number(Field<std::optional<double>> field, Bounds bounds = {});
 // These two take 0 for "not set", unless the bounds allow it.

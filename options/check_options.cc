@@ -152,9 +152,7 @@ void check_budget(const Options& options) {
   }
 }
 
-void check_runner(Options& options) {
-  OrtSettings& runtime = options.runtime;
-  if (runtime.runner == "none") runtime.runner.clear();
+void check_runner(const OrtSettings& runtime) {
   if (runtime.runner.empty() && runtime.library == "openvino")
     throw InputError("--runtime openvino needs a Python that has it: --runner python3");
   if (!runtime.runner.empty() && runtime.library != "auto" && runtime.library != "openvino") {
@@ -211,7 +209,7 @@ void drop_idle_settings(Options& options) {
 Options resolve_options(Options options) {
   resolve_types(options);
   check_values(options);
-  check_runner(options);
+  check_runner(options.runtime);
   check_calibration(options);
   if (options.model.empty()) {
     if (!options.calibrate) throw InputError("name the model to convert: mpconvert MODEL --dtype TYPE");
@@ -236,7 +234,7 @@ Options resolve_validation_options(Options options, const std::string& converted
   options.validate = true;
   options.stats_only = false;
   check_values(options);
-  check_runner(options);
+  check_runner(options.runtime);
   check_budget(options);
   target_profile(options.passes.target).emulate(options.run);
   check_files(options, converted_path);

@@ -198,7 +198,7 @@ OptionGroup proof_options() {
           {"runtime", "auto|none|bundled|openvino|FILE", text(FIELD(runtime.library)),
            "The ONNX Runtime library that checks and times the written model, or a runner's OpenVINO", kRunners, "",
            true},
-          {"runner", "COMMAND", text(FIELD(runtime.runner)),
+          {"runner", "COMMAND", text_or_none(FIELD(runtime.runner)),
            "A shell command that starts a Python with NumPy and the runtime, to check and time it there: 'ssh pi "
            "python3'; or none"},
           {"provider", "NAME[=LIBRARY]", text(FIELD(runtime.provider)),

@@ -12,6 +12,7 @@
 #include "validation/lineage.h"
 #include "validation/metrics.h"
 #include "validation/proof.h"
+#include "validation/provider_part.h"
 #include "validation/verdict.h"
 
 namespace mpconvert {
@@ -135,6 +136,10 @@ void Prover::record(const Validation& in_runtime, const std::optional<Speed>& sp
   if (result.provider_part && result.provider_part->ran_nothing) {
     why_untimed_ = cat("the ", identity.provider, " provider ran no node");
     result.speed.reset();
+    if (report_.options.objective == Objective::speed && !report_.options.plan) {
+      throw InputError("--objective speed must time the model in its provider, but ", identity.provider, ' ',
+                       describe_provider_part(*result.provider_part));
+    }
   }
   if (in_runtime.verdict == Verdict::fail && !result.precision.empty() && result.precision != "fp32") {
     report_.warnings.push_back(cat("OpenVINO computes floats in ", result.precision,
@@ -163,7 +168,8 @@ void Prover::judge_without_interpreter(const Model& converted, OrtLoad how) {
   } catch (const InputError& error) {
     there.reason = error.what();  // a stream's states and a task's score need the interpreter too
   }
-  if (there.verdict == Verdict::not_validated) return log_detail(cat("the runtime can't judge it: ", there.reason));
+  if (there.verdict == Verdict::not_validated)
+    return report_.notes.push_back("The runtime gives no verdict: " + there.reason);
   report_.evidence = samples.evidence;
   report_.domain = samples.domain;
   report_.validation = there;

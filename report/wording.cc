@@ -98,10 +98,13 @@ std::string search_text(const SearchReport& search) {
 void add_runtime_facts(const RuntimeResult& runtime, std::vector<Fact>& facts) {
   const std::optional<double> sqnr_db = runtime.validation.min_sqnr_db();
   const RuntimeIdentity& identity = runtime.identity;
-  facts.push_back({"runtime", cat(identity.title(), ", ", identity.provider, identity.is_openvino() ? "" : " provider",
+  const bool ran_nothing = runtime.provider_part && runtime.provider_part->ran_nothing;
+  facts.push_back({"runtime", cat(identity.title(), ", ", ran_nothing ? "CPU" : identity.provider,
+                                  identity.is_openvino() ? "" : " provider",
                                   runtime.precision.empty() ? "" : ", floats in " + runtime.precision, ": ",
                                   sqnr_db ? sqnr_text(*sqnr_db) : "nothing was compared")});
-  if (runtime.provider_part) facts.push_back({"provider", describe_provider_part(*runtime.provider_part)});
+  if (runtime.provider_part)
+    facts.push_back({"provider", cat(identity.provider, ' ', describe_provider_part(*runtime.provider_part))});
   if (!runtime.runner.empty()) {
     facts.push_back({"machine", cat(identity.cpu, identity.cpu.empty() ? "" : ", ", identity.architecture, ", through ",
                                     quote(runtime.runner))});

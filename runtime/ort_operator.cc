@@ -56,13 +56,19 @@ class OrtOperator {
       is_guess |= value->dtype() == DType::undefined;
       dtypes.push_back(value->dtype() == DType::undefined ? DType::fp32 : widened(value->dtype()));
     }
-    process_ = shared_ort_process();
-    try {
-      session(dtypes);
-    } catch (const UnsupportedError& error) {
-      if (is_guess && std::string_view(error.what()).find("registered") == std::string_view::npos) return;
-      throw UnsupportedError("ONNX Runtime ", process_->version(), " can't run it either (", error.what(), ')');
+    // The library here is the nearer, and a runner's may be newer.
+    std::string refusal;
+    for (const bool in_runner : {false, true}) {
+      if (process_ = shared_ort_process(in_runner); !process_) break;
+      try {
+        session(dtypes);
+        return;
+      } catch (const UnsupportedError& error) {
+        if (is_guess && std::string_view(error.what()).find("registered") == std::string_view::npos) return;
+        refusal = cat(process_->identity().title(), " can't run it either (", error.what(), ')');
+      }
     }
+    throw UnsupportedError(refusal);
   }
 
   void run(Call& call) {

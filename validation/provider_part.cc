@@ -43,8 +43,8 @@ std::string describe_provider_part(const ProviderPart& part) {
   if (!part.ran_nothing && !part.cpu_operators.empty()) {
     text = cat("left ", join(part.cpu_operators), " to the CPU");
     if (part.layers > 0) {
-      text = cat("ran ", part.layers - part.layers_on_cpu, " of ", counted(part.layers, "linear layer"),
-                 " (", static_cast<int>(100 * part.share()), "%), and ", text);
+      text = cat("ran ", part.layers - part.layers_on_cpu, " of ", counted(part.layers, "linear layer"), " (",
+                 static_cast<int>(100 * part.share()), "%), and ", text);
     }
   }
   return part.complaint.empty() || part.share() == 1 ? text : cat(text, " (", part.complaint, ')');

@@ -139,7 +139,7 @@ struct RuntimeResult {
   Validation validation;  // against the original in that runtime
   std::optional<Speed> speed;
   std::string runner;
-  std::string precision;               // that it computed floats in, if it chose that itself
+  std::string precision;                      // that it computed floats in, if it chose that itself
   std::optional<ProviderPart> provider_part;  // absent where there is no other provider to fall back on
 };
 

@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/parallel.h"
 #include "core/patience.h"
+#include "runtime/ort/provider_names.h"
 
 namespace mpconvert {
 namespace {
@@ -38,8 +39,8 @@ std::string absolute_if_present(const std::string& path) {
 
 struct SharedProcess {
   std::mutex mutex;
-  std::string library = "auto";
-  std::weak_ptr<OrtProcess> process;
+  std::string library = "auto", runner;
+  std::weak_ptr<OrtProcess> here, in_runner;
 } shared;
 
 }  // namespace
@@ -72,8 +73,8 @@ void OrtProcess::start() {
     ask_within(
         runner_ ? patience_without_pace() : patience(true),
         [&](Channel& to) {
-          to.send(OrtRequest::start, library_, settings_.provider.substr(0, sign), plug_in, settings_.provider_options,
-                  threads_, settings_.exact_sums);
+          to.send(OrtRequest::start, library_, usual_spelling(settings_.provider.substr(0, sign)), plug_in,
+                  settings_.provider_options, threads_, settings_.exact_sums);
         },
         [&](Channel& from) {
           for (std::string* text :
@@ -83,7 +84,9 @@ void OrtProcess::start() {
         });
   } catch (const InputError& refusal) {
     stop();
-    if (runner_) throw InputError("can't use ", identity_.name, " in ", quote(settings_.runner), ": ", refusal.what());
+    if (runner_)
+      throw InputError("can't use ", identity_.name, " through --runner ", quote(settings_.runner), ": ",
+                       refusal.what());
     throw InputError("can't use ", quote(library_), " as ONNX Runtime: ", refusal.what());
   }
 }
@@ -162,20 +165,27 @@ void OrtProcess::ask(bool is_trusted, Step send, Step receive, const std::string
   if (is_trusted) slowest_ = std::max(slowest_, seconds);
 }
 
-std::shared_ptr<OrtProcess> shared_ort_process() {
+std::shared_ptr<OrtProcess> shared_ort_process(bool in_runner) {
   const std::lock_guard lock(shared.mutex);
   if (shared.library == "none") throw UnsupportedError("--runtime none was given");
-  std::shared_ptr<OrtProcess> process = shared.process.lock();
-  if (!process)
-    shared.process = process = std::make_shared<OrtProcess>(
-        OrtSettings{.library = shared.library == "openvino" ? "auto" : shared.library, .exact_sums = true},
-        thread_count());
+  if (in_runner && shared.runner.empty()) return nullptr;
+  std::weak_ptr<OrtProcess>& known = in_runner ? shared.in_runner : shared.here;
+  std::shared_ptr<OrtProcess> process = known.lock();
+  if (!process) {
+    known = process = std::make_shared<OrtProcess>(
+        OrtSettings{.library = shared.library, .exact_sums = true, .runner = in_runner ? shared.runner : ""},
+        in_runner ? 0 : thread_count());
+  }
   return process;
 }
 
-void set_shared_ort_library(const std::string& library) {
+void set_shared_ort(const OrtSettings& settings) {
   const std::lock_guard lock(shared.mutex);
-  if (std::exchange(shared.library, library) != library) shared.process.reset();
+  // OpenVINO can't run a node whose inputs' ranks are unknown.
+  const bool is_openvino = settings.library == "openvino";
+  const std::string library = is_openvino ? "auto" : settings.library, runner = is_openvino ? "" : settings.runner;
+  if (std::exchange(shared.library, library) != library) shared.here.reset();
+  if (std::exchange(shared.runner, runner) != runner) shared.in_runner.reset();
 }
 
 }  // namespace mpconvert

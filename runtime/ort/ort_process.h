@@ -65,8 +65,8 @@ class OrtProcess {
 };
 
 // The library that runs single operators for the interpreter, on the CPU. One process serves all who hold it.
-// An UnsupportedError if there is none, or the user has turned it off.
-std::shared_ptr<OrtProcess> shared_ort_process();
-void set_shared_ort_library(const std::string& library);
+// An UnsupportedError if there is none, or the user has turned it off. That `in_runner` is null without a runner.
+std::shared_ptr<OrtProcess> shared_ort_process(bool in_runner = false);
+void set_shared_ort(const OrtSettings& settings);
 
 }  // namespace mpconvert

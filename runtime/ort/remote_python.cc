@@ -1,6 +1,7 @@
 #include "runtime/ort/remote_python.h"
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
 #include "core/hash.h"
@@ -29,13 +30,23 @@ std::string first_line() {
   return cat(R"(exec("import os, sys\ntry:\n assert sys.version_info >= (3, 8), 'its Python is older than 3.8'\n)",
              R"( sys.path[:] = filter(None, sys.path)\n exec(bytes.fromhex(')", hex,
              R"('), {'__name__': '__main__'})\n os._exit(0)\nexcept BaseException as error:\n)",
-             R"py( os.write(2, ('\\n%s: %s' % (type(error).__name__, error)).encode())\nfinally:\n os._exit(1)"))py", '\n');
+             R"py( os.write(2, ('\\n%s: %s' % (type(error).__name__, error)).encode())\nfinally:\n os._exit(1)"))py",
+             '\n');
 }
 
-std::string without_prompts(std::string message) {
-  for (size_t at = 0; (at = message.find(" >>>")) != std::string::npos;) message.erase(at, 4);
-  if (message.ends_with(':')) message.pop_back();
-  return message;
+// ssh, docker and most other programs give the cause a line or two before their last.
+std::string explain(const std::exception& error, const Subprocess& child) {
+  constexpr size_t kLinesOfCause = 3;
+  std::vector<std::string> lines;
+  std::istringstream printed(child.errors());
+  for (std::string line; std::getline(printed, line);) {
+    line.erase(0, line.find_first_not_of("> \t\r"));  // Python's prompt
+    if (!line.empty()) lines.push_back(printable(line.substr(0, line.find('\r'))));
+  }
+  lines.erase(lines.begin(), lines.end() - std::min<ptrdiff_t>(kLinesOfCause, std::ssize(lines)));
+  std::string message = error.what();
+  if (dynamic_cast<const ChildFailed*>(&error)) message = message.substr(0, message.find(':'));
+  return lines.empty() ? message : cat(message, ": ", join(lines, " / "));
 }
 
 }  // namespace
@@ -67,8 +78,7 @@ RemotePython::RemotePython(std::string command)
     await_greeting();
     channel_.send(std::string_view(kWorkerScript));
   } catch (const Error& error) {
-    throw InputError("--runner ", quote(command_),
-                     " starts no Python that can be used: ", without_prompts(error.what()));
+    throw InputError("--runner ", quote(command_), " starts no Python that can be used: ", explain(error, *child_));
   }
 }
 
@@ -142,8 +152,8 @@ RemotePython::Reply RemotePython::ask(uint64_t worker, std::string_view request,
     if (outcome > Outcome::stopped) throw Error("something else prints on its standard output");
     return {outcome, channel_.receive<std::string>()};
   } catch (const std::exception& error) {
+    why_lost_ = cat("the connection to --runner ", quote(command_), " was lost: ", explain(error, *child_));
     child_.reset();
-    why_lost_ = cat("the connection to --runner ", quote(command_), " was lost: ", without_prompts(error.what()));
     throw SystemError(why_lost_);
   }
 }

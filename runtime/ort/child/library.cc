@@ -6,26 +6,13 @@
 #include <utility>
 
 #include "core/error.h"
+#include "runtime/ort/provider_names.h"
 
 namespace mpconvert {
 namespace {
 
 // GetApi(n) is the table of release 1.n. These are the first with all that is called here, and with plug-ins.
 constexpr uint32_t kOldestApi = 14, kFirstApiWithPlugIns = 22;
-
-// A provider is known by its short name in any case, or by its full one: webgpu, WebGpuExecutionProvider.
-std::string short_name(const std::string& provider) {
-  const std::string name = lower_case(provider);
-  return name.substr(0, name.find("executionprovider"));
-}
-
-// The spelling that SessionOptionsAppendExecutionProvider takes.
-std::string usual_spelling(const std::string& provider) {
-  for (const char* name : {"CPU", "CUDA", "TensorRT", "OpenVINO", "QNN", "WebGPU", "XNNPACK", "CoreML", "VitisAI"}) {
-    if (lower_case(name) == short_name(provider)) return name;
-  }
-  return provider.empty() ? "CPU" : provider;
-}
 
 }  // namespace
 
@@ -48,7 +35,6 @@ OrtLibrary::OrtLibrary(const std::string& path, ProviderChoice provider, int thr
   };
   check(api_->CreateEnvWithCustomLogger(log, this, ORT_LOGGING_LEVEL_ERROR, "mpconvert", &environment_));
   check(api_->DisableTelemetryEvents(environment_));
-  provider_.name = usual_spelling(provider_.name);
   try {
     if (!provider_.plug_in.empty()) register_plug_in();
     session_options();

@@ -145,7 +145,6 @@ def name_of_cpu() -> str:
 
 def first_complaint(log: Path) -> str:
     """The first error that the runtime has logged during this request. A provider may say only there why it gave up."""
-    sys.stdout.flush()
     text = re.sub(r"\0|\x1b\[[\d;]*m", "", log.read_bytes().decode("utf-8", "replace"))  # Windows logs in UTF-16
     found = re.search(r"(?:\[E:onnxruntime[^\]]*\]|^EP Error) *(.+)", text, re.MULTILINE)
     return found.group(1).strip() if found else ""
@@ -158,12 +157,12 @@ class OnnxRuntime:
         ort.disable_telemetry_events()
         self.ort, self.options, self.threads, self.exact_sums = ort, options, threads, exact_sums
         self.version, self.library = ort.__version__, os.path.dirname(ort.__file__)
+        self.provider = provider
         self.devices: list[Any] = []
         try:
-            self.full_name = self.find_provider(provider or "CPU", plug_in)
+            self.full_name = self.find_provider(provider, plug_in)
         except Exception as error:
-            raise ValueError(f"release {self.version} can't use the provider '{provider or 'CPU'}': {error}") from error
-        self.provider = self.full_name.replace("ExecutionProvider", "")
+            raise ValueError(f"release {self.version} can't use the provider '{provider}': {error}") from error
 
     def find_provider(self, name: str, plug_in: str) -> str:
         full_name = name if name.lower().endswith("executionprovider") else name + "ExecutionProvider"
@@ -260,7 +259,7 @@ class OpenVino:
 
         if plug_in:
             raise ValueError("with OpenVINO, --provider names a device and takes no library")
-        self.ov, self.core, self.provider = ov, ov.Core(), device.upper() or "CPU"
+        self.ov, self.core, self.provider = ov, ov.Core(), device.upper()
         self.version, self.library = ov.get_version().split("-")[0], os.path.dirname(ov.__file__)
         self.options = {**({"INFERENCE_NUM_THREADS": str(threads)} if self.provider == "CPU" else {}), **options}
 
@@ -417,7 +416,8 @@ def main(connection: Any, log: Path) -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     server = Server(log)
-    with log.open("ab") as printed:
+    with log.open("a", buffering=1, encoding="utf-8", errors="replace") as printed:
+        sys.stdout = sys.stderr = printed
         for stream in (1, 2):
             os.dup2(printed.fileno(), stream)
         while True:
