@@ -133,6 +133,7 @@ void Prover::record(const Validation& in_runtime, const std::optional<Speed>& sp
   RuntimeResult& result =
       report_.runtime.emplace(identity, in_runtime, speed, report_.options.runtime.runner,
                               runtime_->last() ? runtime_->last()->precision() : "", runtime_->provider_part());
+  if (!runtime_->why_unfaithful().empty()) doubts_.push_back(runtime_->why_unfaithful());
   if (result.provider_part && result.provider_part->ran_nothing) {
     why_untimed_ = cat("the ", identity.provider, " provider ran no node");
     result.speed.reset();

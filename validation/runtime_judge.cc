@@ -118,6 +118,13 @@ const Reference& RuntimeJudge::counterpart(const Reference& reference) {
   if (!counterpart_ || counterpart_->samples() != reference.samples()) {
     const std::vector<std::string> drawn = find_drawn_outputs(model_, original(), reference.samples()->load(0));
     counterpart_.emplace(reference, original(), drawn);
+    if (!process_->identity().is_ort_cpu() && drawn.empty()) {
+      const SampleErrors errors = reference.compare(0, model_, original().run(reference.samples()->load(0)));
+      const double sqnr_db = reference.conclude({errors}).min_sqnr_db().value_or(kSqnrLimitDb);
+      if (sqnr_db < kAlwaysEnoughDb)
+        why_unfaithful_ =
+            cat("even the original has only ", fixed(sqnr_db, 1), " dB in ", process_->identity().title());
+    }
   }
   return *counterpart_;
 }

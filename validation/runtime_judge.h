@@ -33,6 +33,8 @@ class RuntimeJudge {
   const OrtRunner* last() const { return last_.get(); }
   // How much of it the provider ran. Absent for the CPU provider and OpenVINO, or if it did not run.
   const std::optional<ProviderPart>& provider_part() const { return provider_part_; }
+  // How the original in this runtime strays from the interpreter's, if so far that agreeing with it proves nothing.
+  const std::string& why_unfaithful() const { return why_unfaithful_; }
 
   // For the search. These throw as OrtRunner does.
   const OrtRunner& original();
@@ -51,7 +53,7 @@ class RuntimeJudge {
 
   std::shared_ptr<OrtProcess> process_;
   const Model& model_;
-  std::string path_, why_not_;
+  std::string path_, why_not_, why_unfaithful_;
   RareTypes rare_types_;
   std::shared_future<std::unique_ptr<OrtRunner>> original_;
   std::unique_ptr<OrtRunner> last_;

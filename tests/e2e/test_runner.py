@@ -149,7 +149,7 @@ def test_the_speed_search_profiles_there_and_its_recipe_replays_without_it(tmp_p
     assert onnx.load("again.onnx") == result.model
 
 
-def abacus(folder, takes):
+def abacus(folder, takes, on_load="pass"):
     """A provider that runs the kernels whose names are among these, as far as the profile tells."""
     changes = f"""
 import json
@@ -165,7 +165,7 @@ def end_profiling(self):
     path.write_text("\\n".join(map(json.dumps, events)))
     return str(path)
 Session.end_profiling = end_profiling"""
-    on_load = """assert providers == [("AbacusExecutionProvider", {"beads": "7"})]; providers = None"""
+    on_load += """\nassert providers == [("AbacusExecutionProvider", {"beads": "7"})]; providers = None"""
     return "--provider", "Abacus", "--provider-option", "beads=7", *through(python(folder, on_load, changes))
 
 
@@ -185,6 +185,13 @@ def test_a_proof_counts_as_far_as_the_provider_ran_the_nodes(tmp_path, takes, sh
     assert f"provider Abacus {words}" in done.stdout
     assert report["runtime"]["provider_share"] == share
     assert (report["proof"] == "strong", report["runtime"]["speedup"] is not None) == (share == 1, share > 0)
+
+
+def test_a_provider_that_gets_the_original_wrong_too_proves_nothing(tmp_path):
+    wrong = "if len(model.graph.node) == 3: model.graph.node[1].op_type = 'Neg'"
+    options = abacus(tmp_path, ("hidden", "active", "y"), wrong)
+    (reason,) = validate(tmp_path, perceptron(), perceptron(), perceptron_samples(8), *options)["proof_reasons"]
+    assert reason.startswith("even the original has only")
 
 
 def test_a_refusal_is_not_put_down_to_a_rare_type_in_the_model(tmp_path):

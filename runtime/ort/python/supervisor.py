@@ -15,6 +15,7 @@ import struct
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import IO, Any
 
@@ -151,8 +152,9 @@ def serve(link: Link, folder: Path, workers: dict[int, Worker]) -> None:
             link.send(bytes([outcome]), struct.pack("<Q", len(answer)), answer)
 
 
-def clean_up_after_a_kill(folder: Path) -> None:
+def clean_up_after_a_kill(folder: Path, ready: Any) -> None:
     os.setsid()  # out of reach of whatever kills the supervisor's session
+    ready.send(True)
     parent = multiprocessing.parent_process()
     if parent:
         parent.join()
@@ -163,10 +165,14 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     link = Link()
     workers: dict[int, Worker] = {}
-    folder = Path(tempfile.mkdtemp(prefix="mpconvert-")).resolve()
+    folder = Path(tempfile.gettempdir()).resolve() / f"mpconvert-{uuid.uuid4().hex}"
+    if FORKS:
+        near_end, far_end = PROCESSES.Pipe()
+        PROCESSES.Process(target=clean_up_after_a_kill, args=(folder, far_end)).start()
+        far_end.close()
+        near_end.recv()
+    folder.mkdir(0o700)
     try:
-        if FORKS:
-            PROCESSES.Process(target=clean_up_after_a_kill, args=(folder,)).start()
         with contextlib.suppress(EOFError):
             serve(link, folder, workers)
     finally:
