@@ -214,6 +214,15 @@ const TensorStatistics* ModelStatistics::find(const std::string& name) const {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
+void ModelStatistics::widen(const ModelStatistics& stretched) {
+  for (const auto& [name, other] : stretched.tensors) {
+    TensorStatistics& own = tensors[name];
+    const uint64_t size = own.largest_size();
+    own.merge(other);
+    if (size > 0) own.state().largest_size = size;
+  }
+}
+
 void ModelStatistics::merge(const ModelStatistics& other) {
   for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
   for (const auto& [name, work] : other.multiply_adds) multiply_adds[name] += work;

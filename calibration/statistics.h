@@ -73,6 +73,8 @@ struct ModelStatistics {
   // Null if the value was never reached.
   const TensorStatistics* find(const std::string& name) const;
   void merge(const ModelStatistics& other);
+  // Takes in the values of a stretched sample. Counts, sizes and work stay those of the user's samples.
+  void widen(const ModelStatistics& stretched);
 };
 
 // One pass, in memory that does not grow with the samples. Without a watch list, every float value is observed.

@@ -38,6 +38,8 @@ double work_of_run(const Model& model, const WorkTable& multiply_adds, const Mod
   return work;
 }
 
+double work_of_activations(double elements) { return kPerActivation * elements; }
+
 // From the stages' times on ViT-B, ResNet-50, DistilBERT and six small models.
 double runs_of_conversion(size_t working_samples, size_t verdict_samples, double work_of_each, bool is_quantized) {
   constexpr size_t kLaterSamples = 32;  // the most that a pass after calibration usually takes

@@ -14,6 +14,7 @@ struct Allowance {
   double work;               // multiply-adds; a pass of ResNet-50 over one picture has 4e9
   double part_of_time;       // of what is left when it starts
   double least_seconds = 0;  // which no one notices, however little time is left
+  double largest_tensor = INFINITY;
 };
 
 constexpr double kAny = INFINITY;
@@ -30,6 +31,9 @@ constexpr Allowance kAllowances[] = {
     {Task::screening,      kAny,    1.0 / 3},
     {Task::verdict,        4e11,    0.15},
     {Task::layer_errors,   4e9,     1},
+    {Task::stretching,     1e9,     0.2},
+    {Task::default_end,    3e11,    1, 0, 256e6},
+    {Task::stated_end,     5e12,    1, 0, 1e9},
 };
 // clang-format on
 
@@ -65,6 +69,8 @@ ComputeBudget ComputeBudget::reserving(double seconds) { return ComputeBudget(se
 ComputeBudget::~ComputeBudget() { deadline = outer_deadline_; }
 
 double ComputeBudget::allowance(Task task) { return allowance_of(task).work; }
+
+double ComputeBudget::largest_tensor(Task task) { return allowance_of(task).largest_tensor; }
 
 size_t ComputeBudget::affordable(Task task, double work_of_each, size_t least, size_t most) {
   return bounded(allowance(task) / work_of_each, least, most);

@@ -21,6 +21,9 @@ enum class Task : uint8_t {
   screening,       // the first timing of each strategy
   verdict,         // on held-out samples
   layer_errors,    // the report's comparison of each layer
+  stretching,      // one run of the samples at an end of the domain, beyond the first
+  default_end,     // one run of one such sample, which bounds its size
+  stated_end,      // the same, where --dim asks for it
 };
 
 // An instance brings the deadline forward for as long as it lives. They nest, on one thread; any thread may ask.
@@ -38,6 +41,8 @@ class ComputeBudget {
   ~ComputeBudget();
 
   static double allowance(Task task);
+  // In bytes. A run holds a few such tensors at once.
+  static double largest_tensor(Task task);
   // How many items the task's allowance of work pays for, within these bounds. If they conflict, `most` holds.
   static size_t affordable(Task task, double work_of_each, size_t least, size_t most);
   // The same for the task's part of the time that is left.

@@ -11,10 +11,20 @@
 
 namespace mpconvert {
 
-// Each counts its own steps: samples, then groups of channels, layers, and checks.
-enum class Cut : uint8_t { data, eval_data, calibration, verdict, equalization, hessians, weight_fitting, decoding };
-inline constexpr std::array<std::string_view, 8> kCutNames{"data",         "eval_data", "calibration",    "verdict",
-                                                           "equalization", "hessians",  "weight_fitting", "decoding"};
+// Each counts its own steps: samples, then groups of channels, layers, checks, and ends of the domain.
+enum class Cut : uint8_t {
+  data,
+  eval_data,
+  calibration,
+  verdict,
+  equalization,
+  hessians,
+  weight_fitting,
+  decoding,
+  domain
+};
+inline constexpr std::array<std::string_view, 9> kCutNames{
+    "data", "eval_data", "calibration", "verdict", "equalization", "hessians", "weight_fitting", "decoding", "domain"};
 
 // The steps that were taken, of the work that was cut.
 using StepsTaken = std::map<Cut, size_t>;

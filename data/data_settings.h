@@ -30,11 +30,18 @@ struct InputSettings {
   std::vector<std::string> roles;         // OUTPUT=ROLE
 };
 
+// Both ends belong to it.
+struct SizeRange {
+  int64_t low = 0, high = 0;
+  bool operator==(const SizeRange&) const = default;
+};
+
 struct SyntheticSettings {
   int64_t count = 2;
   std::map<std::string, std::vector<int64_t>> shapes;  // by input name
   std::map<std::string, int64_t> dims;                 // by symbolic dimension
   uint64_t seed = 0;
+  std::map<std::string, SizeRange> dim_ranges;  // the sizes that dimensions take in use, with --data too
 };
 
 }  // namespace mpconvert

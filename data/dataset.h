@@ -12,6 +12,7 @@ namespace mpconvert {
 
 struct Model;
 class Stream;
+struct Stretch;
 
 // Where one row of a sample's batch comes from.
 struct RowOrigin {
@@ -42,6 +43,8 @@ class Dataset {
   virtual StreamStep step(size_t /*index*/) const { return {}; }
   // Where pictures are prepared in several ways, which of them this sample has. Each must meet the budget by itself.
   virtual size_t preparation(size_t /*index*/) const { return 0; }
+  // Null unless with_ends() has added samples at the ends of the domain.
+  virtual const Stretch* stretch(size_t /*index*/) const { return nullptr; }
 };
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
@@ -50,6 +53,8 @@ DatasetPtr with_labels(DatasetPtr dataset, const std::string& labels_path,
                        const std::vector<std::string>& class_names = {});
 // Seeded inputs that respect what each is used for. The model's types must be inferred.
 DatasetPtr synthetic_dataset(const Model& model, const SyntheticSettings& settings, const InputSettings& inputs = {});
+
+size_t byte_size_of(const Feed& feed);
 
 DatasetPtr subset(DatasetPtr dataset, std::vector<size_t> indices);
 // `count` indices below `size`, spread over all of them by `seed`, in rising order. All if there are no more.

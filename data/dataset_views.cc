@@ -14,12 +14,6 @@
 namespace mpconvert {
 namespace {
 
-size_t byte_size(const Feed& feed) {
-  size_t bytes = 0;
-  for (const auto& [name, tensor] : feed) bytes += tensor.byte_size();
-  return bytes;
-}
-
 class Subset : public DatasetView {
  public:
   Subset(DatasetPtr inner, std::vector<size_t> indices) : DatasetView(std::move(inner)), indices_(std::move(indices)) {}
@@ -42,7 +36,7 @@ class Cached : public DatasetView {
     lock.unlock();
     Feed feed = inner_->load(index);
     lock.lock();
-    if (byte_size(feed) <= room_ && kept_.emplace(index, feed).second) room_ -= byte_size(feed);
+    if (byte_size_of(feed) <= room_ && kept_.emplace(index, feed).second) room_ -= byte_size_of(feed);
     return feed;
   }
 
@@ -163,6 +157,12 @@ class Batched : public Dataset {
 };
 
 }  // namespace
+
+size_t byte_size_of(const Feed& feed) {
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : feed) bytes += tensor.byte_size();
+  return bytes;
+}
 
 DatasetPtr subset(DatasetPtr dataset, std::vector<size_t> indices) {
   return std::make_shared<Subset>(std::move(dataset), std::move(indices));

@@ -15,6 +15,7 @@ class DatasetView : public Dataset {
   std::vector<RowOrigin> origins(size_t index) const override { return inner_->origins(inner_index(index)); }
   StreamStep step(size_t index) const override { return inner_->step(inner_index(index)); }
   size_t preparation(size_t index) const override { return inner_->preparation(inner_index(index)); }
+  const Stretch* stretch(size_t index) const override { return inner_->stretch(inner_index(index)); }
 
  protected:
   virtual size_t inner_index(size_t index) const { return index; }

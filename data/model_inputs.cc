@@ -236,6 +236,8 @@ bool mentions(std::string_view name, std::initializer_list<std::string_view> wor
   return std::any_of(words.begin(), words.end(), [&](auto word) { return lower.find(word) != std::string::npos; });
 }
 
+bool is_named(const Dim& dim) { return !dim.symbol.empty() && dim.symbol != "?" && dim.symbol != "None"; }
+
 bool names_batch(const Dim& dim) { return mentions(dim.symbol, {"batch"}) || lower_case(dim.symbol) == "b"; }
 
 bool names_sequence(const Dim& dim) {

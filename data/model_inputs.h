@@ -59,6 +59,8 @@ int64_t class_count(const Model& model);
 
 // Whether `name` contains one of the words, in any letter case.
 bool mentions(std::string_view name, std::initializer_list<std::string_view> words);
+// Some exporters write ? for every open dimension, which does not make them equal.
+bool is_named(const Dim& dim);
 // What the name of a symbolic dimension says about it.
 bool names_batch(const Dim& dim);
 bool names_sequence(const Dim& dim);

@@ -43,7 +43,8 @@ class Opener {
                          : has(FileFormat::picture) ? open_pictures()
                          : has(FileFormat::sound)   ? open_sounds()
                                                     : file_dataset(groups_, model_, inputs_, media_);
-    return {settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_), raw_, assumed_side_};
+    return {settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_), raw_, assumed_side_,
+            has_stated_sides_};
   }
 
  private:
@@ -92,6 +93,7 @@ class Opener {
         if (has_levels && images.std.empty()) images.std = {1};
       }
     }
+    has_stated_sides_ = has_sizes || !images.preprocess.empty();
     const DatasetPtr processed = names_a_file() ? processed_pictures(groups_, inputs_, images) : nullptr;
     if (processed) return processed;
     if (images.preprocess.empty()) leave_unprepared(has_levels, has_sizes);
@@ -157,6 +159,7 @@ class Opener {
   std::vector<FileGroup> groups_;
   std::optional<RawPictures> raw_;
   int64_t assumed_side_ = 0;
+  bool has_stated_sides_ = false;
 };
 
 }  // namespace

@@ -108,16 +108,15 @@ class ShapeChooser {
     }
   }
 
-  // Some exporters write ? for every open dimension, which does not make them equal.
-  static bool is_named(const Dim& dim) { return !dim.symbol.empty() && dim.symbol != "?" && dim.symbol != "None"; }
-
   Shape shape_of(const ModelInput& input) {
     if (settings_.shapes.contains(input.name)) return settings_.shapes.at(input.name);
     if (!input.type.shape) return shape_without_rank(input);
     Shape shape;
     for (size_t axis = 0; axis < input.rank(); ++axis) {
       const Dim& dim = input.dim(axis);
-      const int64_t guessed = demanded(input, axis).value_or(guess_size(input, axis, guess_));
+      int64_t guessed = demanded(input, axis).value_or(guess_size(input, axis, guess_));
+      if (const auto range = settings_.dim_ranges.find(dim.symbol); range != settings_.dim_ranges.end())
+        guessed = std::clamp(guessed, range->second.low, range->second.high);
       shape.push_back(dim.size >= 0   ? dim.size
                       : is_named(dim) ? sizes_.emplace(dim.symbol, guessed).first->second
                                       : guessed);

@@ -365,12 +365,21 @@ Binding dim_binding() {
           [](Options& options, const Values& values) {
             for (const std::string& value : values) {
               const auto [name, size] = split_pair(value);
-              options.synthetic.dims[name] = parse_integer(size, kNotNegative);
+              const size_t dots = size.find("..");
+              const int64_t low = parse_integer(size.substr(0, dots), kNotNegative);
+              const int64_t high = dots == std::string::npos ? low : parse_integer(size.substr(dots + 2), kNotNegative);
+              if (high < low) throw InputError("expected the smaller size first, not ", quote(size));
+              options.synthetic.dims.erase(name);
+              options.synthetic.dim_ranges.erase(name);
+              if (low == high) options.synthetic.dims[name] = low;
+              if (low < high) options.synthetic.dim_ranges[name] = {low, high};
             }
           },
           [](const Options& options) {
             Values values;
             for (const auto& [name, size] : options.synthetic.dims) values.push_back(cat(name, '=', size));
+            for (const auto& [name, range] : options.synthetic.dim_ranges)
+              values.push_back(cat(name, '=', range.low, "..", range.high));
             return values;
           }};
 }

@@ -248,7 +248,10 @@ OptionGroup synthetic_options() {
           {
               {"synthetic", "N", synthetic_binding(), "The number of samples; default: 2"},
               {"shape", "NAME=1x3x224x224", shape_binding(), "The shape of an input", kRunners | kInspect},
-              {"dim", "NAME=N", dim_binding(), "The size of a symbolic dimension", kRunners | kInspect},
+              {"dim", "NAME=LO..HI", dim_binding(),
+               "The sizes, or the one size, that an open axis takes in use, with --data too; default: a quarter to "
+               "eight times the samples'",
+               kRunners | kInspect},
               {"seed", "N", seed_binding(), "Seeds these inputs, subsets of samples and random operators",
                kRunners | kRecord},
           }};

@@ -18,6 +18,7 @@
 #include "passes/speed/trim_decoding.h"
 #include "pipeline/raise_checked.h"
 #include "pipeline/tasks/decoding_check.h"
+#include "pipeline/time_ends.h"
 #include "report/describe_plan.h"
 
 namespace mpconvert {
@@ -162,23 +163,25 @@ CandidateModel::CandidateModel(const Source& source, const Strategy& own_strateg
 
 SearchInput CandidateModel::search_input() const {
   const SampleSplit& samples = source_.observed.samples;
-  const DatasetPtr verdict = affordable_verdict(source_, work);
+  const DatasetPtr verdict = with_ends(affordable_verdict(source_, work), samples.ends);
+  const DatasetPtr searched = samples.for_search ? samples.for_search : with_ends(samples.working, samples.ends);
   return {.original = source_.original,
           .prepared = prepared,
           .options = source_.options,
           .context = context,
           .budget = source_.budget,
-          .search_samples = samples.for_search ? samples.for_search : samples.working,
+          .search_samples = searched,
           .verdict_samples = verdict,
           .multiply_adds = work,
           .runtime = source_.prover.runtime(),
-          .runtime_samples = source_.prover.samples_to_run(verdict ? *verdict : *samples.working),
+          .runtime_samples = source_.prover.samples_to_run(verdict ? *verdict : *searched),
           .size = [this](const Plan& plan) { return size(plan); }};
 }
 
 void CandidateModel::search(const SearchInput& input, Plan start) {
   found = meet_budget(input, std::move(start));
   speed = source_.prover.time_last(*source_.observed.samples.working, found.validation);
+  if (speed) time_ends(*input.runtime, *input.search_samples, source_.options, found.validation, *speed);
   if (source_.observed.real_data && signature_of(source_.original)->is_language_model() &&
       !found.validation.outputs.empty() && signature_of(source_.original)->decoder.form == Decoder::Form::with_cache &&
       context.cuts->allows(Cut::decoding, 0)) {

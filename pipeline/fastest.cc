@@ -3,7 +3,9 @@
 // win.
 #include "core/compute_budget.h"
 #include "core/log.h"
+#include "data/signature.h"
 #include "pipeline/objectives.h"
+#include "pipeline/time_ends.h"
 #include "report/wording.h"
 #include "search/channels.h"
 #include "search/time_model.h"
@@ -38,6 +40,13 @@ double matrix_share(const CandidateModel& candidate) {
   return matrices / all;
 }
 
+// A language model's low-bit weights are for decoding, which no longer prompt stands for.
+DatasetPtr timed_samples(const Source& source) {
+  const SampleSplit& samples = source.observed.samples;
+  return signature_of(source.original)->is_language_model() ? samples.working
+                                                            : with_ends(samples.working, samples.ends);
+}
+
 std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runtime) {
   const ComputeBudget compute(Task::screening);
   const Options& options = source.options;
@@ -45,7 +54,7 @@ std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runt
   const Reference glance(source.original, subset(working, choose_indices(working->size(), kGlanceSamples, 0)),
                          options.run, source.budget);
   const std::vector<size_t> all = choose_indices(glance.samples()->size(), kGlanceSamples, 0);
-  const Feed feed = working->load(0);
+  const std::vector<Feed> feeds = feeds_to_time(*timed_samples(source));
   const bool is_int8 = is_integer(options.passes.dtype), is_cpu = target_profile(options.passes.target).runs_on_ort_cpu;
   std::vector<Prospect> prospects;
   bool has_matrices = false, rescales_for_free = false;
@@ -61,7 +70,7 @@ std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runt
         rescales_for_free = candidate.prepared.graph->all_nodes().size() <= source.prepared.graph->all_nodes().size();
       }
       const auto times = std::make_shared<TimeModel>(candidate.prepared, candidate.first, candidate.context, runtime,
-                                                     feed, allows_contrib_ops(options, source.original));
+                                                     feeds, allows_contrib_ops(options, source.original));
       const double floor = times->float_speedup(), most = times->speedup();
       // Float is the more accurate, so anything else must beat it by more than the noise.
       if (!strategy.needs_matrices) std::erase_if(prospects, [](const Prospect& other) { return other.is_float; });
@@ -118,8 +127,9 @@ std::unique_ptr<CandidateModel> find_fastest(const Source& source, std::vector<s
     const bool passes =
         candidate->found.validation.verdict == Verdict::pass && candidate->speed &&
         (!source.options.max_size || candidate->size(candidate->found.plan) <= *source.options.max_size);
-    const double speed = passes ? candidate->speed->speedup * (prospect.is_float ? kSpeedNoise : 1) : 0;
-    log_detail(cat("speed: ", passes ? speed_text(candidate->speed->speedup) : "a miss", ' ',
+    const double mean = passes ? mean_speedup(*candidate->speed, *timed_samples(source)) : 0;
+    const double speed = mean * (prospect.is_float ? kSpeedNoise : 1);
+    log_detail(cat("speed: ", passes ? speed_text(mean) : "a miss", ' ',
                    prospect.is_float ? "in float" : prospect.strategy->description));
     has_missed |= !passes && !candidate->found.validation.outputs.empty() && candidate->found.report.retries > 0;
     if (!best || speed > best_speed) best = std::move(candidate), best_speed = speed;
@@ -131,7 +141,7 @@ std::unique_ptr<CandidateModel> find_fastest(const Source& source, std::vector<s
   }
   best->found.report.saw_verdict |= has_missed;
   best->notes.push_back(cat("The fastest strategy was ", best->strategy.description, '.'));
-  if (best->speed && best->speed->speedup < kSpeedNoise * kSpeedNoise) {
+  if (best->speed && mean_speedup(*best->speed, *timed_samples(source)) < kSpeedNoise * kSpeedNoise) {
     warnings.emplace_back(
         "NOTHING within the budget was clearly faster than the original here, so the file is only smaller");
   }

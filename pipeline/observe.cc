@@ -6,7 +6,9 @@
 #include "calibration/work.h"
 #include "core/compute_budget.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/warning_record.h"
+#include "pipeline/cover_domain.h"
 #include "pipeline/subsample.h"
 #include "report/describe_plan.h"
 #include "validation/compare.h"
@@ -42,11 +44,30 @@ StatisticsFile read_statistics(const std::string& model_sha256, const Options& o
   return file;
 }
 
+// A stretched sample that the model refuses lies outside the domain.
+void observe_ends(const Model& prepared, const SampleSplit& samples, const Options& options,
+                  ModelStatistics& statistics) {
+  const DatasetPtr all = with_ends(samples.working, samples.ends);
+  std::map<const DomainEnd*, std::vector<size_t>> by_end;
+  for (size_t index = samples.working->size(); index < all->size(); ++index) {
+    if (!end_of(*all, index)->only_repeats) by_end[end_of(*all, index)].push_back(index);
+  }
+  for (const auto& [end, indices] : by_end) {
+    try {
+      statistics.widen(
+          collect_statistics(prepared, *subset(all, indices), strict(options.run), [](const Value&) { return true; }));
+    } catch (const InputError& error) {
+      log_detail(cat("not calibrated at ", end->name, ": ", error.what()));
+    }
+  }
+}
+
 void calibrate(const Model& prepared, const std::shared_future<std::string>& model_sha256, const Options& options,
                Observations& observed) {
   const DatasetPtr& samples = observed.samples.working;
   ModelStatistics statistics =
       collect_statistics(prepared, *prefetched(shard_of(samples, options)), strict(options.run));
+  if (options.shard_index == 0) observe_ends(prepared, observed.samples, options, statistics);
   if (options.stats_only) {
     // Nothing runs after this, and the file's text would come on top of the packed weights.
     set_cache_limit(0);
@@ -68,8 +89,9 @@ void calibrate(const Model& prepared, const std::shared_future<std::string>& mod
 }
 
 // Only as much as the plan can use: extremes matter to fp16 and int8 alone, and fp32 needs just the work counted.
-ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& samples, const Options& options,
+ModelStatistics collect_for_plan(const Model& prepared, const SampleSplit& split, const Options& options,
                                  SharedStatistics* shared) {
+  const DatasetPtr& samples = split.working;
   const Scheme scheme = requested_scheme(options.passes);
   const DType dtype = scheme.format();
   const DatasetPtr chosen = dtype == DType::fp32   ? spread(samples, 2)
@@ -77,7 +99,11 @@ ModelStatistics collect_for_plan(const Model& prepared, const DatasetPtr& sample
                                                    : samples;
   const bool needs_values = dtype != DType::fp32 && (!options.data.empty() || is_half(scheme.compute));
   const WatchList watched = needs_values ? WatchList() : [](const Value&) { return false; };
-  const auto collect = [&] { return collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched); };
+  const auto collect = [&] {
+    ModelStatistics statistics = collect_statistics(prepared, *prefetched(chosen), strict(options.run), watched);
+    if (needs_values && dtype != DType::bf16) observe_ends(prepared, split, options, statistics);
+    return statistics;
+  };
   if (!shared || !needs_values || chosen->size() < samples->size()) return collect();
   std::vector<std::string> names;
   for (const Node* node : prepared.graph->all_nodes()) {
@@ -119,8 +145,8 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
   if (!options.validate) observed.why_not_run = "--no-validate was given";
   const bool runs = options.validate || options.calibrate || (has_data && !reads_file);
   // A wrong folder or --shape is the user's to mend, whether or not the model can be run.
-  const bool inputs_stated =
-      has_data || !options.eval_data.empty() || !options.synthetic.shapes.empty() || !options.synthetic.dims.empty();
+  const bool inputs_stated = has_data || !options.eval_data.empty() || !options.synthetic.shapes.empty() ||
+                             !options.synthetic.dims.empty() || !options.synthetic.dim_ranges.empty();
   std::optional<StatisticsFile> file;
   if (reads_file) file = read_statistics(model_sha256.get(), options);
   if (const WarningRecord logged; inputs_stated) {
@@ -128,17 +154,19 @@ Observations observe(const Model& original, const Model& prepared, const std::sh
     for (auto* list : {&report.warnings, &report.options.warnings})
       list->insert(list->end(), logged.warnings.begin(), logged.warnings.end());
   }
+  if (inputs_stated) check_stated_axes(options, original, report.warnings);
   try {
     if (runs) {
       if (const auto missing = find_unsupported(original); !missing.empty())
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
       if (!inputs_stated) observed.samples = split_samples(options, original, nullptr);
       if (!options.stats_only) observed.seconds_to_finish = subsample_in_time(original, observed.samples, report);
+      observed.seconds_to_finish += cover_domain(options, original, observed.samples);
       if (!options.stats_only) start_forecast(prepared, observed.samples, options);
       if (options.calibrate) {
         calibrate(prepared, model_sha256, options, observed);
       } else if (!reads_file) {
-        observed.statistics = collect_for_plan(prepared, observed.samples.working, options, shared);
+        observed.statistics = collect_for_plan(prepared, observed.samples, options, shared);
         observed.real_data = has_data;
       } else {
         Interpreter(original, strict(options.run)).run(observed.samples.working->load(0));

@@ -3,6 +3,7 @@
 #include "calibration/language_model.h"
 #include "core/mapped_file.h"
 #include "core/parallel.h"
+#include "data/domain_ends.h"
 #include "data/signature.h"
 #include "passes/quantize/packed_plan.h"
 #include "pipeline/samples.h"
@@ -109,7 +110,10 @@ Prover::Prover(const Model& original, Report& report) : original_(original), rep
 
 std::vector<size_t> Prover::samples_to_run(const Dataset& samples) const {
   const bool is_smoke_test = report_.evidence == Evidence::synthetic && !report_.options.synthetic_stated;
-  return choose_indices(samples.size(), is_smoke_test ? 1 : samples.size(), 0);
+  const size_t own = own_count(samples);
+  std::vector<size_t> indices = choose_indices(own, is_smoke_test ? 1 : own, 0);
+  for (size_t index = own; index < samples.size(); ++index) indices.push_back(index);
+  return indices;
 }
 
 std::optional<Speed> Prover::time_last(const Dataset& samples, Validation& validation) {
@@ -200,6 +204,7 @@ void Prover::conclude(const Model& converted) {
                                   why_no_runtime_, why_other_runtime_, report_.why_seen},
                                  validation, report_.warnings);
   report_.proof.reasons.insert(report_.proof.reasons.end(), doubts_.begin(), doubts_.end());
+  settle_domain(report_.domain, validation, report_.proof, report_.warnings);
   const std::optional<Speed> speed = report_.runtime ? report_.runtime->speed : std::nullopt;
   if (options.min_speedup && !speed) {
     validation.fail(cat("--min-speedup could not be checked: ", !why_untimed_.empty()     ? why_untimed_

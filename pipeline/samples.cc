@@ -173,6 +173,8 @@ SampleSplit split_samples(const Options& options, const Model& model, const Stat
   const bool is_alike = data.raw.has_value() == eval_data.raw.has_value();
   const Preparer eval_preparer = is_alike ? preparer : Preparer(eval_data, split.verdict, source, options);
   split.domain = eval_preparer.domain;
+  split.has_stated_sides = data.has_stated_sides || eval_data.has_stated_sides;
+  split.is_generated = &source.reader() != &model;
   const bool has_few = !has_eval_data && judged.size() < kLeastTexts;
   split.verdict = eval_preparer.for_verdict(split.verdict);
   split.working = preparer.for_calibration(split.working);
@@ -207,7 +209,9 @@ SampleSplit samples_to_judge(const Options& options, const Model& model) {
   return {.working = source.model_samples(chosen),
           .evidence = path.empty() ? Evidence::synthetic : Evidence::eval_data,
           .task = source.task(preparer.for_verdict(opened.samples), chosen),
-          .domain = preparer.domain};
+          .domain = preparer.domain,
+          .has_stated_sides = opened.has_stated_sides,
+          .is_generated = &source.reader() != &model};
 }
 
 std::string fingerprint(const Dataset& samples) {

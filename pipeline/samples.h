@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calibration/statistics_file.h"
+#include "data/domain_ends.h"
 #include "options/options.h"
 #include "validation/domain.h"
 #include "validation/results.h"
@@ -21,7 +22,10 @@ struct SampleSplit {
   ContentHashes working_hashes;
   std::string why_seen;  // if the conversion may have seen what gives the verdict or a task's score
   Domain domain;
-  WorkCuts cuts;  // that chose these samples
+  WorkCuts cuts;                           // that chose these samples
+  bool has_stated_sides = false;           // of pictures
+  bool is_generated = false;               // they are a decoder's steps
+  std::shared_ptr<const DomainEnds> ends;  // null unless samples are to be stretched
 };
 
 // The verdict rests on --eval-data; else on a quarter of --data, held out if there are 12 distinct samples or more.

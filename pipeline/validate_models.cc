@@ -15,11 +15,13 @@
 #include "options/check_against_model.h"
 #include "options/check_options.h"
 #include "passes/half/slots.h"
+#include "pipeline/cover_domain.h"
 #include "pipeline/folder/convert_folder.h"
 #include "pipeline/observe.h"
 #include "pipeline/open_model.h"
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
+#include "pipeline/time_ends.h"
 #include "pipeline/use_recording.h"
 #include "report/describe_plan.h"
 #include "targets/saturation/saturation.h"
@@ -143,19 +145,22 @@ class Comparison {
     report_.warnings.emplace_back("the outputs have other names, so those are compared by position");
   }
 
-  DatasetPtr open_inputs() {
+  SampleSplit open_inputs() {
     const WarningRecord logged;
-    const SampleSplit samples = samples_to_judge(options_, original_);
+    SampleSplit samples = samples_to_judge(options_, original_);
     for (auto* list : {&report_.warnings, &report_.options.warnings})
       list->insert(list->end(), logged.warnings.begin(), logged.warnings.end());
     report_.evidence = samples.evidence;
     report_.budget.task = samples.task;
+    check_stated_axes(options_, original_, report_.warnings);
+    cover_domain(options_, original_, samples, &converted_);
     report_.domain = samples.domain;
-    return samples.working;
+    return samples;
   }
 
   void compare() {
-    const DatasetPtr samples = open_inputs();
+    const SampleSplit split = open_inputs();
+    const DatasetPtr samples = with_ends(split.working, split.ends);
     for (const Model* model : {&original_, &converted_}) {
       if (const std::vector<std::string> missing = find_unsupported(*model); !missing.empty()) {
         throw UnsupportedError("the interpreter lacks ", join(missing, "; "));
@@ -165,7 +170,7 @@ class Comparison {
     validation_ = reference.judge(converted_);
     if (validation_.outputs.empty()) return;
 
-    DatasetPtr few = samples_for_layers({samples}, work_per_sample(original_, nullptr));
+    DatasetPtr few = samples_for_layers(split, work_per_sample(original_, nullptr));
     try {
       work_ = count_work(converted_, *few, options_.run);
     } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the verdict says so, and the shapes give the work
@@ -189,7 +194,9 @@ class Comparison {
       const Validation there =
           runtime->judge(reference, converted_, prover_->samples_to_run(*samples), validation_, {.from_file = true});
       validation_ = worse_of(std::move(validation_), there);
-      prover_->record(there, prover_->time_last(*samples, validation_));
+      std::optional<Speed> speed = prover_->time_last(*samples, validation_);
+      if (speed) time_ends(*runtime, *samples, options_, validation_, *speed);
+      prover_->record(there, speed);
     }
   }
 

@@ -39,6 +39,7 @@ void add_verdict(Validation& all, const Validation& own, const std::string& pref
   }
   append_named(all.outputs, own.outputs, prefix, {&OutputResult::name});
   append_named(all.checks, own.checks, prefix, {&Check::output});
+  append_named(all.ends, own.ends, prefix, {&EndResult::name});
   append_named(all.layers, own.layers, prefix, {&LayerResult::node, &LayerResult::value});
 }
 
@@ -52,6 +53,7 @@ Report merge(const std::vector<std::string>& files, const std::vector<Report>& m
                             .layer_sample_count = first.validation.layer_sample_count},
              .evidence = first.evidence,
              .domain = first.domain};
+  all.domain.axes.clear();
   Sha256 original_hash, converted_hash;
   for (const Report& own : models) all.original.bytes += own.original.bytes;
   for (size_t i = 0; i < models.size(); ++i) {
@@ -67,6 +69,7 @@ Report merge(const std::vector<std::string>& files, const std::vector<Report>& m
     original_hash.update(own.original.sha256);
     converted_hash.update(own.converted.sha256);
     add_verdict(all.validation, own.validation, prefix);
+    append_named(all.domain.axes, own.domain.axes, prefix, {&AxisRange::name});
     append_named(all.nodes, own.nodes, prefix, {&NodeReport::name});
     append_named(all.values, own.values, prefix, {&ValueReport::name});
     append_named(all.states, own.states, prefix, {&StateEdge::output, &StateEdge::input});

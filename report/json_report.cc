@@ -1,4 +1,5 @@
 // docs/report.schema.json describes what this writes, and a test holds the two together.
+#include <algorithm>
 #include <cmath>
 
 #include "core/text.h"
@@ -77,6 +78,7 @@ void describe_output(Object& out, const OutputResult& output) {
 void describe_check(Object& out, const Check& check) {
   out.text("output", check.output).text("metric", check.metric).number("limit", check.limit);
   out.number("measured", check.measured).interval("interval", check.interval).put("passed", check.passed);
+  if (!check.end.empty()) out.text("end", check.end);
 }
 
 void describe_layer_error(Object& out, const LayerResult& layer) {
@@ -125,12 +127,39 @@ Json budget_json(const Report& report) {
   return out.put("outputs", std::move(outputs)).put("fallback", limits_json(report.budget.fallback)).take();
 }
 
-Json domain_json(const Domain& domain) {
+void describe_axis(Object& out, const AxisRange& axis) {
+  constexpr const char* kKinds[] = {"batch", "length", "side"};
+  constexpr const char* kLimits[] = {"", "model", "compute_budget", "samples", "options"};
+  const auto pair = [](const SizeRange& range) { return Json(std::vector{range.low, range.high}); };
+  out.text("name", axis.name).text("kind", kKinds[static_cast<size_t>(axis.kind)]).put("covered", pair(axis.covered));
+  out.put("samples", pair(axis.samples)).put("stated", axis.stated ? pair(*axis.stated) : Json());
+  out.text_or_null("limited_by", kLimits[static_cast<size_t>(axis.limit)]);
+}
+
+Json ends_json(const Report& report) {
+  const std::vector<Speed> speeds =
+      report.runtime && report.runtime->speed ? report.runtime->speed->ends : std::vector<Speed>{};
+  Json ends = Json::array();
+  for (const EndResult& end : report.validation.ends) {
+    Object out;
+    out.text("name", end.name).count("samples", end.sample_count).put("passed", end.passed());
+    out.number("min_sqnr_db", end.sqnr_db).number("sources_min_sqnr_db", end.sources_sqnr_db);
+    const auto speed = std::ranges::find(speeds, end.name, &Speed::end);
+    out.number("speedup", speed == speeds.end() ? std::nullopt : std::optional(speed->speedup));
+    out.interval("speedup_interval", speed == speeds.end() ? std::nullopt : std::optional(speed->interval));
+    ends.push_back(out.list("checks", end.checks, describe_check).take());
+  }
+  return ends;
+}
+
+Json domain_json(const Report& report) {
+  const Domain& domain = report.domain;
   Object pictures, out;
   std::vector<std::string> names;
   for (const Preparation* preparation : domain.preparations) names.emplace_back(preparation->name);
   pictures.put("preparations", names).put("may_be_bgr", domain.may_be_bgr);
   pictures.put("side", domain.picture_side > 0 ? Json(domain.picture_side) : Json());
+  out.list("axes", domain.axes, describe_axis).put("ends", ends_json(report));
   return out.put("pictures", domain.empty() ? Json() : pictures.take()).take();
 }
 
@@ -197,7 +226,7 @@ void describe_report(Object& out, const Report& report) {
   out.put("model_written", report.model_written).text_or_null("statistics", report.statistics_path);
   out.put("warnings", report.warnings).put("notes", report.notes);
   out.put("samples", samples_json(report)).put("budget", budget_json(report));
-  out.put("domain", domain_json(report.domain)).list("states", report.states, describe_state);
+  out.put("domain", domain_json(report)).list("states", report.states, describe_state);
   out.list("checks", validation.checks, describe_check).list("outputs", validation.outputs, describe_output);
   out.put("runtime", report.runtime ? runtime_json(*report.runtime) : Json());
   out.put("search", search_json(report.search)).list("frontier", report.search.frontier, describe_tradeoff);

@@ -84,6 +84,17 @@ std::string samples_text(const Report& report) {
   return "";
 }
 
+std::string domain_text(const Report& report) {
+  const std::vector<EndResult>& ends = report.validation.ends;
+  const auto worst =
+      std::ranges::min_element(ends, {}, [](const EndResult& end) { return std::pair(end.passed(), end.sqnr_db); });
+  if (worst == ends.end()) return describe_axes(report.domain);
+  const bool has_several = std::ranges::any_of(
+      ends, [&](const EndResult& end) { return end.sizes.begin()->first != worst->sizes.begin()->first; });
+  return cat(describe_axes(report.domain), has_several ? ", one at a time" : "", "; the worst end is ", worst->name,
+             ": ", sqnr_text(worst->sqnr_db));
+}
+
 std::string search_text(const SearchReport& search) {
   std::string text = cat(counted(search.plans_tried, "plan"), " tried");
   if (search.first_sqnr_db) text += cat(", starting from ", decibels(*search.first_sqnr_db));
@@ -113,6 +124,10 @@ void add_runtime_facts(const RuntimeResult& runtime, std::vector<Fact>& facts) {
     facts.push_back(
         {"speed", cat(speed_text(speed->speedup), " (", latency_text(speed->original_seconds), " -> ",
                       latency_text(speed->converted_seconds), " on ", counted(identity.threads, "thread"), ')')});
+    for (const Speed& end : speed->ends) {
+      facts.push_back({"", cat(speed_text(end.speedup), " (", fixed(end.interval.low, 2), " to ",
+                               fixed(end.interval.high, 2), ") at ", end.end)});
+    }
   }
 }
 
@@ -148,9 +163,10 @@ std::string limit_text(const Check& check) { return limit_text(find_metric(check
 
 std::string measured_text(const Check& check) {
   const auto text = [&](double value) { return figure_text(find_metric(check.metric), value); };
-  if (!check.interval) return text(check.measured);
-  return cat(text(check.measured), " (95% interval: ", text(check.interval->low), " to ", text(check.interval->high),
-             ')');
+  const std::string where = check.end.empty() ? "" : " at " + check.end;
+  if (!check.interval) return text(check.measured) + where;
+  return cat(text(check.measured), where, " (95% interval: ", text(check.interval->low), " to ",
+             text(check.interval->high), ')');
 }
 
 std::string measurement_text(const Measurement& measurement) {
@@ -199,6 +215,7 @@ std::vector<Fact> conversion_facts(const Report& report) {
 std::vector<Fact> evidence_facts(const Report& report) {
   std::vector<Fact> facts;
   if (!report.domain.empty()) facts.push_back({"pictures", describe_pictures(report.domain)});
+  if (!report.domain.axes.empty()) facts.push_back({"domain", domain_text(report)});
   if (report.runtime) add_runtime_facts(*report.runtime, facts);
   if (report.search.ran) facts.push_back({"search", search_text(report.search)});
   if (report.validation.verdict != Verdict::not_validated && report.evidence != Evidence::none) {

@@ -38,13 +38,19 @@ bool is_output_ruined(const Validation& validation, const OutputResult& output) 
          output.error.sqnr_db <= -kSqnrLimitDb;
 }
 
+double ratio_with_margin(const Check& check, size_t samples) {
+  return ratio_of(check) * power_of(margin_db(check, check.end.empty() ? samples : kFewSamples));
+}
+
 // For each output.
 std::vector<double> ratios_of(const Validation& validation, bool with_margin) {
   std::unordered_map<std::string_view, double> by_name;
-  for (const Check& check : validation.checks) {
-    const double margin = with_margin ? power_of(margin_db(check, validation.sample_count)) : 1;
-    by_name[check.output] = std::max(by_name[check.output], ratio_of(check) * margin);
-  }
+  const auto take = [&](const Check& check) {
+    const double ratio = with_margin ? ratio_with_margin(check, validation.sample_count) : ratio_of(check);
+    by_name[check.output] = std::max(by_name[check.output], ratio);
+  };
+  std::ranges::for_each(validation.checks, take);
+  for (const EndResult& end : validation.ends) std::ranges::for_each(end.checks, take);
   std::vector<double> ratios;
   for (const OutputResult& output : validation.outputs) {
     ratios.push_back(
@@ -112,6 +118,20 @@ PerChannel Channels::tolerances(const Validation& validation) const {
 std::vector<double> output_ratios(const Validation& validation) { return ratios_of(validation, false); }
 
 double worst_error_ratio(const Validation& validation) { return highest(output_ratios(validation)); }
+
+std::string binding_end(const Validation& validation) {
+  constexpr double kClearlyWorse = 1.5;  // in noise power; less is within the chance of an end's few samples
+  double worst = 0;
+  for (const Check& check : validation.checks)
+    worst = std::max(worst, check.end.empty() ? kClearlyWorse * ratio_of(check) : 0);
+  std::string name;
+  for (const EndResult& end : validation.ends) {
+    for (const Check& check : end.checks) {
+      if (ratio_of(check) > worst) worst = ratio_of(check), name = end.name;
+    }
+  }
+  return name;
+}
 
 bool lacks_margin(double ratio) { return ratio * power_of(kLeastMarginDb) > 1; }
 

@@ -42,6 +42,8 @@ class Channels {
 // The same for each whole output and the bare budget: above 1 exactly if it misses.
 std::vector<double> output_ratios(const Validation& validation);
 double worst_error_ratio(const Validation& validation);
+// The end of the domain that does worst, if that is clearly worse than the user's samples do. Else empty.
+std::string binding_end(const Validation& validation);
 // Whether such a ratio misses, or passes by less than the least safety margin.
 bool lacks_margin(double ratio);
 bool is_ruined(const Validation& validation);

@@ -1,10 +1,13 @@
 #include "search/checker.h"
 
+#include <set>
 #include <utility>
 
 #include "calibration/work.h"
 #include "core/compute_budget.h"
+#include "data/domain_ends.h"
 #include "passes/apply_plan.h"
+#include "search/channels.h"
 
 namespace mpconvert {
 namespace {
@@ -20,9 +23,21 @@ Checker::Checker(const SearchInput& input)
       reference_(input.original, cached(input.search_samples, cache_limit() / kCacheDivisor), input.context.run,
                  input.budget),
       work_of_sample_(work_of_run(input.prepared, input.multiply_adds, input.context.statistics)) {
-  const size_t all = input.search_samples->size();
+  const size_t all = own_count(*input.search_samples);
   const size_t affordable = ComputeBudget::affordable(Task::check, work_of_sample_, kLeastSamples, kMostSamples);
-  samples_ = choose_indices(all, input.verdict_samples ? affordable : all, 0);
+  const std::vector<size_t> own = choose_indices(all, input.verdict_samples ? affordable : all, 0);
+  std::set<size_t> chosen(own.begin(), own.end());
+  for (size_t index = all; index < input.search_samples->size(); ++index) {
+    const Stretch& stretch = *input.search_samples->stretch(index);
+    if (stretch.end->only_repeats && !stretch.end->is_stated) {
+      skips_ends_ = true;
+      continue;
+    }
+    chosen.insert(index);
+    if (stretch.sources.size() == 1) chosen.insert(stretch.sources[0]);
+  }
+  samples_.assign(chosen.begin(), chosen.end());
+  own_count_ = std::ranges::lower_bound(samples_, all) - samples_.begin();
   errors_.resize(samples_.size());
 }
 
@@ -46,7 +61,7 @@ void Checker::run(const Plan& plan, const std::vector<size_t>& positions) {
 }
 
 Validation Checker::glance(const Plan& plan) {
-  const std::vector<size_t> positions = choose_indices(samples_.size(), kGlanceSamples, 0);
+  const std::vector<size_t> positions = choose_indices(own_count_, kGlanceSamples, 0);
   run(plan, positions);
   std::vector<SampleErrors> errors;
   for (const size_t position : positions) errors.push_back(errors_[position]);
@@ -55,13 +70,20 @@ Validation Checker::glance(const Plan& plan) {
 
 Evaluation Checker::check(const Plan& plan) {
   ++checks_;
-  std::vector<size_t> positions;
-  for (size_t position = 0; position < samples_.size(); ++position) {
-    if (errors_[position].empty()) positions.push_back(position);
-  }
-  if (!positions.empty()) run(plan, positions);
-  Validation validation = reference_.conclude(errors_);
-  return {std::exchange(errors_, std::vector<SampleErrors>(samples_.size())), std::move(validation)};
+  const auto evaluate = [&](size_t count) -> Evaluation {
+    std::vector<size_t> positions;
+    for (size_t position = 0; position < count; ++position) {
+      if (errors_[position].empty()) positions.push_back(position);
+    }
+    if (!positions.empty()) run(plan, positions);
+    const std::vector<SampleErrors> errors(errors_.begin(), errors_.begin() + static_cast<ptrdiff_t>(count));
+    return {errors, reference_.conclude(errors)};
+  };
+  Evaluation evaluation = evaluate(own_count_);
+  if (own_count_ < samples_.size() && worst_error_ratio(evaluation.validation) <= 1)
+    evaluation = evaluate(samples_.size());
+  errors_.assign(samples_.size(), {});
+  return evaluation;
 }
 
 }  // namespace mpconvert

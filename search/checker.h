@@ -6,7 +6,7 @@
 namespace mpconvert {
 
 struct Evaluation {
-  std::vector<SampleErrors> errors;  // for each of the checker's samples
+  std::vector<SampleErrors> errors;  // for each of the checker's samples, or only for those that are the user's
   Validation validation;
 };
 
@@ -17,11 +17,15 @@ class Checker {
 
   // On the first few samples, which the next check, of the same plan, then need not run.
   Validation glance(const Plan& plan);
+  // The ends of the domain cost the most, so they run only for a plan that is within the budget on the other samples.
   Evaluation check(const Plan& plan);
 
   const Reference& reference() const { return reference_; }
-  // As many of the reference's as the compute budget affords.
+  // As many of the reference's as the compute budget affords: the user's, and then the stretched ones.
   const std::vector<size_t>& samples() const { return samples_; }
+  size_t own_samples() const { return own_count_; }
+  // Whether a check may leave out some of the reference's stretched samples.
+  bool skips_ends() const { return skips_ends_; }
   double work_of_sample() const { return work_of_sample_; }
   int64_t checks() const { return checks_; }
 
@@ -33,6 +37,8 @@ class Checker {
   double work_of_sample_;
   std::vector<size_t> samples_;
   std::vector<SampleErrors> errors_;  // empty for a sample that has not run
+  size_t own_count_;
+  bool skips_ends_ = false;
   int64_t checks_ = 0;
 };
 

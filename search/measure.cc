@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "core/compute_budget.h"
 #include "core/log.h"
+#include "data/domain_ends.h"
 #include "graph/edit.h"
 #include "search/sensitivity.h"
 
@@ -60,6 +62,26 @@ std::vector<size_t> telling_samples(const std::vector<SampleErrors>& errors, con
     order[worst + at] = order[worst + ((order.size() - worst) * ((2 * at) + 1) / (2 * others))];
   order.resize(count);
   return order;
+}
+
+// The positions of the samples at the end of the domain that binds. Empty if none does, or if its gradients, which
+// keep every value of a run, take more than the compute budget.
+std::vector<size_t> samples_of_binding_end(const SearchInput& input, const Evaluation& evaluation, double work) {
+  const std::string name = binding_end(evaluation.validation);
+  std::vector<size_t> positions;
+  double growth = 1, bytes = 0;
+  for (size_t position = 0; position < evaluation.errors.size(); ++position) {
+    const OutputErrors& errors = evaluation.errors[position][0];
+    if (!errors.stretch || !errors.stretch->end || errors.stretch->end->name != name || errors.is_refused) continue;
+    positions.push_back(position);
+    growth = errors.stretch->end->growth;
+  }
+  if (growth <= 1 || !input.context.statistics) return positions;
+  for (const auto& [value, seen] : input.context.statistics->tensors)
+    bytes += growth * static_cast<double>(sizeof(float) * seen.largest_size());
+  const size_t most = bytes <= ComputeBudget::largest_tensor(Task::stated_end) ? positions.size() : 0;
+  positions.resize(ComputeBudget::affordable(Task::sensitivity, growth * work, 0, most));
+  return positions;
 }
 
 // Splits the error of each backward pass among its channels, and adds what gradients can't see.
@@ -162,7 +184,11 @@ CostTable measure(const SearchInput& input, const Sites& sites, const Checker& c
   const size_t passes = Projections(input.prepared, checker.reference(), channels, evaluation, ratios, {0}).passes();
   const size_t count =
       ComputeBudget::affordable(Task::sensitivity, work(passes * kLeastDraws), kLeastSamples, kMostSamples);
-  const std::vector<size_t> positions = telling_samples(evaluation.errors, channels, ratios, count);
+  std::vector<size_t> positions = samples_of_binding_end(input, evaluation, work(passes));
+  if (positions.empty()) {
+    const auto own = std::views::take(evaluation.errors, static_cast<ptrdiff_t>(checker.own_samples()));
+    positions = telling_samples({own.begin(), own.end()}, channels, ratios, count);
+  }
   const double work_of_draw = (work(passes + 1) - work(0)) * static_cast<double>(positions.size());
   const size_t draws = ComputeBudget::affordable(Task::sensitivity, 2 * work_of_draw, kLeastDraws, kMostDraws);
   std::vector<size_t> samples;

@@ -5,6 +5,7 @@
 
 #include "core/compute_budget.h"
 #include "core/log.h"
+#include "data/domain_ends.h"
 #include "passes/apply_plan.h"
 #include "search/channels.h"
 #include "search/compare_plans.h"
@@ -81,8 +82,12 @@ Validation RuntimeCheck::judge(const Plan& plan, std::optional<Validation> inter
       return worse_of(std::move(*interpreted), there);
     }
     std::vector<size_t> unused;
-    std::ranges::set_difference(samples_, steering_, std::back_inserter(unused));
-    if (input_.verdict_samples && !input_.budget.task && unused.size() >= kLeastSamplesOfProof) judge_on(unused);
+    // The ends of the domain have too few samples to spare one.
+    const auto is_end = [&](size_t sample) { return end_of(*reference_.samples(), sample) != nullptr; };
+    std::ranges::copy_if(samples_, std::back_inserter(unused),
+                         [&](size_t sample) { return is_end(sample) || !steering_.contains(sample); });
+    const size_t own = unused.size() - std::ranges::count_if(unused, is_end);
+    if (input_.verdict_samples && !input_.budget.task && own >= kLeastSamplesOfProof) judge_on(unused);
   }
 }
 

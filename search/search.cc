@@ -7,6 +7,7 @@
 #include "core/compute_budget.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "data/domain_ends.h"
 #include "passes/half/range_scaling.h"
 #include "search/compare_plans.h"
 #include "search/headroom.h"
@@ -26,20 +27,6 @@ constexpr int kMostRetries = 6, kMostBackOffs = 4;
 bool misses(const Validation& validation) { return worst_error_ratio(validation) > 1; }
 bool falls_short(const Validation& validation) { return lacks_margin(worst_error_ratio(validation)); }
 double ratio_to_target(const Validation& validation) { return highest(Channels(validation).ratios(validation, {})); }
-
-// The held-out samples in two halves. The forms of one picture share a name, and stay together.
-struct Reserve {
-  explicit Reserve(const Dataset& samples) {
-    bool is_kept = false;
-    for (size_t index = 0; index < samples.size(); ++index) {
-      if (index == 0 || samples.name(index) != samples.name(index - 1)) count += is_kept = !is_kept;
-      (is_kept ? kept : steering).push_back(index);
-    }
-  }
-
-  std::vector<size_t> kept, steering;
-  size_t count = 0;  // of the distinct samples that are kept
-};
 
 // The tuner sees the search samples alone. This holds its plans against the held-out ones, and asks again if they miss.
 class Search {
@@ -70,7 +57,7 @@ class Search {
     if (verdict && !falls_short(*verdict)) return {start, *verdict};
     // Synthetic samples say nothing about the spread of real ones.
     if (input_.context.real_data ? ratio_to_target(searched()) > 1 : misses(searched())) return repair({});
-    if (!verdict) verdict = held_out_ ? judge(start) : runtime_->judge(start, searched());
+    if (!verdict) verdict = held_out_ || checker_.skips_ends() ? judge(start) : runtime_->judge(start, searched());
     if (held_out_ ? !falls_short(*verdict) : !misses(*verdict)) return {start, *verdict};
     return repair(std::move(verdict));
   }
@@ -183,7 +170,7 @@ class Search {
       verdict = judge(tuner_->plan());
     }
     if (!held_out_ || !falls_short(*verdict) || is_out_of_time()) return retry(std::move(*verdict));
-    const Reserve reserve(*held_out_->samples());
+    const Halves reserve(*held_out_->samples());
     if (!input_.budget.task && reserve.count >= kLeastSamplesOfProof) {
       if (std::optional<SearchResult> result = retry_beside(reserve)) return std::move(*result);
       verdict = judge(tuner_->plan());
@@ -196,11 +183,11 @@ class Search {
 
   // Half of the held-out samples steer the retries, and the others give the verdict. Absent if that is a miss, or the
   // first half shows nothing wrong.
-  std::optional<SearchResult> retry_beside(const Reserve& reserve) {
-    runtime_->judge_on(reserve.steering);
+  std::optional<SearchResult> retry_beside(const Halves& reserve) {
+    runtime_->judge_on(reserve.second);
     SearchResult result = retry(judge(tuner_->plan()));
     if (report_.retries > 0) {
-      runtime_->judge_on(reserve.kept);
+      runtime_->judge_on(reserve.first);
       result.validation = judge(result.plan);
       if (!misses(result.validation)) return result;
     }

@@ -1,5 +1,6 @@
 #include "search/time_model.h"
 
+#include <cmath>
 #include <utility>
 
 #include "core/log.h"
@@ -20,6 +21,7 @@ constexpr double kFormGain = 0.9;
 constexpr double kRunTimeRangeLoss = 0.2;  // of what a MatMul gains in integers
 constexpr RoundLimits kProfiling{.least = 4, .most = 12, .seconds = 1},
     kTiming{.least = 5, .most = 300, .seconds = 1.5};
+constexpr int kLeastRoundsOfPart = 2;
 
 bool computes_in_float(const Scheme& scheme) {
   return !scheme.is_quantized() && !is_half(scheme.compute) && (!has_scales(scheme.weights) || scheme.expanded);
@@ -31,6 +33,30 @@ std::vector<Speed> time_all(RuntimeJudge& runtime, const Runners& runners, const
   std::vector<const OrtRunner*> all;
   for (const auto& runner : runners) all.push_back(runner.get());
   return runtime.time(all, feed, limits);
+}
+
+// The feeds share the time. A timing's noise is averaged over them too.
+RoundLimits part_of(RoundLimits limits, size_t feeds) {
+  limits.seconds /= static_cast<double>(feeds);
+  if (feeds > 1) limits.least = kLeastRoundsOfPart;
+  return limits;
+}
+
+// Each runner's geometric mean.
+std::vector<double> mean_speedups(RuntimeJudge& runtime, const Runners& runners, const std::vector<Feed>& feeds) {
+  std::vector<double> means(runners.size(), 1);
+  for (const Feed& feed : feeds) {
+    const std::vector<Speed> speeds = time_all(runtime, runners, feed, part_of(kTiming, feeds.size()));
+    for (size_t at = 0; at < means.size(); ++at)
+      means[at] *= std::pow(speeds[at].speedup, 1 / static_cast<double>(feeds.size()));
+  }
+  return means;
+}
+
+double total_seconds(const std::map<std::string, double>& layers) {
+  double total = 0;
+  for (const auto& [name, seconds] : layers) total += seconds;
+  return total;
 }
 
 std::vector<const Node*> linear_layers_of(const Model& prepared, const Plan& plan) {
@@ -56,8 +82,8 @@ Plan in_float(const Model& prepared, Plan plan, const std::string& why) {
 }
 
 TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
-                     const Feed& feed, bool contrib_ops) {
-  profile(prepared, first, context, runtime, feed, contrib_ops);
+                     const std::vector<Feed>& feeds, bool contrib_ops) {
+  profile(prepared, first, context, runtime, feeds, contrib_ops);
   std::vector<Plan> plans{in_float(prepared, first, "")};
   choose_forms(prepared, plans[0], false);
   std::vector<std::optional<double>> borders{std::nullopt};
@@ -80,18 +106,17 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
 
   Runners runners;
   for (const Plan& plan : plans) runners.push_back(runtime.load(apply_plan(prepared, plan, context.settings).model));
-  const std::vector<Speed> speeds = time_all(runtime, runners, feed, kTiming);
-  float_speedup_ = speeds[0].speedup;
+  const std::vector<double> speedups = mean_speedups(runtime, runners, feeds);
+  float_speedup_ = speedups[0];
   size_t best = 0;
   for (size_t at = 0; at < plans.size(); ++at) {
     const auto is_converted = [&](const Node* node) {
       return !computes_in_float(plans[at].nodes.at(node->name).scheme);
     };
-    log_detail(cat("speed: ", fixed(speeds[at].speedup, 2), "x with ",
+    log_detail(cat("speed: ", fixed(speedups[at], 2), "x with ",
                    counted(std::ranges::count_if(linear_layers_of(prepared, first), is_converted), "converted layer"),
                    " and ", counted(plans[at].kernel_forms.size(), "other form")));
-    if (at > 0 && speeds[at].speedup > speedup_ * (at > 1 ? std::sqrt(kSpeedNoise) : 1))
-      speedup_ = speeds[best = at].speedup;
+    if (at > 0 && speedups[at] > speedup_ * (at > 1 ? std::sqrt(kSpeedNoise) : 1)) speedup_ = speedups[best = at];
   }
   border_ = borders[best];
   fastest_ = std::move(plans[best]);
@@ -103,7 +128,7 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
 
 // All variants run in turn, so that a busy machine slows them alike. The nth has each layer's nth form.
 void TimeModel::profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
-                        const Feed& feed, bool contrib_ops) {
+                        const std::vector<Feed>& feeds, bool contrib_ops) {
   const TargetProfile& target = target_profile(context.settings.target);
   const bool is_cpu = target.runs_on_ort_cpu && runtime.process().identity().is_ort_cpu();
   const std::vector<const Node*> linears = linear_layers_of(prepared, first);
@@ -114,9 +139,9 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
     std::map<std::string, Form>* best;
     std::map<std::string, int> forms;
     Model model;
+    std::map<std::string, double> seconds;
   };
   std::vector<Variant> variants;
-  Runners runners;
   for (auto* best : {&converted_, &float_}) {
     Plan plan = best == &float_ ? in_float(prepared, first, "") : first;
     for (size_t index = 0;; ++index) {
@@ -124,7 +149,6 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
       if (best == &converted_) whole.kernel_forms.insert(fused_.begin(), fused_.end());
       Rewritten rewritten = apply_plan(prepared, whole, context.settings);
       if (variants.empty() && context.statistics) links_ = find_integer_links(prepared, rewritten, *context.statistics);
-      runners.push_back(runtime.load(rewritten.model, {.profile = true}));
       variants.push_back({best, std::exchange(plan.kernel_forms, {}), std::move(rewritten.model)});
       for (const Node* node : is_cpu ? linears : std::vector<const Node*>{}) {
         const Scheme& scheme = plan.nodes.at(node->name).scheme;
@@ -136,10 +160,27 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
       if (plan.kernel_forms.empty()) break;
     }
   }
-  time_all(runtime, runners, feed, kProfiling);
-  for (size_t at = 0; at < variants.size(); ++at) {
-    const Variant& variant = variants[at];
-    for (const auto& [name, seconds] : time_layers(prepared, variant.model, runners[at]->end_profile())) {
+  // A session gives one profile, so only the first feed and the largest are profiled.
+  std::vector<const Feed*> profiled{feeds.data(), &*std::ranges::max_element(feeds, {}, byte_size_of)};
+  if (profiled[0] == profiled[1]) profiled.pop_back();
+  const auto plain = std::ranges::find(variants, &float_, &Variant::best) - variants.begin();
+  double first_total = 0;
+  for (const Feed* feed : profiled) {
+    Runners runners;
+    for (const Variant& variant : variants) runners.push_back(runtime.load(variant.model, {.profile = true}));
+    time_all(runtime, runners, *feed, feed == profiled[0] ? kProfiling : part_of(kProfiling, feeds.size()));
+    std::vector<std::map<std::string, double>> layers;
+    for (size_t at = 0; at < variants.size(); ++at)
+      layers.push_back(time_layers(prepared, variants[at].model, runners[at]->end_profile()));
+    const double total = total_seconds(layers[plain]);
+    if (feed == profiled[0]) first_total = total;
+    const double weight = (total > 0 ? first_total / total : 1) / static_cast<double>(profiled.size());
+    for (size_t at = 0; at < variants.size(); ++at) {
+      for (const auto& [name, seconds] : layers[at]) variants[at].seconds[name] += weight * seconds;
+    }
+  }
+  for (const Variant& variant : variants) {
+    for (const auto& [name, seconds] : variant.seconds) {
       const auto form = variant.forms.find(name);
       Form& best = (*variant.best)[name];
       if (variant.forms.empty()) best.seconds = best.plain_seconds = seconds;

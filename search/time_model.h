@@ -18,9 +18,10 @@ Plan in_float(const Model& prepared, Plan plan, const std::string& why);
 
 class TimeModel {
  public:
-  // What is measured holds by name, for any plan of an equal graph. Throws as OrtRunner does.
+  // What is measured holds by name, for any plan of an equal graph. Each of `feeds` counts alike, whatever it takes;
+  // times are on the scale of the first. Throws as OrtRunner does.
   TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
-            const Feed& feed, bool contrib_ops);
+            const std::vector<Feed>& feeds, bool contrib_ops);
 
   // Over the original's: that of the fastest plan, and that of the one in float.
   double speedup() const { return speedup_; }
@@ -39,7 +40,7 @@ class TimeModel {
   };
 
   void profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
-               const Feed& feed, bool contrib_ops);
+               const std::vector<Feed>& feeds, bool contrib_ops);
   double seconds(const Node& node, const Scheme& first, const Scheme& scheme, const Config& config) const;
 
   std::map<std::string, Form> converted_, float_;  // each layer's best

@@ -9,6 +9,7 @@
 #include "core/cast.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "data/domain_ends.h"
 #include "data/stream.h"
 #include "runtime/ort/ort_process.h"
 #include "validation/lineage.h"
@@ -24,6 +25,7 @@ constexpr size_t kCacheDivisor = 4;
 struct ExpectedSample {
   std::vector<ExpectedOutput> outputs;
   SampleFacts facts;
+  bool is_refused = false;
 };
 using Expected = std::shared_ptr<const ExpectedSample>;
 
@@ -86,9 +88,13 @@ Expected Reference::State::expected(size_t sample) {
   std::vector<Datum> results;
   try {
     results = runner ? runner->run(feed, sample) : interpreter->run(feed, &recorder, sample);
-  } catch (const UnsupportedError&) {
-    throw;
   } catch (const InputError& error) {
+    if (end_of(*samples, sample)) {
+      const std::lock_guard lock(mutex);
+      return kept[sample] =
+                 std::make_shared<ExpectedSample>(std::vector<ExpectedOutput>(outputs.size()), SampleFacts(), true);
+    }
+    if (dynamic_cast<const UnsupportedError*>(&error)) throw;
     throw InputError("the original model fails on ", samples->name(sample), ": ", error.what());
   }
   auto all = std::make_shared<ExpectedSample>();
@@ -194,6 +200,8 @@ SampleErrors Reference::compare(size_t sample, const Model& candidate, const std
     errors.push_back(compare_output(output.role, std::max<size_t>(output.part_names.size(), 1),
                                     expected->outputs[index], found < outputs.size() ? outputs[found] : Datum{},
                                     expected->facts));
+    errors.back().stretch = state_->samples->stretch(sample);
+    errors.back().is_refused = expected->is_refused;
   }
   return errors;
 }
@@ -236,6 +244,7 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
       failures[index] = cat("the converted model fails on ", state_->samples->name(sample), ": ", error.what());
     }
     errors[index] = compare(sample, candidate, outputs);
+    if (!errors[index].empty() && errors[index][0].is_refused) failures[index].clear();
     progress.advance();
   });
   Validation validation = conclude(errors);
@@ -260,7 +269,10 @@ void for_each_run(const Model& model, const Runner& runner, const Dataset& datas
   }
   StreamFollower follower(model);
   for (size_t index = 0; index < samples.size(); ++index) {
-    body(index, [&] { return follower.outputs_at(dataset.step(samples[index]), run); });
+    const StreamStep step = dataset.step(samples[index]);
+    body(index, [&] {
+      return step.stream ? follower.outputs_at(step, run) : run(dataset.load(samples[index]), samples[index]);
+    });
   }
 }
 

@@ -5,10 +5,51 @@
 #include "core/text.h"
 
 namespace mpconvert {
+namespace {
+
+// For each AxisRange::Limit.
+constexpr std::string_view kLimitTexts[] = {"", "the model's limit", "the compute budget's limit",
+                                            "as in the samples, which can't be stretched", "fixed by the options"};
+
+std::string range_text(const SizeRange& range) {
+  return range.low == range.high ? cat(range.low) : cat(range.low, "..", range.high);
+}
+
+std::string axis_text(const AxisRange& axis) {
+  const std::string_view limit = kLimitTexts[static_cast<size_t>(axis.limit)];
+  return cat(axis.name, ' ', range_text(axis.covered), limit.empty() ? "" : cat(" (", limit, ')'));
+}
+
+}  // namespace
 
 bool Domain::spans_units() const {
   const auto in_pixel_units = std::ranges::count_if(preparations, &Preparation::keeps_pixel_units);
   return in_pixel_units > 0 && in_pixel_units < std::ssize(preparations);
+}
+
+void settle_domain(Domain& domain, const Validation& validation, Proof& proof, std::vector<std::string>& warnings) {
+  if (validation.outputs.empty()) domain.axes.clear();
+  for (const EndResult& end : validation.ends) {
+    for (const auto& [axis, size] : end.sizes) {
+      SizeRange& covered = domain.axes.at(axis).covered;
+      covered = {std::min(covered.low, size), std::max(covered.high, size)};
+    }
+  }
+  for (const AxisRange& axis : domain.axes) {
+    if (!axis.stated ||
+        (axis.covered.low <= std::max<int64_t>(axis.stated->low, 1) && axis.stated->high <= axis.covered.high)) {
+      continue;
+    }
+    warnings.push_back(
+        printable(cat("--dim asks for ", range_text(*axis.stated), ", and the verdict covers ", axis_text(axis))));
+    if (axis.limit != AxisRange::Limit::model) proof.reasons.push_back(warnings.back());
+  }
+}
+
+std::string describe_axes(const Domain& domain) {
+  std::vector<std::string> parts;
+  for (const AxisRange& axis : domain.axes) parts.push_back(axis_text(axis));
+  return join(parts);
 }
 
 std::string describe_pictures(const Domain& domain) {

@@ -8,6 +8,8 @@
 
 namespace mpconvert {
 
+struct Stretch;
+
 // How often each label met each of the original's answers.
 struct LabelCounts {
   std::map<std::pair<int64_t, int64_t>, double> pairs;
@@ -21,11 +23,13 @@ struct OutputErrors {
   Tally kl, agreement;           // over rows of class scores
   Tally original_correct, correct;
   LabelCounts labels;
-  std::vector<Tally> tallies;  // for each of the role's `tallied`
-  bool is_blank = true;        // the original's is empty or zero
-  bool is_void = false;        // an input, or the original's output, holds nothing finite
-  size_t preparation = 0;      // as Dataset::preparation()
-  std::string fault;           // if the two could not be compared at all
+  std::vector<Tally> tallies;        // for each of the role's `tallied`
+  bool is_blank = true;              // the original's is empty or zero
+  bool is_void = false;              // an input, or the original's output, holds nothing finite
+  size_t preparation = 0;            // as Dataset::preparation()
+  std::string fault;                 // if the two could not be compared at all
+  const Stretch* stretch = nullptr;  // as Dataset::stretch()
+  bool is_refused = false;           // the original fails on this stretched sample, which so lies outside the domain
 
   // A negative label, such as the -100 of padding, stands for none.
   void add_label(int64_t label, int64_t expected_class, int64_t actual_class);

@@ -4,6 +4,8 @@
 
 namespace mpconvert {
 
+bool EndResult::passed() const { return std::ranges::all_of(checks, &Check::passed); }
+
 std::optional<double> Validation::min_sqnr_db() const {
   std::optional<double> worst;
   for (const OutputResult& output : outputs) {
@@ -47,6 +49,12 @@ Validation worse_of(Validation first, const Validation& second) {
     const auto position = std::ranges::find_if(first.checks, is_its) - first.checks.begin();
     std::erase_if(first.checks, is_its);
     std::ranges::copy_if(second.checks, std::inserter(first.checks, first.checks.begin() + position), is_its);
+  }
+  for (const EndResult& end : second.ends) {
+    const auto own = std::ranges::find(first.ends, end.name, &EndResult::name);
+    if (own == first.ends.end()) continue;
+    const bool is_noisier = end.sqnr_db < std::min(own->sqnr_db - kSameWithinDb, kFp32RoundingDb);
+    if (own->passed() == end.passed() ? is_noisier : own->passed()) *own = end;
   }
   if (second.verdict == Verdict::fail && first.verdict == Verdict::pass)
     first.holds_for_some_preparation = second.holds_for_some_preparation;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -81,6 +82,19 @@ struct Check {
   bool passed = false;
   std::optional<double> estimated_ratio;  // for the search, in place of the metric's own
   std::optional<Answers> answers;
+  std::string end;  // of the domain, where it was measured; empty on the user's samples
+};
+
+// What the samples at one end of the domain showed.
+struct EndResult {
+  std::string name;
+  std::map<size_t, int64_t> sizes;  // by the position in Domain::axes
+  size_t sample_count = 0;
+  double sqnr_db = kSqnrLimitDb;          // of the worst output
+  std::optional<double> sources_sqnr_db;  // the same on the user's samples that these were made from
+  std::vector<Check> checks;
+
+  bool passed() const;
 };
 
 enum class Verdict : uint8_t { pass, fail, not_validated };
@@ -95,6 +109,7 @@ struct Validation {
   size_t sample_count = 0, layer_sample_count = 0;
   std::vector<std::string> untaken_branches;  // the subgraphs of the original that no sample ran
   bool holds_for_some_preparation = false;    // of the pictures, where several were judged
+  std::vector<EndResult> ends;                // a check that failed there is among `checks` too
 
   // Makes it a failure, and keeps the reason of an earlier one.
   void fail(const std::string& why);
@@ -121,6 +136,8 @@ struct Proof {
 struct Speed {
   double original_seconds = 0, converted_seconds = 0, speedup = 0;
   Interval interval{};  // of the speed-up
+  std::string end;      // of the domain; empty for the user's first sample
+  std::vector<Speed> ends;
 };
 
 // How much of a model an execution provider ran. ONNX Runtime gives the rest to its CPU provider, without a word.

@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "core/function_ref.h"
+#include "data/domain_ends.h"
+#include "validation/judge_ends.h"
 #include "validation/pool_output.h"
 #include "validation/task_judge.h"
 
@@ -92,22 +94,10 @@ void require_known_outputs(const std::vector<OutputDescription>& outputs, const 
   }
 }
 
-std::string describe_miss(const Validation& validation) {
+std::string describe_first_miss(const Validation& validation) {
   const auto check = std::ranges::find(validation.checks, false, &Check::passed);
   if (check == validation.checks.end()) return {};
-  if (check->metric == "finite") {
-    return cat("output ", quote(check->output), " has ",
-               counted(static_cast<uint64_t>(check->measured), "non-finite value"), " where the original is finite");
-  }
-  const Metric& metric = find_metric(check->metric);
-  const std::string_view unit = unit_suffix(metric.unit);
-  const bool takes_an = metric.label.starts_with("SQNR") || metric.label.find_first_of("aeio") == 0;
-  const bool by_default =
-      std::ranges::find(validation.outputs, check->output, &OutputResult::name)->standing == Standing::by_default;
-  return cat("output ", quote(check->output), takes_an ? " has an " : " has a ", metric.label, " of ",
-             unit.empty() ? cat(check->measured) : fixed(check->measured, 2), unit, "; the ",
-             by_default ? "default " : "", "budget is ", metric.is_minimum ? "at least " : "at most ", check->limit,
-             unit, by_default ? ", as no stated limit fits it (see --ignore-output)" : "");
+  return describe_miss(*check, std::ranges::find(validation.outputs, check->output, &OutputResult::name)->standing);
 }
 
 std::vector<size_t> find_worst_samples(const std::vector<SampleErrors>& samples, const Validation& validation) {
@@ -139,7 +129,7 @@ Validation pool_and_judge(const std::vector<OutputDescription>& outputs, const s
     result.standing = judge_output(output, result, budget, validation.checks);
   }
   if (validation.reason.empty()) validation.reason = describe_unfit_labels(validation);
-  if (validation.reason.empty()) validation.reason = describe_miss(validation);
+  if (validation.reason.empty()) validation.reason = describe_first_miss(validation);
   if (validation.reason.empty()) validation.reason = describe_unchecked(budget, validation);
   validation.verdict = validation.reason.empty() ? Verdict::pass : Verdict::fail;
   return validation;
@@ -167,6 +157,17 @@ Validation judge_each_preparation(const std::vector<OutputDescription>& outputs,
 Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
                          const Budget& budget) {
   require_known_outputs(outputs, budget);
+  const auto is_stretched = [](const SampleErrors& sample) {
+    return !sample.empty() && sample[0].stretch && sample[0].stretch->end;
+  };
+  if (const auto ends = std::ranges::find_if(samples, is_stretched); ends != samples.end()) {
+    const auto pooled = [&](const std::vector<SampleErrors>& some) { return pool_and_judge(outputs, some, budget); };
+    Validation validation =
+        ends == samples.begin() ? pooled(samples) : reach_verdict(outputs, {samples.begin(), ends}, budget);
+    if (std::vector<size_t> missed = judge_ends(samples, budget, pooled, validation); !missed.empty())
+      validation.worst_samples = std::move(missed);
+    return validation;
+  }
   const auto has_other_preparation = [](const SampleErrors& sample) { return sample[0].preparation > 0; };
   // With no limit this is a measurement, which all samples make steadier.
   Validation validation = budget.stated() && std::ranges::any_of(samples, has_other_preparation)
@@ -174,6 +175,21 @@ Validation reach_verdict(const std::vector<OutputDescription>& outputs, const st
                               : pool_and_judge(outputs, samples, budget);
   validation.worst_samples = find_worst_samples(samples, validation);
   return validation;
+}
+
+std::string describe_miss(const Check& check, Standing standing) {
+  if (check.metric == "finite") {
+    return cat("output ", quote(check.output), " has ",
+               counted(static_cast<uint64_t>(check.measured), "non-finite value"), " where the original is finite");
+  }
+  const Metric& metric = find_metric(check.metric);
+  const std::string_view unit = unit_suffix(metric.unit);
+  const bool takes_an = metric.label.starts_with("SQNR") || metric.label.find_first_of("aeio") == 0;
+  const bool by_default = standing == Standing::by_default;
+  return cat("output ", quote(check.output), takes_an ? " has an " : " has a ", metric.label, " of ",
+             unit.empty() ? cat(check.measured) : fixed(check.measured, 2), unit, "; the ",
+             by_default ? "default " : "", "budget is ", metric.is_minimum ? "at least " : "at most ", check.limit,
+             unit, by_default ? ", as no stated limit fits it (see --ignore-output)" : "");
 }
 
 void require_stated_limits(const Budget& stated, Validation& validation) {

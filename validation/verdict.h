@@ -18,6 +18,9 @@ struct OutputDescription {
 Validation reach_verdict(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
                          const Budget& budget);
 
+// "output 'y' has an SQNR of 17.20 dB; the budget is at least 20 dB"
+std::string describe_miss(const Check& check, Standing standing);
+
 // Fails a general limit that --ignore-output has left no output for. In a folder, one model's output is enough.
 void require_stated_limits(const Budget& stated, Validation& validation);
 

@@ -116,6 +116,7 @@ Value* insert_multiply(const ChannelGroup& group, Value& value, const std::vecto
 
 void observe_again(const Model& model, const std::vector<Rescaled>& rescaled, ModelStatistics& statistics,
                    const PlanContext& context) {
+  constexpr float kRoundingOfRange = 1.F / 255;  // one step
   std::set<const Value*> watched;
   for (const Rescaled& entry : rescaled) watched.insert(entry.value);
   const CalibrationMethod method = context.settings.int8.method;
@@ -128,7 +129,12 @@ void observe_again(const Model& model, const std::vector<Rescaled>& rescaled, Mo
   ModelStatistics fresh = collect_statistics(model, *prefetched(samples), context.run,
                                              [&](const Value& value) { return watched.contains(&value); });
   for (const Rescaled& entry : rescaled) {
-    if (entry.axis && samples->size() < count) {
+    // Stretched samples may have reached further, too.
+    const auto [least, most] = std::ranges::minmax_element(entry.extremes);
+    const Range reached = fresh.find(entry.value->name) ? fresh.find(entry.value->name)->range() : Range{};
+    const bool is_narrower = least != entry.extremes.end() &&
+                             std::max(reached.min - *least, *most - reached.max) > kRoundingOfRange * (*most - *least);
+    if (entry.axis && (samples->size() < count || is_narrower)) {
       fresh.tensors[entry.value->name].add(Tensor::from({2, std::ssize(entry.extremes) / 2}, entry.extremes),
                                            entry.axis);
     }
