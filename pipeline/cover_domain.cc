@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "core/compute_budget.h"
@@ -58,7 +59,7 @@ bool is_fixed_in(const Model& converted, const OpenAxis& axis) {
 class Way {
  public:
   Way(AxisSizes own, AxisSizes goal) : own_(std::move(own)), goal_(std::move(goal)) {
-    lead_ = std::ranges::max(own_, {}, [&](const auto& entry) { return std::abs(log_scale(entry.first)); }).first;
+    lead_ = std::ranges::max(std::views::keys(own_), {}, [&](size_t axis) { return std::abs(log_scale(axis)); });
   }
 
   const AxisSizes& own() const { return own_; }

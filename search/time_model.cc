@@ -21,7 +21,7 @@ constexpr double kFormGain = 0.9;
 constexpr double kRunTimeRangeLoss = 0.2;  // of what a MatMul gains in integers
 constexpr RoundLimits kProfiling{.least = 4, .most = 12, .seconds = 1},
     kTiming{.least = 5, .most = 300, .seconds = 1.5};
-constexpr int kLeastRoundsOfPart = 2;
+constexpr size_t kLeastRoundsOfPart = 2;
 
 bool computes_in_float(const Scheme& scheme) {
   return !scheme.is_quantized() && !is_half(scheme.compute) && (!has_scales(scheme.weights) || scheme.expanded);

@@ -4,6 +4,7 @@
 
 #include "core/cast.h"
 #include "core/log.h"
+#include "data/domain_ends.h"
 #include "core/text.h"
 #include "targets/saturation/saturating_layer.h"
 #include "validation/layer_errors.h"
@@ -63,8 +64,14 @@ Saturation simulate_saturation(const Model& converted, const TargetProfile& targ
   Progress progress("simulating saturation", static_cast<int64_t>(samples.size()));
   interpreter.for_each_sample(samples.size(), [&](size_t sample) {
     const Feed feed = feed_for(converted, samples.load(sample));
-    errors[sample] =
-        reference.compare(sample, converted, run_saturating(interpreter, layers, feed, sample, sums[sample]));
+    std::vector<Datum> outputs;
+    try {
+      outputs = run_saturating(interpreter, layers, feed, sample, sums[sample]);
+    } catch (const InputError&) {
+      if (!end_of(samples, sample)) throw;
+      sums[sample].resize(layers.size());  // the verdict says whether the original takes this stretched sample
+    }
+    errors[sample] = reference.compare(sample, converted, outputs);
     progress.advance();
   });
   result.validation = reference.conclude(errors);
