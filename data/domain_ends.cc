@@ -109,6 +109,19 @@ size_t own_count(const Dataset& samples) {
   return count;
 }
 
+void for_each_by_size(const Dataset& samples, const std::vector<size_t>& indices,
+                      FunctionRef<void(size_t count, FunctionRef<void(size_t)>)> spread,
+                      FunctionRef<void(size_t)> body) {
+  constexpr double kMuchLarger = 2;
+  std::vector<size_t> usual, large;
+  for (size_t position = 0; position < indices.size(); ++position) {
+    const DomainEnd* end = end_of(samples, indices[position]);
+    (end && end->growth > kMuchLarger ? large : usual).push_back(position);
+  }
+  if (!usual.empty()) spread(usual.size(), [&](size_t at) { body(usual[at]); });
+  for (const size_t position : large) body(position);
+}
+
 Halves::Halves(const Dataset& samples) {
   bool is_first = false;
   for (size_t index = 0; index < samples.size(); ++index) {

@@ -1,6 +1,7 @@
 // The ends of the open axes' ranges, and the samples that stand for them.
 #pragma once
 
+#include "core/function_ref.h"
 #include "data/stretch.h"
 
 namespace mpconvert {
@@ -33,6 +34,12 @@ DatasetPtr with_ends(DatasetPtr own, std::shared_ptr<const DomainEnds> ends);
 const DomainEnd* end_of(const Dataset& samples, size_t index);
 // How many are the user's.
 size_t own_count(const Dataset& samples);
+
+// Calls body(position) for each of `indices`. `spread` may run several at once, so it is not given the samples that are
+// much larger than the user's: each of those has the memory and the threads to itself.
+void for_each_by_size(const Dataset& samples, const std::vector<size_t>& indices,
+                      FunctionRef<void(size_t count, FunctionRef<void(size_t)>)> spread,
+                      FunctionRef<void(size_t)> body);
 
 // Two halves that share no contents: the forms of one picture stay together, as do stretched samples and their sources.
 struct Halves {

@@ -28,6 +28,7 @@ struct OpenAxis {
   double mean_filled = 0;                          // without padding
   std::optional<size_t> other_side;                // of the same area
   bool is_picture = false, is_tokens = false;
+  bool is_tiled = false;  // a much larger picture is joined from resized ones; set by whoever knows the outputs
   bool is_fixed = false;  // samples can't be stretched along it: it is a cache's, or empty
   std::string mask;       // the input that is 0 for padding
   std::string lengths;    // the input that says where each row's padding starts

@@ -220,7 +220,7 @@ Feed join_unlike(std::vector<Feed> sources, const std::vector<OpenAxis>& axes, c
 }
 
 size_t sources_along(const OpenAxis& axis, int64_t size) {
-  if (is_resized(axis)) return 1;
+  if (is_resized(axis)) return axis.is_tiled && size >= 2 * axis.largest ? 2 : 1;
   const double special = axis.keeps_first + axis.keeps_last;
   const double count = (static_cast<double>(size) - special) / std::max(axis.mean_filled - special, 1.0);
   return static_cast<size_t>(std::clamp<double>(std::ceil(count - 1e-6), 1, kMostSources));
@@ -242,8 +242,10 @@ Feed stretch_sample(const std::vector<OpenAxis>& axes, const std::vector<Feed>& 
     std::vector<Feed> joined;
     for (size_t first = 0; first < parts.size(); first += step) {
       const std::span group = std::span(parts).subspan(first, std::min(step, parts.size() - first));
-      joined.push_back(is_resized(axis) ? resize_along(group[0], axis, size)
-                                        : join_unlike({group.begin(), group.end()}, axes, axis, size, piece));
+      const auto tiles = static_cast<int64_t>(is_resized(axis) ? sources_along(axis, size) : 0);
+      for (Feed& part : tiles > 0 ? group : std::span<Feed>())
+        part = resize_along(part, axis, (size + tiles - 1) / tiles);
+      joined.push_back(tiles == 1 ? group[0] : join_unlike({group.begin(), group.end()}, axes, axis, size, piece));
     }
     parts = std::move(joined);
   }

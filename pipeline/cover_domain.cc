@@ -181,6 +181,9 @@ class DomainChooser {
     if (sizes != way.goal() && (is_stated || sizes != way.at(way.finish(), stride_of(way)))) note(Limit::model);
     if (!sizes || std::ranges::count(found_.ends, *sizes, &DomainEnd::sizes) > 0) return;
 
+    // One picture's few objects would decide the end by chance.
+    for (const auto& [axis, size] : *sizes)
+      found_.axes[axis].is_tiled = sizes->size() == 2 && probe().has_dense_outputs(*sizes);
     const double work = probe().predict(*sizes).work;
     DomainEnd end{.sizes = *sizes,
                   .growth = work / probe().predict({}).work,

@@ -129,6 +129,14 @@ SizeProbe::Cost SizeProbe::predict(const AxisSizes& sizes) const {
   return cost;
 }
 
+bool SizeProbe::has_dense_outputs(const AxisSizes& sizes) const {
+  const auto* other = other_run(sizes);
+  return other && std::ranges::any_of(other->second->bytes, [&](const auto& entry) {
+           return entry.first->is_output() && own_.bytes.contains(entry.first) &&
+                  own_.bytes.at(entry.first) != entry.second;
+         });
+}
+
 bool SizeProbe::treats_rows_apart(size_t batch_axis) {
   const int64_t rows = axes_[batch_axis].size_in(first_);
   const AxisSizes sizes{{batch_axis, 2 * rows}};

@@ -25,6 +25,8 @@ class SizeProbe {
   // Each layer and tensor grows by the power that the runs so far show, and else in proportion. With no
   // sizes, it is the first sample's.
   Cost predict(const AxisSizes& sizes) const;
+  // Whether the outputs grow with these axes, as maps and lists of boxes do and classes don't.
+  bool has_dense_outputs(const AxisSizes& sizes) const;
   // Whether a batch of two samples gives just what they give apart.
   bool treats_rows_apart(size_t batch_axis);
 

@@ -16,6 +16,7 @@ constexpr double kLeastMarginDb = 0.5, kMostMarginDb = 6;
 // With so few samples, an interval is wide through Student's t alone, and no margin could make the proof strong.
 constexpr size_t kFewSamples = 5;
 constexpr double kMostMarginOfFewDb = 2;
+constexpr double kClearlyWorse = 1.4;  // in noise power; less is within the chance of an end's few samples
 
 double power_of(double db) { return std::pow(10, db / 10); }
 
@@ -36,6 +37,12 @@ double margin_db(const Check& check, size_t samples) {
 bool is_output_ruined(const Validation& validation, const OutputResult& output) {
   return validation.verdict == Verdict::fail && output.standing != Standing::ignored &&
          output.error.sqnr_db <= -kSqnrLimitDb;
+}
+
+double worst_ratio_of(const std::vector<Check>& checks, const std::string& end) {
+  double worst = 0;
+  for (const Check& check : checks) worst = std::max(worst, check.end == end ? ratio_of(check) : 0);
+  return worst;
 }
 
 double ratio_with_margin(const Check& check, size_t samples) {
@@ -119,18 +126,18 @@ std::vector<double> output_ratios(const Validation& validation) { return ratios_
 
 double worst_error_ratio(const Validation& validation) { return highest(output_ratios(validation)); }
 
+double ratio_to_target(const Validation& validation) { return highest(Channels(validation).ratios(validation, {})); }
+
+bool binds(const Validation& validation, const std::string& end) {
+  const auto found = std::ranges::find(validation.ends, end, &EndResult::name);
+  return found != validation.ends.end() &&
+         worst_ratio_of(found->checks, end) > kClearlyWorse * worst_ratio_of(validation.checks, "");
+}
+
 std::string binding_end(const Validation& validation) {
-  constexpr double kClearlyWorse = 1.5;  // in noise power; less is within the chance of an end's few samples
-  double worst = 0;
-  for (const Check& check : validation.checks)
-    worst = std::max(worst, check.end.empty() ? kClearlyWorse * ratio_of(check) : 0);
-  std::string name;
-  for (const EndResult& end : validation.ends) {
-    for (const Check& check : end.checks) {
-      if (ratio_of(check) > worst) worst = ratio_of(check), name = end.name;
-    }
-  }
-  return name;
+  const auto worst = std::ranges::max_element(
+      validation.ends, {}, [](const EndResult& end) { return worst_ratio_of(end.checks, end.name); });
+  return worst != validation.ends.end() && binds(validation, worst->name) ? worst->name : "";
 }
 
 bool lacks_margin(double ratio) { return ratio * power_of(kLeastMarginDb) > 1; }

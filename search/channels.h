@@ -42,7 +42,11 @@ class Channels {
 // The same for each whole output and the bare budget: above 1 exactly if it misses.
 std::vector<double> output_ratios(const Validation& validation);
 double worst_error_ratio(const Validation& validation);
-// The end of the domain that does worst, if that is clearly worse than the user's samples do. Else empty.
+// The same with the safety margin.
+double ratio_to_target(const Validation& validation);
+// Whether this end of the domain does clearly worse than the user's samples.
+bool binds(const Validation& validation, const std::string& end);
+// The worst of those that do. Empty if there is none.
 std::string binding_end(const Validation& validation);
 // Whether such a ratio misses, or passes by less than the least safety margin.
 bool lacks_margin(double ratio);

@@ -1,6 +1,7 @@
 #include "search/checker.h"
 
-#include <set>
+#include <algorithm>
+#include <span>
 #include <utility>
 
 #include "calibration/work.h"
@@ -15,6 +16,7 @@ namespace {
 // A check needs 16 samples for a usable interval; at 256, that is within the least margin.
 constexpr size_t kLeastSamples = 16, kMostSamples = 256, kGlanceSamples = 4;
 constexpr size_t kCacheDivisor = 8;  // the part of the cache limit that samples may fill
+constexpr double kCheapEnd = 0.25;   // of the work of the user's samples
 
 }  // namespace
 
@@ -25,19 +27,17 @@ Checker::Checker(const SearchInput& input)
       work_of_sample_(work_of_run(input.prepared, input.multiply_adds, input.context.statistics)) {
   const size_t all = own_count(*input.search_samples);
   const size_t affordable = ComputeBudget::affordable(Task::check, work_of_sample_, kLeastSamples, kMostSamples);
-  const std::vector<size_t> own = choose_indices(all, input.verdict_samples ? affordable : all, 0);
-  std::set<size_t> chosen(own.begin(), own.end());
+  samples_ = choose_indices(all, input.verdict_samples ? affordable : all, 0);
+  std::vector<size_t> stretched;
   for (size_t index = all; index < input.search_samples->size(); ++index) {
     const Stretch& stretch = *input.search_samples->stretch(index);
-    if (stretch.end->only_repeats && !stretch.end->is_stated) {
-      skips_ends_ = true;
-      continue;
-    }
-    chosen.insert(index);
-    if (stretch.sources.size() == 1) chosen.insert(stretch.sources[0]);
+    if (stretch.end->only_repeats) continue;
+    stretched.push_back(index);
+    if (stretch.sources.size() == 1 && !std::ranges::binary_search(samples_, stretch.sources[0]))
+      samples_.insert(std::ranges::lower_bound(samples_, stretch.sources[0]), stretch.sources[0]);
   }
-  samples_.assign(chosen.begin(), chosen.end());
-  own_count_ = std::ranges::lower_bound(samples_, all) - samples_.begin();
+  own_count_ = samples_.size();
+  samples_.insert(samples_.end(), stretched.begin(), stretched.end());
   errors_.resize(samples_.size());
 }
 
@@ -48,7 +48,8 @@ void Checker::run(const Plan& plan, const std::vector<size_t>& positions) {
   reference_.prepare(samples);
   const Model model = apply_plan(input_.prepared, plan, input_.context.settings).model;
   const Interpreter interpreter(model, input_.context.run);
-  interpreter.for_each_sample(samples.size(), [&](size_t at) {
+  const auto spread = [&](size_t count, FunctionRef<void(size_t)> body) { interpreter.for_each_sample(count, body); };
+  for_each_by_size(*reference_.samples(), samples, spread, [&](size_t at) {
     const Feed feed = feed_for(model, reference_.samples()->load(samples[at]));
     std::vector<Datum> outputs;
     try {
@@ -68,20 +69,39 @@ Validation Checker::glance(const Plan& plan) {
   return reference_.conclude(errors);
 }
 
+Evaluation Checker::evaluate(const Plan& plan, size_t count) {
+  std::vector<size_t> positions;
+  for (size_t position = 0; position < count; ++position) {
+    if (errors_[position].empty()) positions.push_back(position);
+  }
+  if (!positions.empty()) run(plan, positions);
+  Evaluation evaluation{{errors_.begin(), errors_.begin() + static_cast<ptrdiff_t>(count)}};
+  evaluation.validation = reference_.conclude(evaluation.errors);
+  return evaluation;
+}
+
+void Checker::drop_easy_ends(const Validation& validation) {
+  std::map<std::string, double> work;  // by end, in the user's samples
+  const auto end_at = [&](size_t sample) { return end_of(*reference_.samples(), sample); };
+  for (const size_t sample : std::span(samples_).subspan(own_count_))
+    work[end_at(sample)->name] += end_at(sample)->growth;
+  std::erase_if(samples_, [&](size_t sample) {
+    const DomainEnd* end = end_at(sample);
+    return end && work[end->name] > kCheapEnd * static_cast<double>(own_count_) && !binds(validation, end->name) &&
+           !binding_.contains(end->name);
+  });
+  for (const auto& [name, unused] : work) {
+    if (binds(validation, name)) binding_.insert(name);
+  }
+}
+
 Evaluation Checker::check(const Plan& plan) {
   ++checks_;
-  const auto evaluate = [&](size_t count) -> Evaluation {
-    std::vector<size_t> positions;
-    for (size_t position = 0; position < count; ++position) {
-      if (errors_[position].empty()) positions.push_back(position);
-    }
-    if (!positions.empty()) run(plan, positions);
-    const std::vector<SampleErrors> errors(errors_.begin(), errors_.begin() + static_cast<ptrdiff_t>(count));
-    return {errors, reference_.conclude(errors)};
-  };
-  Evaluation evaluation = evaluate(own_count_);
-  if (own_count_ < samples_.size() && worst_error_ratio(evaluation.validation) <= 1)
-    evaluation = evaluate(samples_.size());
+  Evaluation evaluation = evaluate(plan, own_count_);
+  if (own_count_ < samples_.size() && ratio_to_target(evaluation.validation) <= 1) {
+    evaluation = evaluate(plan, samples_.size());
+    drop_easy_ends(evaluation.validation);
+  }
   errors_.assign(samples_.size(), {});
   return evaluation;
 }

@@ -1,6 +1,8 @@
 // Runs plans on the search samples, and compares them with the original.
 #pragma once
 
+#include <set>
+
 #include "search/search.h"
 
 namespace mpconvert {
@@ -17,20 +19,21 @@ class Checker {
 
   // On the first few samples, which the next check, of the same plan, then need not run.
   Validation glance(const Plan& plan);
-  // The ends of the domain cost the most, so they run only for a plan that is within the budget on the other samples.
+  // The ends of the domain run only for a plan that meets the target on the user's samples. A costly end that then
+  // does no worse than those is left to the verdict from there on.
   Evaluation check(const Plan& plan);
 
   const Reference& reference() const { return reference_; }
   // As many of the reference's as the compute budget affords: the user's, and then the stretched ones.
   const std::vector<size_t>& samples() const { return samples_; }
   size_t own_samples() const { return own_count_; }
-  // Whether a check may leave out some of the reference's stretched samples.
-  bool skips_ends() const { return skips_ends_; }
   double work_of_sample() const { return work_of_sample_; }
   int64_t checks() const { return checks_; }
 
  private:
   void run(const Plan& plan, const std::vector<size_t>& positions);
+  Evaluation evaluate(const Plan& plan, size_t count);
+  void drop_easy_ends(const Validation& validation);
 
   const SearchInput& input_;
   Reference reference_;
@@ -38,7 +41,7 @@ class Checker {
   std::vector<size_t> samples_;
   std::vector<SampleErrors> errors_;  // empty for a sample that has not run
   size_t own_count_;
-  bool skips_ends_ = false;
+  std::set<std::string> binding_;  // the ends that have done worse
   int64_t checks_ = 0;
 };
 

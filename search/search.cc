@@ -26,7 +26,6 @@ constexpr int kMostRetries = 6, kMostBackOffs = 4;
 // Unlike a failed verdict, this leaves out limits that could not be checked, which no plan would meet.
 bool misses(const Validation& validation) { return worst_error_ratio(validation) > 1; }
 bool falls_short(const Validation& validation) { return lacks_margin(worst_error_ratio(validation)); }
-double ratio_to_target(const Validation& validation) { return highest(Channels(validation).ratios(validation, {})); }
 
 // The tuner sees the search samples alone. This holds its plans against the held-out ones, and asks again if they miss.
 class Search {
@@ -57,7 +56,8 @@ class Search {
     if (verdict && !falls_short(*verdict)) return {start, *verdict};
     // Synthetic samples say nothing about the spread of real ones.
     if (input_.context.real_data ? ratio_to_target(searched()) > 1 : misses(searched())) return repair({});
-    if (!verdict) verdict = held_out_ || checker_.skips_ends() ? judge(start) : runtime_->judge(start, searched());
+    const bool is_whole = tuner_->evaluation().errors.size() == input_.search_samples->size();
+    if (!verdict) verdict = held_out_ || !is_whole ? judge(start) : runtime_->judge(start, searched());
     if (held_out_ ? !falls_short(*verdict) : !misses(*verdict)) return {start, *verdict};
     return repair(std::move(verdict));
   }

@@ -235,7 +235,7 @@ void Tuner::tune(const Demands& demands) {
   const auto best = [&] {
     return std::ranges::min(checked_ | std::views::keys, {}, [&](const Assignment& each) { return rank(each); });
   };
-  const double work_of_check = checker_.work_of_sample() * static_cast<double>(checker_.samples().size());
+  const double work_of_check = checker_.work_of_sample() * static_cast<double>(checker_.own_samples());
   // Under --min-share, the least gain may decide the verdict.
   const double least_gain =
       input_.options.min_share ? 0 : kLeastGainOfCheck * work_of_check / ComputeBudget::allowance(Task::check);

@@ -188,8 +188,10 @@ void Reference::prepare(const std::vector<size_t>& samples) const {
     if (!state_->full) state_->expected(unseen[index]);
     progress.advance();
   };
-  if (state_->runner) return state_->runner->for_each_sample(unseen.size(), run);
-  state_->interpreter->for_each_sample(unseen.size(), run);
+  const auto spread = [&](size_t count, FunctionRef<void(size_t)> body) {
+    state_->runner ? state_->runner->for_each_sample(count, body) : state_->interpreter->for_each_sample(count, body);
+  };
+  for_each_by_size(*state_->samples, unseen, spread, run);
 }
 
 SampleErrors Reference::compare(size_t sample, const Model& candidate, const std::vector<Datum>& outputs) const {
@@ -262,7 +264,8 @@ void for_each_run(const Model& model, const Runner& runner, const Dataset& datas
                   FunctionRef<void(size_t, RunSample)> body) {
   const auto run = [&](const Feed& feed, size_t sample) { return runner.run(feed_for(model, feed), sample); };
   if (samples.empty() || !dataset.step(samples[0]).stream) {
-    return runner.for_each_sample(samples.size(), [&](size_t index) {
+    const auto spread = [&](size_t count, FunctionRef<void(size_t)> each) { runner.for_each_sample(count, each); };
+    return for_each_by_size(dataset, samples, spread, [&](size_t index) {
       const Feed feed = dataset.load(samples[index]);
       body(index, [&] { return run(feed, samples[index]); });
     });

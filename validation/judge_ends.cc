@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 
 #include "core/text.h"
 #include "data/domain_ends.h"
 #include "validation/metrics.h"
-#include "validation/verdict.h"
 
 namespace mpconvert {
 namespace {
@@ -46,9 +46,30 @@ bool has_enough_answers(const Metric& metric, const Check& check) {
          (check.answers && check.answers->count * error_of(metric, check.limit) >= kLeastAllowedChanges);
 }
 
+// By how much probabilities are smaller at an end. Scores near zero decide nothing, whatever their relative error, so
+// their noise is held against the signal of the user's samples.
+std::vector<double> find_quieter_db(const std::vector<OutputDescription>& outputs, std::span<const SampleErrors> own,
+                                    const std::vector<SampleErrors>& stretched) {
+  const auto mean_square = [](std::span<const SampleErrors> samples, size_t index) {
+    ErrorSums sums;
+    for (const SampleErrors& sample : samples) {
+      for (const ErrorSums& part : sample[index].parts) sums.add(part);
+    }
+    return sums.power.signal / static_cast<double>(std::max<uint64_t>(sums.count, 1));
+  };
+  std::vector<double> quieter(outputs.size());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (!outputs[index].role.is_sigmoid || outputs[index].role.kind != OutputRole::Kind::probabilities) continue;
+    const double ratio = mean_square(own, index) / mean_square(stretched, index);
+    if (std::isfinite(ratio) && ratio > 1) quieter[index] = 10 * std::log10(ratio);
+  }
+  return quieter;
+}
+
 struct EndJudge {
   const Validation &own, &there, &sources;
   const Budget& budget;
+  const std::vector<double>& quieter_db;  // by output
 
   void add_checks(size_t index, std::vector<Check>& checks) const {
     const OutputResult& output = there.outputs[index];
@@ -61,8 +82,9 @@ struct EndJudge {
       if (found && check.metric == "finite") checks.push_back(*found);
       if (check.output != output.name || !metric.limit || is_empty) continue;
       if (found && has_enough_answers(metric, *found)) {
-        checks.push_back(metric.check(output.name, limit_for_sources(metric, check, find_check(sources, check)),
-                                      {found->measured, found->interval}));
+        double limit = limit_for_sources(metric, check, find_check(sources, check));
+        if (metric.limit == &Limits::min_sqnr_db) limit = std::min(limit, check.limit - quieter_db[index]);
+        checks.push_back(metric.check(output.name, limit, {found->measured, found->interval}));
         is_measured = true;
       } else {
         unmeasured = std::max(unmeasured.value_or(0), metric.error_ratio(check));
@@ -82,8 +104,8 @@ struct EndJudge {
 
 }  // namespace
 
-std::vector<size_t> judge_ends(const std::vector<SampleErrors>& samples, const Budget& budget, JudgePooled judge,
-                               Validation& own) {
+std::vector<size_t> judge_ends(const std::vector<OutputDescription>& outputs, const std::vector<SampleErrors>& samples,
+                               const Budget& budget, JudgePooled judge, Validation& own) {
   std::map<size_t, const SampleErrors*> by_index;
   std::map<const DomainEnd*, std::vector<size_t>> by_end;  // which lie in one list, in order
   for (size_t position = 0; position < samples.size(); ++position) {
@@ -103,9 +125,11 @@ std::vector<size_t> judge_ends(const std::vector<SampleErrors>& samples, const B
     const Validation there = judge(stretched), of_sources = sources.empty() ? Validation() : judge(sources);
     // The runtime's check may look at a few stretched samples alone.
     const Validation& usual = by_index.empty() ? there : unstretched;
+    const std::vector<double> quieter_db =
+        find_quieter_db(outputs, std::span(samples).first(by_index.size()), stretched);
     EndResult result{end->name, end->sizes, positions.size()};
     for (size_t index = 0; index < there.outputs.size(); ++index) {
-      EndJudge{usual, there, of_sources, budget}.add_checks(index, result.checks);
+      EndJudge{usual, there, of_sources, budget, quieter_db}.add_checks(index, result.checks);
       const OutputResult& output = there.outputs[index];
       if (output.standing == Standing::ignored || output.is_blank) continue;
       result.sqnr_db = std::min(result.sqnr_db, output.error.sqnr_db);

@@ -164,7 +164,7 @@ Validation reach_verdict(const std::vector<OutputDescription>& outputs, const st
     const auto pooled = [&](const std::vector<SampleErrors>& some) { return pool_and_judge(outputs, some, budget); };
     Validation validation =
         ends == samples.begin() ? pooled(samples) : reach_verdict(outputs, {samples.begin(), ends}, budget);
-    if (std::vector<size_t> missed = judge_ends(samples, budget, pooled, validation); !missed.empty())
+    if (std::vector<size_t> missed = judge_ends(outputs, samples, budget, pooled, validation); !missed.empty())
       validation.worst_samples = std::move(missed);
     return validation;
   }

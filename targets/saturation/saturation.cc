@@ -4,8 +4,8 @@
 
 #include "core/cast.h"
 #include "core/log.h"
-#include "data/domain_ends.h"
 #include "core/text.h"
+#include "data/domain_ends.h"
 #include "targets/saturation/saturating_layer.h"
 #include "validation/layer_errors.h"
 
