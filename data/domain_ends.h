@@ -22,7 +22,7 @@ struct Stretch {
 };
 
 struct DomainEnds {
-  std::vector<OpenAxis> axes;
+  std::vector<InputAxis> axes;
   std::vector<DomainEnd> ends;
 };
 

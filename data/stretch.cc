@@ -13,7 +13,7 @@ namespace {
 // More would only be loaded to little end; they are used again instead.
 constexpr size_t kMostSources = 64;
 
-using AxisPlace = OpenAxis::Place;
+using AxisPlace = InputAxis::Place;
 
 // Where one position of the result comes from. A negative position is padding, of zeros.
 struct Pick {
@@ -104,7 +104,7 @@ Tensor resample(const Tensor& tensor, size_t axis, int64_t size) {
   return cast(result, tensor.dtype());
 }
 
-void state_size(Feed& feed, const OpenAxis& axis, int64_t size) {
+void state_size(Feed& feed, const InputAxis& axis, int64_t size) {
   const auto set = [&](const std::string& input, std::optional<size_t> element) {
     Tensor& tensor = feed.at(input);
     std::vector<int64_t> values = to_integers(tensor);
@@ -112,10 +112,10 @@ void state_size(Feed& feed, const OpenAxis& axis, int64_t size) {
     tensor = cast(Tensor::from(tensor.shape(), values), tensor.dtype());
   };
   if (!axis.lengths.empty()) set(axis.lengths, {});
-  for (const OpenAxis::Statement& statement : axis.statements) set(statement.input, statement.element);
+  for (const InputAxis::Statement& statement : axis.statements) set(statement.input, statement.element);
 }
 
-Feed resize_along(Feed feed, const OpenAxis& axis, int64_t size) {
+Feed resize_along(Feed feed, const InputAxis& axis, int64_t size) {
   std::vector<Pick> nearest;
   for (int64_t to = 0, own = axis.size_in(feed); to < size; ++to)
     nearest.push_back({0, (2 * to + 1) * own / (2 * size)});
@@ -128,23 +128,23 @@ Feed resize_along(Feed feed, const OpenAxis& axis, int64_t size) {
   return feed;
 }
 
-bool is_resized(const OpenAxis& axis) {
-  return axis.is_picture && (axis.kind == OpenAxis::Kind::side || axis.twin_of(axis.places[0]));
+bool is_resized(const InputAxis& axis) {
+  return axis.is_picture && (axis.kind == InputAxis::Kind::side || axis.twin_of(axis.places[0]));
 }
 
-bool can_pad(const OpenAxis& axis) {
+bool can_pad(const InputAxis& axis) {
   return (!axis.mask.empty() || !axis.lengths.empty()) && axis.statements.empty() &&
          std::ranges::none_of(axis.places, [&](const AxisPlace& place) { return axis.twin_of(place); });
 }
 
-Feed pad_along(Feed feed, const OpenAxis& axis, int64_t size) {
+Feed pad_along(Feed feed, const InputAxis& axis, int64_t size) {
   std::vector<Pick> picks;
   for (int64_t at = 0, own = axis.size_in(feed); at < size; ++at) picks.push_back({0, at < own ? at : -1});
   for (const AxisPlace& place : axis.places) feed.at(place.input) = pick_along({feed}, place, picks);
   return feed;
 }
 
-std::vector<Pick> pick_positions(const std::vector<Feed>& sources, const OpenAxis& axis, int64_t size, size_t piece) {
+std::vector<Pick> pick_positions(const std::vector<Feed>& sources, const InputAxis& axis, int64_t size, size_t piece) {
   std::vector<Pick> all;
   for (size_t source = 0; source < sources.size(); ++source) {
     const std::vector<int64_t> filled = axis.filled_in(sources[source]);
@@ -154,7 +154,7 @@ std::vector<Pick> pick_positions(const std::vector<Feed>& sources, const OpenAxi
   if (all.empty()) all.push_back({0, filled[0]});
   // A text is read from its start, while sound tends to start with silence.
   const int64_t spare = std::max<int64_t>(std::ssize(all) - size, 0);
-  const int64_t start = axis.kind == OpenAxis::Kind::batch ? static_cast<int64_t>(piece) * size
+  const int64_t start = axis.kind == InputAxis::Kind::batch ? static_cast<int64_t>(piece) * size
                         : axis.is_tokens                   ? 0
                                                            : spare / 2;
   std::vector<Pick> picks;
@@ -165,7 +165,7 @@ std::vector<Pick> pick_positions(const std::vector<Feed>& sources, const OpenAxi
 }
 
 // The sources must have the same sizes along all other axes.
-Feed join_along(const std::vector<Feed>& sources, const OpenAxis& axis, int64_t size, size_t piece) {
+Feed join_along(const std::vector<Feed>& sources, const InputAxis& axis, int64_t size, size_t piece) {
   const std::vector<Pick> picks = pick_positions(sources, axis, size, piece);
   Feed feed = sources[0];
   for (const AxisPlace& place : axis.places) {
@@ -180,7 +180,7 @@ Feed join_along(const std::vector<Feed>& sources, const OpenAxis& axis, int64_t 
 }
 
 // Whether each of the axis's inputs has its size there, and elsewhere the shape that it has in `first`.
-bool can_join(const Feed& feed, const Feed& first, const OpenAxis& axis) {
+bool can_join(const Feed& feed, const Feed& first, const InputAxis& axis) {
   return axis.size_in(feed) > 0 && std::ranges::all_of(axis.places, [&](const AxisPlace& place) {
            Shape shape = first.at(place.input).shape();
            shape[place.axis] = axis.size_in(feed);
@@ -190,22 +190,22 @@ bool can_join(const Feed& feed, const Feed& first, const OpenAxis& axis) {
 }
 
 // Whether the sample is like those that showed the axes.
-bool follows(const Feed& feed, const std::vector<OpenAxis>& axes) {
-  return std::ranges::all_of(axes, [&](const OpenAxis& axis) {
+bool follows(const Feed& feed, const std::vector<InputAxis>& axes) {
+  return std::ranges::all_of(axes, [&](const InputAxis& axis) {
     const auto has = [&](const std::string& input) { return input.empty() || feed.contains(input); };
     const auto has_place = [&](const AxisPlace& place) {
       return has(place.input) && place.axis < feed.at(place.input).shape().size();
     };
-    return has(axis.lengths) && std::ranges::all_of(axis.statements, has, &OpenAxis::Statement::input) &&
+    return has(axis.lengths) && std::ranges::all_of(axis.statements, has, &InputAxis::Statement::input) &&
            std::ranges::all_of(axis.places, has_place) && (axis.is_fixed || can_join(feed, feed, axis));
   });
 }
 
-Feed join_unlike(std::vector<Feed> sources, const std::vector<OpenAxis>& axes, const OpenAxis& axis, int64_t size,
+Feed join_unlike(std::vector<Feed> sources, const std::vector<InputAxis>& axes, const InputAxis& axis, int64_t size,
                  size_t piece) {
-  for (const OpenAxis& other : axes) {
+  for (const InputAxis& other : axes) {
     if (&other == &axis || other.is_fixed) continue;
-    const bool pads = axis.kind == OpenAxis::Kind::batch && can_pad(other);
+    const bool pads = axis.kind == InputAxis::Kind::batch && can_pad(other);
     int64_t common = other.size_in(sources[0]);
     for (const Feed& source : sources) common = pads ? std::max(common, other.size_in(source)) : common;
     for (Feed& source : sources) {
@@ -219,7 +219,7 @@ Feed join_unlike(std::vector<Feed> sources, const std::vector<OpenAxis>& axes, c
   return join_along(sources, axis, size, piece);
 }
 
-size_t sources_along(const OpenAxis& axis, int64_t size) {
+size_t sources_along(const InputAxis& axis, int64_t size) {
   if (is_resized(axis)) return axis.is_tiled && size >= 2 * axis.largest ? 2 : 1;
   const double special = axis.keeps_first + axis.keeps_last;
   const double count = (static_cast<double>(size) - special) / std::max(axis.mean_filled - special, 1.0);
@@ -228,7 +228,7 @@ size_t sources_along(const OpenAxis& axis, int64_t size) {
 
 }  // namespace
 
-Feed stretch_sample(const std::vector<OpenAxis>& axes, const std::vector<Feed>& sources, const AxisSizes& sizes,
+Feed stretch_sample(const std::vector<InputAxis>& axes, const std::vector<Feed>& sources, const AxisSizes& sizes,
                     size_t piece) {
   std::vector<Feed> parts;
   std::ranges::copy_if(sources, std::back_inserter(parts), [&](const Feed& source) {
@@ -237,7 +237,7 @@ Feed stretch_sample(const std::vector<OpenAxis>& axes, const std::vector<Feed>& 
   if (parts.empty()) return {};
   // An area is joined from strips, which are joined from sources.
   for (const auto& [index, size] : sizes) {
-    const OpenAxis& axis = axes[index];
+    const InputAxis& axis = axes[index];
     const size_t step = index == sizes.rbegin()->first ? parts.size() : sources_along(axis, size);
     std::vector<Feed> joined;
     for (size_t first = 0; first < parts.size(); first += step) {
@@ -252,7 +252,7 @@ Feed stretch_sample(const std::vector<OpenAxis>& axes, const std::vector<Feed>& 
   return parts[0];
 }
 
-size_t sources_needed(const std::vector<OpenAxis>& axes, const AxisSizes& sizes) {
+size_t sources_needed(const std::vector<InputAxis>& axes, const AxisSizes& sizes) {
   size_t count = 1;
   for (const auto& [index, size] : sizes) count *= sources_along(axes[index], size);
   return std::min(count, kMostSources);

@@ -37,7 +37,7 @@ std::vector<std::string> stated_names(const SyntheticSettings& settings) {
   return names;
 }
 
-std::optional<SizeRange> stated_range(const OpenAxis& axis, const SyntheticSettings& settings) {
+std::optional<SizeRange> stated_range(const InputAxis& axis, const SyntheticSettings& settings) {
   for (const std::string& name : axis.names) {
     if (settings.dim_ranges.contains(name)) return settings.dim_ranges.at(name);
     if (settings.dims.contains(name)) return SizeRange{settings.dims.at(name), settings.dims.at(name)};
@@ -45,8 +45,8 @@ std::optional<SizeRange> stated_range(const OpenAxis& axis, const SyntheticSetti
   return std::nullopt;
 }
 
-bool is_fixed_in(const Model& converted, const OpenAxis& axis) {
-  return std::ranges::any_of(axis.places, [&](const OpenAxis::Place& place) {
+bool is_fixed_in(const Model& converted, const InputAxis& axis) {
+  return std::ranges::any_of(axis.places, [&](const InputAxis::Place& place) {
     const std::vector<Value*>& inputs = converted.graph->inputs();
     const auto input = std::ranges::find(inputs, place.input, &Value::name);
     if (input == inputs.end()) return false;
@@ -92,11 +92,11 @@ class Way {
 
 class DomainChooser {
  public:
-  DomainChooser(const Options& options, const Model& original, SampleSplit& samples, std::vector<OpenAxis> axes)
+  DomainChooser(const Options& options, const Model& original, SampleSplit& samples, std::vector<InputAxis> axes)
       : options_(options), original_(original), samples_(samples), found_{std::move(axes)} {}
 
   double choose(const Model* converted) {
-    for (const OpenAxis& axis : axes_) {
+    for (const InputAxis& axis : axes_) {
       const std::optional<SizeRange> stated = stated_range(axis, options_.synthetic);
       ranges_.push_back({.name = axis.names[0],
                          .kind = axis.kind,
@@ -126,7 +126,7 @@ class DomainChooser {
   SizeProbe& probe() { return probe_ ? *probe_ : probe_.emplace(original_, options_.run, axes_, *samples_.working); }
 
   SizeRange wanted(size_t index, size_t sides) {
-    const OpenAxis& axis = axes_[index];
+    const InputAxis& axis = axes_[index];
     if (const std::optional<SizeRange>& stated = ranges_[index].stated)
       return {std::max<int64_t>(stated->low, 1), std::max<int64_t>(stated->high, 1)};
     const double root = 1 / static_cast<double>(axis.twin_of(axis.places[0]) && axis.is_picture ? 2 : sides);
@@ -153,7 +153,7 @@ class DomainChooser {
       low[axis] = range.low;
       high[axis] = range.high;
     }
-    const bool is_batch = axes_[group[0]].kind == OpenAxis::Kind::batch;
+    const bool is_batch = axes_[group[0]].kind == InputAxis::Kind::batch;
     if (low != smallest && low != high) add_end({smallest, low}, is_stated, is_batch);
     if (high != largest) add_end({largest, high}, is_stated, is_batch);
   }
@@ -161,7 +161,7 @@ class DomainChooser {
   void add_end(Way way, bool is_stated, bool is_batch) {
     const size_t first_axis = way.own().begin()->first;
     if (is_batch && !rows_apart_.contains(first_axis)) {
-      const bool pads = std::ranges::any_of(axes_, [](const OpenAxis& other) {
+      const bool pads = std::ranges::any_of(axes_, [](const InputAxis& other) {
         return other.smallest < other.largest && (!other.mask.empty() || !other.lengths.empty());
       });
       rows_apart_[first_axis] = !pads && probe().treats_rows_apart(first_axis);
@@ -279,7 +279,7 @@ class DomainChooser {
   const Model& original_;
   SampleSplit& samples_;
   DomainEnds found_;
-  const std::vector<OpenAxis>& axes_ = found_.axes;
+  const std::vector<InputAxis>& axes_ = found_.axes;
   std::vector<AxisRange>& ranges_ = samples_.domain.axes;
   std::optional<SizeProbe> probe_;
   std::map<size_t, bool> rows_apart_;  // by batch axis
@@ -313,7 +313,7 @@ double cover_domain(const Options& options, const Model& original, SampleSplit& 
   try {
     const std::vector<ModelInput> inputs = describe_inputs(original, options.inputs);
     return DomainChooser(options, original, samples,
-                         find_open_axes(inputs, *samples.working, stated_names(options.synthetic)))
+                         find_input_axes(inputs, *samples.working, stated_names(options.synthetic)))
         .choose(converted);
   } catch (const InputError& error) {
     // The next stage says on which sample, and why.

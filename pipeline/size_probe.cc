@@ -53,7 +53,7 @@ bool is_joined_from(const Tensor& whole, const Tensor& first, const Tensor& seco
 
 }  // namespace
 
-SizeProbe::SizeProbe(const Model& model, const RunSettings& settings, const std::vector<OpenAxis>& axes,
+SizeProbe::SizeProbe(const Model& model, const RunSettings& settings, const std::vector<InputAxis>& axes,
                      const Dataset& samples)
     : axes_(axes), samples_(samples), interpreter_(model, strict(settings), shows_memory), first_(samples.load(0)) {
   const double start = now_seconds();

@@ -14,7 +14,7 @@ class SizeProbe {
   };
 
   // All arguments must outlive this. An InputError if the model fails on the first sample.
-  SizeProbe(const Model& model, const RunSettings& settings, const std::vector<OpenAxis>& axes, const Dataset& samples);
+  SizeProbe(const Model& model, const RunSettings& settings, const std::vector<InputAxis>& axes, const Dataset& samples);
 
   // Of the first sample as it is.
   double own_seconds() const { return own_seconds_; }
@@ -40,7 +40,7 @@ class SizeProbe {
   double scale_of(const AxisSizes& sizes) const;
   const std::pair<const AxisSizes, std::optional<Run>>* other_run(const AxisSizes& sizes) const;
 
-  const std::vector<OpenAxis>& axes_;
+  const std::vector<InputAxis>& axes_;
   const Dataset& samples_;
   const Interpreter interpreter_;
   const Feed first_;

@@ -1,7 +1,7 @@
 // What a verdict covers where the user left it open.
 #pragma once
 
-#include "data/open_axes.h"
+#include "data/input_axes.h"
 #include "data/picture_preparation.h"
 #include "validation/results.h"
 
@@ -13,7 +13,7 @@ struct AxisRange {
   enum class Limit : uint8_t { none, model, compute, samples, options };
 
   std::string name;
-  OpenAxis::Kind kind = OpenAxis::Kind::length;
+  InputAxis::Kind kind = InputAxis::Kind::length;
   SizeRange samples, covered;
   std::optional<SizeRange> stated;
   Limit limit = Limit::none;

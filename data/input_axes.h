@@ -8,7 +8,7 @@
 namespace mpconvert {
 
 // Axes of several inputs that always have the same size.
-struct OpenAxis {
+struct InputAxis {
   enum class Kind : uint8_t { batch, length, side };
   struct Place {
     std::string input;
@@ -46,7 +46,7 @@ struct OpenAxis {
 std::string axis_name(const ModelInput& input, size_t axis);
 
 // Reads some of the samples, if any axis is open. `stated` are the symbols that --dim names: two of them stay apart.
-std::vector<OpenAxis> find_open_axes(const std::vector<ModelInput>& inputs, const Dataset& samples,
+std::vector<InputAxis> find_input_axes(const std::vector<ModelInput>& inputs, const Dataset& samples,
                                      const std::vector<std::string>& stated = {});
 
 // Whether both have the same inputs, in the same ranks.

@@ -1,4 +1,4 @@
-#include "data/open_axes.h"
+#include "data/input_axes.h"
 
 #include <algorithm>
 #include <numeric>
@@ -17,7 +17,7 @@ constexpr size_t kSurveyedBytes = size_t{16} << 20, kLeastSurveyed = 8, kMostSur
 // In fewer samples or positions, equal tokens and rising numbers may be chance.
 constexpr size_t kLeastForPattern = 3;
 
-using AxisKind = OpenAxis::Kind;
+using AxisKind = InputAxis::Kind;
 
 bool has_open_axis(const ModelInput& input) {
   return !input.type.shape || std::ranges::any_of(*input.type.shape, [](const Dim& dim) { return dim.size < 0; });
@@ -58,21 +58,21 @@ class AxisFinder {
   AxisFinder(const std::vector<ModelInput>& inputs, std::vector<Feed> feeds, const std::vector<std::string>& stated)
       : inputs_(inputs), feeds_(std::move(feeds)), stated_(stated) {}
 
-  std::vector<OpenAxis> find() {
+  std::vector<InputAxis> find() {
     for (const ModelInput& input : inputs_) {
       if (feeds_[0].contains(input.name)) add_axes_of(input);
     }
-    for (OpenAxis& axis : axes_) describe(axis);
+    for (InputAxis& axis : axes_) describe(axis);
     for (const ModelInput& input : inputs_) {
       if (feeds_[0].contains(input.name) && input.role == InputRole::lengths) assign_lengths(input.name);
     }
-    for (OpenAxis& axis : axes_) describe_contents(axis);
+    for (InputAxis& axis : axes_) describe_contents(axis);
     pair_sides();
     return std::move(axes_);
   }
 
  private:
-  const ModelInput& input_of(const OpenAxis::Place& place) const { return *find_input(inputs_, place.input); }
+  const ModelInput& input_of(const InputAxis::Place& place) const { return *find_input(inputs_, place.input); }
   bool in_all(FunctionRef<bool(const Feed&)> holds) const { return std::ranges::all_of(feeds_, holds); }
   bool is_stated(const std::string& name) const { return std::ranges::count(stated_, name) > 0; }
 
@@ -94,26 +94,26 @@ class AxisFinder {
   static bool is_sound(const ModelInput& input) { return input.role == InputRole::waveform; }
 
   // Exporters give one axis a new symbol in each input, or none, so equal sizes count too.
-  void add_place(const OpenAxis::Place& place, const std::string& symbol, AxisKind kind) {
-    const auto has_its_sizes = [&](const OpenAxis& axis) {
+  void add_place(const InputAxis::Place& place, const std::string& symbol, AxisKind kind) {
+    const auto has_its_sizes = [&](const InputAxis& axis) {
       return in_all([&](const Feed& feed) { return axis.size_in(feed) == feed.at(place.input).shape()[place.axis]; });
     };
     auto found = std::ranges::find_if(
-        axes_, [&](const OpenAxis& axis) { return std::ranges::count(axis.names, symbol) > 0 && has_its_sizes(axis); });
+        axes_, [&](const InputAxis& axis) { return std::ranges::count(axis.names, symbol) > 0 && has_its_sizes(axis); });
     if (found == axes_.end()) {
-      found = std::ranges::find_if(axes_, [&](const OpenAxis& axis) {
+      found = std::ranges::find_if(axes_, [&](const InputAxis& axis) {
         const bool is_apart =
-            std::ranges::count(axis.places, place.input, &OpenAxis::Place::input) > 0 ||
+            std::ranges::count(axis.places, place.input, &InputAxis::Place::input) > 0 ||
             (is_stated(symbol) && std::ranges::any_of(axis.names, [&](const auto& name) { return is_stated(name); }));
         return axis.kind == kind && !is_apart && has_its_sizes(axis);
       });
     }
-    OpenAxis& axis = found == axes_.end() ? axes_.emplace_back(OpenAxis{.kind = kind}) : *found;
+    InputAxis& axis = found == axes_.end() ? axes_.emplace_back(InputAxis{.kind = kind}) : *found;
     axis.places.push_back(place);
     if (std::ranges::count(axis.names, symbol) == 0) axis.names.push_back(symbol);
   }
 
-  void describe(OpenAxis& axis) const {
+  void describe(InputAxis& axis) const {
     axis.smallest = axis.size_in(feeds_[0]);
     for (const Feed& feed : feeds_) {
       axis.smallest = std::min(axis.smallest, axis.size_in(feed));
@@ -121,7 +121,7 @@ class AxisFinder {
       axis.divisor = std::gcd(axis.divisor, axis.size_in(feed));
     }
     bool carries_data = false;
-    for (OpenAxis::Place& place : axis.places) {
+    for (InputAxis::Place& place : axis.places) {
       const ModelInput& input = input_of(place);
       const Tensor& first = feeds_[0].at(place.input);
       const bool is_along = axis.kind != AxisKind::batch;
@@ -151,8 +151,8 @@ class AxisFinder {
 
   // To the axis that they fill best.
   void assign_lengths(const std::string& name) {
-    OpenAxis* best = nullptr;
-    for (OpenAxis& axis : axes_) {
+    InputAxis* best = nullptr;
+    for (InputAxis& axis : axes_) {
       const bool fits =
           axis.kind != AxisKind::batch && in_all([&](const Feed& feed) {
             const std::vector<int64_t> lengths = to_integers(feed.at(name));
@@ -163,7 +163,7 @@ class AxisFinder {
     if (best) best->lengths = name;
   }
 
-  void describe_contents(OpenAxis& axis) const {
+  void describe_contents(InputAxis& axis) const {
     if (axis.is_fixed) return;
     for (const Feed& feed : feeds_)
       axis.mean_filled += static_cast<double>(axis.filled_in(feed).size()) / static_cast<double>(feeds_.size());
@@ -179,7 +179,7 @@ class AxisFinder {
     }
     if (!axis.is_tokens || feeds_.size() < kLeastForPattern) return;
     const auto is_special = [&](bool is_last) {
-      return std::ranges::all_of(axis.places, [&](const OpenAxis::Place& place) {
+      return std::ranges::all_of(axis.places, [&](const InputAxis::Place& place) {
         if (input_of(place).role != InputRole::index) return true;
         std::set<int64_t> tokens;
         for (const Feed& feed : feeds_) {
@@ -199,8 +199,8 @@ class AxisFinder {
   void pair_sides() {
     for (size_t first = 0; first < axes_.size(); ++first) {
       for (size_t second = first + 1; second < axes_.size(); ++second) {
-        OpenAxis &height = axes_[first], &width = axes_[second];
-        const OpenAxis::Place &above = height.places[0], &beside = width.places[0];
+        InputAxis &height = axes_[first], &width = axes_[second];
+        const InputAxis::Place &above = height.places[0], &beside = width.places[0];
         if (height.kind != AxisKind::length || width.kind != AxisKind::length || height.is_fixed || width.is_fixed ||
             above.input != beside.input || above.axis + 1 != beside.axis || feeds_[0].at(above.input).rank() < 4) {
           continue;
@@ -215,12 +215,12 @@ class AxisFinder {
   const std::vector<ModelInput>& inputs_;
   const std::vector<Feed> feeds_;
   const std::vector<std::string>& stated_;
-  std::vector<OpenAxis> axes_;
+  std::vector<InputAxis> axes_;
 };
 
 }  // namespace
 
-std::vector<int64_t> OpenAxis::filled_in(const Feed& feed) const {
+std::vector<int64_t> InputAxis::filled_in(const Feed& feed) const {
   int64_t size = size_in(feed);
   if (!lengths.empty() && feed.at(lengths).size() > 0)
     size = std::min(size, std::ranges::max(to_integers(feed.at(lengths))));
@@ -241,7 +241,7 @@ std::vector<int64_t> OpenAxis::filled_in(const Feed& feed) const {
   return filled.empty() ? std::vector<int64_t>{0} : filled;
 }
 
-const OpenAxis::Place* OpenAxis::twin_of(const Place& place) const {
+const InputAxis::Place* InputAxis::twin_of(const Place& place) const {
   const auto found = std::ranges::find_if(
       places, [&](const Place& other) { return other.input == place.input && other.axis != place.axis; });
   return found == places.end() ? nullptr : &*found;
@@ -251,7 +251,7 @@ std::string axis_name(const ModelInput& input, size_t axis) {
   return axis < input.rank() && is_named(input.dim(axis)) ? input.dim(axis).symbol : cat(input.name, '[', axis, ']');
 }
 
-std::vector<OpenAxis> find_open_axes(const std::vector<ModelInput>& inputs, const Dataset& samples,
+std::vector<InputAxis> find_input_axes(const std::vector<ModelInput>& inputs, const Dataset& samples,
                                      const std::vector<std::string>& stated) {
   if (std::ranges::none_of(inputs, has_open_axis)) return {};
   return AxisFinder(inputs, survey(samples), stated).find();
