@@ -33,7 +33,7 @@ constexpr Allowance kAllowances[] = {
     {Task::layer_errors,   4e9,     1},
     {Task::stretching,     1e9,     0.2},
     {Task::default_end,    3e11,    1, 0, 256e6},
-    {Task::stated_end,     5e12,    1, 0, 1e9},
+    {Task::stated_end,     5e12,    1, 0, 512e6},
 };
 // clang-format on
 

@@ -12,8 +12,8 @@ namespace {
 // For the summary, and for choosing among models.
 constexpr RoundLimits kQuickEndTiming{.least = 3, .most = 50, .seconds = 0.05};
 constexpr RoundLimits kSearchEndTiming{.least = 3, .most = 200, .seconds = 0.4};
-// Of one round. Its least rounds then take as long as the timing on the user's sample.
-constexpr double kLongestQuickSeconds = 0.125;
+// An end may take as long as the timing on the user's sample, or this part of the time so far.
+constexpr double kUnnoticedSeconds = 0.5, kUnnoticedPart = 0.1;
 
 // The first sample of each end.
 std::vector<size_t> first_of_ends(const Dataset& samples) {
@@ -36,12 +36,13 @@ std::vector<Feed> feeds_to_time(const Dataset& samples) {
   return feeds;
 }
 
-void time_ends(RuntimeJudge& runtime, const Dataset& samples, const Options& options, Validation& validation,
+void time_ends(RuntimeJudge& runtime, const Dataset& samples, const Options& options, double seconds_spent, Validation& validation,
                Speed& speed) {
   const bool seeks = options.objective == Objective::speed && !options.plan;
   for (const size_t index : first_of_ends(samples)) {
     const DomainEnd& end = *end_of(samples, index);
-    const bool is_quick = (speed.original_seconds + speed.converted_seconds) * end.growth <= kLongestQuickSeconds;
+    const double round = (speed.original_seconds + speed.converted_seconds) * end.growth;
+    const bool is_quick = round * (kQuickEndTiming.least + 1) <= std::max(kUnnoticedSeconds, kUnnoticedPart * seconds_spent);
     if (!(is_quick || end.is_stated || seeks) || ComputeBudget::is_out_of_time()) continue;
     const RoundLimits limits = seeks && is_sought(end) ? kSearchEndTiming : kQuickEndTiming;
     if (const std::optional<Speed> there = runtime.time_last(samples.load(index), limits, validation))

@@ -159,6 +159,7 @@ class Comparison {
   }
 
   void compare() {
+    const double start = now_seconds();
     const SampleSplit split = open_inputs();
     const DatasetPtr samples = with_ends(split.working, split.ends);
     for (const Model* model : {&original_, &converted_}) {
@@ -195,7 +196,7 @@ class Comparison {
           runtime->judge(reference, converted_, prover_->samples_to_run(*samples), validation_, {.from_file = true});
       validation_ = worse_of(std::move(validation_), there);
       std::optional<Speed> speed = prover_->time_last(*samples, validation_);
-      if (speed) time_ends(*runtime, *samples, options_, validation_, *speed);
+      if (speed) time_ends(*runtime, *samples, options_, now_seconds() - start, validation_, *speed);
       prover_->record(there, speed);
     }
   }

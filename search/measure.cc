@@ -21,6 +21,7 @@ constexpr double kUnseen = 0.01;
 // A measured error of up to this many times the gradients' estimate is within that estimate's noise. The rest is put
 // down to decisions that flip.
 constexpr double kEstimateSlack = 3;
+constexpr double kMostGradientBytes = 1e9;  // of the values of one stretched sample
 constexpr size_t kTrunk = SIZE_MAX;
 
 // For each node of the main graph, the only output that it reaches, or kTrunk.
@@ -79,7 +80,7 @@ std::vector<size_t> samples_of_binding_end(const SearchInput& input, const Evalu
   if (growth <= 1 || !input.context.statistics) return positions;
   for (const auto& [value, seen] : input.context.statistics->tensors)
     bytes += growth * static_cast<double>(sizeof(float) * seen.largest_size());
-  const size_t most = bytes <= ComputeBudget::largest_tensor(Task::stated_end) ? positions.size() : 0;
+  const size_t most = bytes <= kMostGradientBytes ? positions.size() : 0;
   positions.resize(ComputeBudget::affordable(Task::sensitivity, growth * work, 0, most));
   return positions;
 }

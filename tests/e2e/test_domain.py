@@ -74,9 +74,8 @@ def test_a_wrong_range_is_refused(tmp_path, options, message):
 
 
 def test_a_range_beyond_the_compute_budget_makes_the_proof_weak(tmp_path):
-    text = "g (float[1,T,1] x) => (float[1,T,1] y) { y = Relu(x) }"
-    model, samples = make_model(text), [{"x": sample["x"][..., :1]} for sample in sequences()]
-    report = validate(tmp_path, model, model, samples, "--dim", "T=1..1000000000000", "--total-time", 1)
+    options = ["--dtype", "fp16", "--dim", "T=1..1000000000000", "--total-time", 3]
+    report = convert(tmp_path, make_model(PLAIN, w=W, v=V), sequences(), *options).report
     assert axes(report)["T"][1:] == (16, "compute_budget")
     assert any("--dim asks for 1..1000000000000" in reason for reason in report["proof"]["reasons"])
 
