@@ -98,8 +98,9 @@ class AxisFinder {
     const auto has_its_sizes = [&](const InputAxis& axis) {
       return in_all([&](const Feed& feed) { return axis.size_in(feed) == feed.at(place.input).shape()[place.axis]; });
     };
-    auto found = std::ranges::find_if(
-        axes_, [&](const InputAxis& axis) { return std::ranges::count(axis.names, symbol) > 0 && has_its_sizes(axis); });
+    auto found = std::ranges::find_if(axes_, [&](const InputAxis& axis) {
+      return std::ranges::count(axis.names, symbol) > 0 && has_its_sizes(axis);
+    });
     if (found == axes_.end()) {
       found = std::ranges::find_if(axes_, [&](const InputAxis& axis) {
         const bool is_apart =
@@ -252,7 +253,7 @@ std::string axis_name(const ModelInput& input, size_t axis) {
 }
 
 std::vector<InputAxis> find_input_axes(const std::vector<ModelInput>& inputs, const Dataset& samples,
-                                     const std::vector<std::string>& stated) {
+                                       const std::vector<std::string>& stated) {
   if (std::ranges::none_of(inputs, has_open_axis)) return {};
   return AxisFinder(inputs, survey(samples), stated).find();
 }

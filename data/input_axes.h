@@ -47,7 +47,7 @@ std::string axis_name(const ModelInput& input, size_t axis);
 
 // Reads some of the samples, if any axis is open. `stated` are the symbols that --dim names: two of them stay apart.
 std::vector<InputAxis> find_input_axes(const std::vector<ModelInput>& inputs, const Dataset& samples,
-                                     const std::vector<std::string>& stated = {});
+                                       const std::vector<std::string>& stated = {});
 
 // Whether both have the same inputs, in the same ranks.
 bool are_alike(const Feed& first, const Feed& second);

@@ -155,8 +155,8 @@ std::vector<Pick> pick_positions(const std::vector<Feed>& sources, const InputAx
   // A text is read from its start, while sound tends to start with silence.
   const int64_t spare = std::max<int64_t>(std::ssize(all) - size, 0);
   const int64_t start = axis.kind == InputAxis::Kind::batch ? static_cast<int64_t>(piece) * size
-                        : axis.is_tokens                   ? 0
-                                                           : spare / 2;
+                        : axis.is_tokens                    ? 0
+                                                            : spare / 2;
   std::vector<Pick> picks;
   if (axis.keeps_first) picks.push_back({0, filled.front()});
   for (int64_t at = start; std::ssize(picks) + axis.keeps_last < size; ++at) picks.push_back(all[at % all.size()]);

@@ -14,7 +14,8 @@ class SizeProbe {
   };
 
   // All arguments must outlive this. An InputError if the model fails on the first sample.
-  SizeProbe(const Model& model, const RunSettings& settings, const std::vector<InputAxis>& axes, const Dataset& samples);
+  SizeProbe(const Model& model, const RunSettings& settings, const std::vector<InputAxis>& axes,
+            const Dataset& samples);
 
   // Of the first sample as it is.
   double own_seconds() const { return own_seconds_; }

@@ -36,13 +36,14 @@ std::vector<Feed> feeds_to_time(const Dataset& samples) {
   return feeds;
 }
 
-void time_ends(RuntimeJudge& runtime, const Dataset& samples, const Options& options, double seconds_spent, Validation& validation,
-               Speed& speed) {
+void time_ends(RuntimeJudge& runtime, const Dataset& samples, const Options& options, double seconds_spent,
+               Validation& validation, Speed& speed) {
   const bool seeks = options.objective == Objective::speed && !options.plan;
   for (const size_t index : first_of_ends(samples)) {
     const DomainEnd& end = *end_of(samples, index);
     const double round = (speed.original_seconds + speed.converted_seconds) * end.growth;
-    const bool is_quick = round * (kQuickEndTiming.least + 1) <= std::max(kUnnoticedSeconds, kUnnoticedPart * seconds_spent);
+    const bool is_quick =
+        round * (kQuickEndTiming.least + 1) <= std::max(kUnnoticedSeconds, kUnnoticedPart * seconds_spent);
     if (!(is_quick || end.is_stated || seeks) || ComputeBudget::is_out_of_time()) continue;
     const RoundLimits limits = seeks && is_sought(end) ? kSearchEndTiming : kQuickEndTiming;
     if (const std::optional<Speed> there = runtime.time_last(samples.load(index), limits, validation))

@@ -12,8 +12,8 @@ std::vector<Feed> feeds_to_time(const Dataset& samples);
 
 // Adds to `speed`, which is that of the model that the runtime judged last, on the first sample. An end of the default
 // domain is left untimed if that would add much to the `seconds_spent` on the model, unless the objective is speed.
-void time_ends(RuntimeJudge& runtime, const Dataset& samples, const Options& options, double seconds_spent, Validation& validation,
-               Speed& speed);
+void time_ends(RuntimeJudge& runtime, const Dataset& samples, const Options& options, double seconds_spent,
+               Validation& validation, Speed& speed);
 
 // The geometric mean over the sizes of feeds_to_time().
 double mean_speedup(const Speed& speed, const Dataset& samples);

@@ -215,7 +215,12 @@ std::vector<Fact> conversion_facts(const Report& report) {
 std::vector<Fact> evidence_facts(const Report& report) {
   std::vector<Fact> facts;
   if (!report.domain.empty()) facts.push_back({"pictures", describe_pictures(report.domain)});
-  if (!report.domain.axes.empty()) facts.push_back({"domain", domain_text(report)});
+  if (!report.domain.axes.empty() && report.models.size() <= 1) facts.push_back({"domain", domain_text(report)});
+  for (const Report& model : report.models) {
+    if (model.domain.axes.empty() || report.models.size() == 1) continue;
+    facts.push_back(
+        {"domain", cat(model.original.path.substr(report.original.path.size() + 1), ": ", domain_text(model))});
+  }
   if (report.runtime) add_runtime_facts(*report.runtime, facts);
   if (report.search.ran) facts.push_back({"search", search_text(report.search)});
   if (report.validation.verdict != Verdict::not_validated && report.evidence != Evidence::none) {

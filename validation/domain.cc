@@ -9,7 +9,7 @@ namespace {
 
 // For each AxisRange::Limit.
 constexpr std::string_view kLimitTexts[] = {"", "the model's limit", "the compute budget's limit",
-                                            "as in the samples, which can't be stretched", "fixed by the options"};
+                                            "only the samples' sizes", "fixed by the options"};
 
 std::string range_text(const SizeRange& range) {
   return range.low == range.high ? cat(range.low) : cat(range.low, "..", range.high);
@@ -48,7 +48,15 @@ void settle_domain(Domain& domain, const Validation& validation, Proof& proof, s
 
 std::string describe_axes(const Domain& domain) {
   std::vector<std::string> parts;
-  for (const AxisRange& axis : domain.axes) parts.push_back(axis_text(axis));
+  for (size_t at = 0; at < domain.axes.size(); ++at) {
+    const AxisRange& axis = domain.axes[at];
+    const bool shares_limit =
+        axis.limit != AxisRange::Limit::none && at + 1 < domain.axes.size() && domain.axes[at + 1].limit == axis.limit;
+    const bool follows = axis.limit != AxisRange::Limit::none && at > 0 && domain.axes[at - 1].limit == axis.limit;
+    const std::string text = shares_limit ? cat(axis.name, ' ', range_text(axis.covered)) : axis_text(axis);
+    if (follows) parts.back() += " and " + text;
+    if (!follows) parts.push_back(text);
+  }
   return join(parts);
 }
 

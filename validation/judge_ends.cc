@@ -145,7 +145,7 @@ std::vector<size_t> judge_ends(const std::vector<OutputDescription>& outputs, co
       own.fail(cat(
           "at ", printable(end->name), ", ",
           is_ruined && check.metric != "finite" ? there.reason : describe_miss(check, own.outputs[index].standing)));
-      own.checks.push_back(check);
+      if (!own.misses(check.output)) own.checks.push_back(check);
     }
     own.ends.push_back(std::move(result));
   }

@@ -109,7 +109,7 @@ struct Validation {
   size_t sample_count = 0, layer_sample_count = 0;
   std::vector<std::string> untaken_branches;  // the subgraphs of the original that no sample ran
   bool holds_for_some_preparation = false;    // of the pictures, where several were judged
-  std::vector<EndResult> ends;                // a check that failed there is among `checks` too
+  std::vector<EndResult> ends;                // an output's first miss is among `checks` too
 
   // Makes it a failure, and keeps the reason of an earlier one.
   void fail(const std::string& why);

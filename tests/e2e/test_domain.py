@@ -77,7 +77,7 @@ def test_a_range_beyond_the_compute_budget_makes_the_proof_weak(tmp_path):
     options = ["--dtype", "fp16", "--dim", "T=1..1000000000000", "--total-time", 3]
     report = convert(tmp_path, make_model(PLAIN, w=W, v=V), sequences(), *options).report
     assert axes(report)["T"][1:] == (16, "compute_budget")
-    assert any("--dim asks for 1..1000000000000" in reason for reason in report["proof"]["reasons"])
+    assert any("--dim asks for 1..1000000000000" in reason for reason in report["proof_reasons"])
 
 
 def test_the_domain_ends_where_the_model_does(tmp_path):
