@@ -213,7 +213,7 @@ def test_a_large_rise_in_perplexity_draws_a_warning_unless_a_budget_allows_it(tm
         ids = sample["input_ids"] = sample["input_ids"][:, :24]
         for at in range(1, ids.shape[1]):
             ids[0, at] = ort_outputs(model, [sample])[0].reshape(-1, VOCABULARY)[at - 1].argmax()
-    options = ["--weights-dtype", "int4", "--no-optimize-weights"]
+    options = ["--weights-dtype", "int4", "--no-optimize-weights", "--dim", "T=24"]
     result = convert(tmp_path, model, samples, *options)
     assert "logits: KL divergence" in result.done.stdout
     assert any("perplexity rises" in warning for warning in result.report["warnings"])
