@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 from comparing import validate
+from half_oracle import rounded_outputs
 from harness import convert, make_model, mpconvert, ort_outputs, save_case, sqnr_db
 from open_graphs import random_open_model
-from half_oracle import rounded_outputs
 
 RNG = np.random.default_rng(0)
 W, V = RNG.normal(size=(2, 32, 32)) / np.sqrt(32)
