@@ -95,7 +95,8 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     shape: Mapping[str, Any] | Sequence[str] | None
     """The shape of an input."""
     dim: Mapping[str, Any] | Sequence[str] | None
-    """The size of a symbolic dimension."""
+    """The sizes, or the one size, that an open axis takes in use, with --data too; default: a quarter to eight
+    times the samples'."""
     seed: int | None
     """Seeds these inputs, subsets of samples and random operators; default: 0."""
     text_column: Sequence[str] | None
