@@ -17,6 +17,7 @@ struct ImageSettings {
   double scale = 0;          // multiplies 0..255 pixels; 0: not given
   std::string colour_order;  // rgb or bgr
   std::string layout;        // nchw or nhwc
+  std::string letterbox;     // centre or corner: where the picture lies if it is padded to its size, not stretched
 };
 
 // How text and sound become inputs, where the inputs that samples lack come from, and what outputs mean.

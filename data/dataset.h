@@ -11,6 +11,7 @@
 namespace mpconvert {
 
 struct Model;
+struct Scene;
 class Stream;
 struct Stretch;
 
@@ -19,6 +20,7 @@ struct RowOrigin {
   std::string file;
   size_t position = 0;       // among all rows of the data
   bool is_recorded = false;  // then `file` names its stream
+  uint64_t query = 0;        // a hash of the first of two texts that a model scores; else 0
 };
 
 // Where a sample stands among steps that feed their outputs back.
@@ -40,6 +42,8 @@ class Dataset {
   virtual std::vector<int64_t> labels(size_t /*index*/) const { return {}; }
   // One entry for each row of the sample's batch; empty if it was not read from files.
   virtual std::vector<RowOrigin> origins(size_t /*index*/) const { return {}; }
+  // Null unless the model is a detector.
+  virtual const Scene* scene(size_t /*index*/) const { return nullptr; }
   virtual StreamStep step(size_t /*index*/) const { return {}; }
   // Where pictures are prepared in several ways, which of them this sample has. Each must meet the budget by itself.
   virtual size_t preparation(size_t /*index*/) const { return 0; }
@@ -59,6 +63,10 @@ size_t byte_size_of(const Feed& feed);
 DatasetPtr subset(DatasetPtr dataset, std::vector<size_t> indices);
 // `count` indices below `size`, spread over all of them by `seed`, in rising order. All if there are no more.
 std::vector<size_t> choose_indices(size_t size, size_t count, uint64_t seed);
+// That of the sample's first row.
+uint64_t query_of(const Dataset& samples, size_t index);
+// As choose_indices() among the first `size` samples, but about `count`, as the samples of a query stay together.
+std::vector<size_t> choose_whole_queries(const Dataset& samples, size_t size, size_t count, uint64_t seed);
 // Keeps loaded samples up to `byte_limit`, for callers that pass over them many times.
 DatasetPtr cached(DatasetPtr dataset, size_t byte_limit);
 // Reads the next samples in the background, for callers that pass over them in order.

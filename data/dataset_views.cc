@@ -178,6 +178,25 @@ std::vector<size_t> choose_indices(size_t size, size_t count, uint64_t seed) {
   return {chosen.begin(), chosen.end()};
 }
 
+uint64_t query_of(const Dataset& samples, size_t index) {
+  const std::vector<RowOrigin> origins = samples.origins(index);
+  return origins.empty() ? 0 : origins[0].query;
+}
+
+std::vector<size_t> choose_whole_queries(const Dataset& samples, size_t size, size_t count, uint64_t seed) {
+  if (count >= size || query_of(samples, 0) == 0) return choose_indices(size, count, seed);
+  std::map<uint64_t, size_t> numbers;
+  std::vector<size_t> queries, chosen;
+  for (size_t index = 0; index < size; ++index)
+    queries.push_back(numbers.emplace(query_of(samples, index), numbers.size()).first->second);
+  const std::vector<size_t> wanted = choose_indices(numbers.size(), count * numbers.size() / size, seed);
+  if (wanted.empty()) return choose_indices(size, count, seed);
+  for (size_t index = 0; index < size; ++index) {
+    if (std::ranges::binary_search(wanted, queries[index])) chosen.push_back(index);
+  }
+  return chosen;
+}
+
 DatasetPtr cached(DatasetPtr dataset, size_t byte_limit) {
   return std::make_shared<Cached>(std::move(dataset), byte_limit);
 }

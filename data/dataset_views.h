@@ -13,6 +13,7 @@ class DatasetView : public Dataset {
   std::string name(size_t index) const override { return inner_->name(inner_index(index)); }
   std::vector<int64_t> labels(size_t index) const override { return inner_->labels(inner_index(index)); }
   std::vector<RowOrigin> origins(size_t index) const override { return inner_->origins(inner_index(index)); }
+  const Scene* scene(size_t index) const override { return inner_->scene(inner_index(index)); }
   StreamStep step(size_t index) const override { return inner_->step(inner_index(index)); }
   size_t preparation(size_t index) const override { return inner_->preparation(inner_index(index)); }
   const Stretch* stretch(size_t index) const override { return inner_->stretch(inner_index(index)); }

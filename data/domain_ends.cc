@@ -124,9 +124,15 @@ void for_each_by_size(const Dataset& samples, const std::vector<size_t>& indices
 
 Halves::Halves(const Dataset& samples) {
   bool is_first = false;
+  bool has_several_queries = false;
+  for (size_t index = 1, own = own_count(samples); index < own && !has_several_queries; ++index)
+    has_several_queries = query_of(samples, index) != query_of(samples, 0);
+  std::map<uint64_t, bool> sides;  // of the queries
   for (size_t index = 0; index < samples.size(); ++index) {
     if (end_of(samples, index)) {
       is_first = std::ranges::binary_search(first, samples.stretch(index)->sources[0]);
+    } else if (const uint64_t query = query_of(samples, index); query != 0 && has_several_queries) {
+      count += is_first = sides.emplace(query, sides.size() % 2 == 0).first->second;
     } else if (index == 0 || samples.name(index) != samples.name(index - 1)) {
       count += is_first = !is_first;
     }

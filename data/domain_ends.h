@@ -41,7 +41,8 @@ void for_each_by_size(const Dataset& samples, const std::vector<size_t>& indices
                       FunctionRef<void(size_t count, FunctionRef<void(size_t)>)> spread,
                       FunctionRef<void(size_t)> body);
 
-// Two halves that share no contents: the forms of one picture stay together, as do stretched samples and their sources.
+// Two halves that share no contents: the forms of one picture stay together, as do the rows of a query, and stretched
+// samples and their sources.
 struct Halves {
   explicit Halves(const Dataset& samples);
 

@@ -117,7 +117,7 @@ class LabelsByFile {
 SampleLabels by_file(const Dataset& dataset, const LabelsByFile& table) {
   std::map<std::string, std::pair<size_t, size_t>> spans;  // the positions of each file's first and last row
   for (size_t i = 0; i < dataset.size(); ++i) {
-    for (const auto& [file, position, is_recorded] : dataset.origins(i)) {
+    for (const auto& [file, position, is_recorded, query] : dataset.origins(i)) {
       auto& [first, last] = spans.try_emplace(file, position, position).first->second;
       first = std::min(first, position);
       last = std::max(last, position);
@@ -125,7 +125,7 @@ SampleLabels by_file(const Dataset& dataset, const LabelsByFile& table) {
   }
   SampleLabels result(dataset.size());
   for (size_t i = 0; i < dataset.size(); ++i) {
-    for (const auto& [file, position, is_recorded] : dataset.origins(i)) {
+    for (const auto& [file, position, is_recorded, query] : dataset.origins(i)) {
       const auto* rows = table.find(file);
       if (!rows) {
         const bool has_accents = std::any_of(file.begin(), file.end(), [](unsigned char byte) { return byte > 127; });

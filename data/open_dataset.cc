@@ -44,7 +44,7 @@ class Opener {
                          : has(FileFormat::sound)   ? open_sounds()
                                                     : file_dataset(groups_, model_, inputs_, media_);
     return {settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_), raw_, assumed_side_,
-            has_stated_sides_};
+            has_stated_sides_, placement_};
   }
 
  private:
@@ -83,7 +83,7 @@ class Opener {
     label_by_class_names();
     ImageSettings& images = media_.images;
     const bool has_levels = !images.mean.empty() || !images.std.empty() || images.scale != 0;
-    const bool has_sizes = !images.resize.empty() || !images.crop.empty();
+    const bool has_sizes = !images.resize.empty() || !images.crop.empty() || !images.letterbox.empty();
     if (images.preprocess.empty() && !(has_levels && has_sizes)) {
       images.preprocess = nearby_processor(Medium::picture);
       if (names_a_file()) {
@@ -95,9 +95,41 @@ class Opener {
     }
     has_stated_sides_ = has_sizes || !images.preprocess.empty();
     const DatasetPtr processed = names_a_file() ? processed_pictures(groups_, inputs_, images) : nullptr;
-    if (processed) return processed;
+    if (processed && !images.letterbox.empty())
+      throw InputError("--letterbox can't be added to the processor in ", quote(images.preprocess),
+                       "; state --resize, --mean and --std");
+    if (processed) {
+      place_processed_pictures();
+      return processed;
+    }
     if (images.preprocess.empty()) leave_unprepared(has_levels, has_sizes);
-    return file_dataset(groups_, model_, inputs_, media_);
+    DatasetPtr samples = file_dataset(groups_, model_, inputs_, media_);
+    if (const ModelInput* input = sole_picture_input()) {
+      const PictureRecipe recipe = make_recipe(images, *input);
+      placement_ = {input->name, recipe.channels_last, [recipe](const std::string& file) {
+                      return in_file(quote(file), [&] { return picture_frame(file, recipe); });
+                    }};
+    }
+    return samples;
+  }
+
+  const ModelInput* sole_picture_input() const {
+    const SampleFile& file = groups_[0].files[0];
+    if (groups_[0].files.size() > 1 || groups_[0].path != file.path) return nullptr;
+    return file.input.empty() ? &main_input(inputs_, InputRole::picture) : find_input(inputs_, file.input);
+  }
+
+  // DETR's processor pads only to the largest of a batch. Others pad to a square or to a size.
+  void place_processed_pictures() {
+    const auto input = std::ranges::find(inputs_, InputRole::picture, &ModelInput::role);
+    if (input == inputs_.end()) return;
+    const Json settings = ProcessorConfig(media_.images.preprocess, Medium::picture).settings;
+    const auto has = [&](const char* key) {
+      return settings.contains(key) && !settings[key].is_null() && settings[key] != false;
+    };
+    const bool pads = has("do_pad") && (has("pad_size") || !has("format"));
+    placement_ = {input->name, media_.images.layout == "nhwc", [](const std::string&) { return kWholeFrame; },
+                  !pads && !has("do_center_crop") && media_.images.crop.empty()};
   }
 
   void leave_unprepared(bool has_levels, bool has_sizes) {
@@ -158,6 +190,7 @@ class Opener {
   std::vector<ModelInput> inputs_;
   std::vector<FileGroup> groups_;
   std::optional<RawPictures> raw_;
+  std::optional<PicturePlacement> placement_;
   int64_t assumed_side_ = 0;
   bool has_stated_sides_ = false;
 };

@@ -7,6 +7,7 @@
 #include "core/function_ref.h"
 #include "core/text.h"
 #include "data/model_inputs.h"
+#include "data/row_order.h"
 #include "graph/edit.h"
 #include "graph/traits.h"
 
@@ -154,6 +155,7 @@ void refine_quantity(const Value& value, OutputMeaning& meaning) {
 
 std::string_view OutputMeaning::role() const {
   if (is_state) return "state";
+  if (is_boxes || is_score) return is_boxes ? "boxes" : "score";
   if (selection) return "selection";
   if (kind == Kind::identifiers) return "identifiers";
   return holds_scores() ? "classes" : is_embedding ? "embedding" : is_waveform ? "waveform" : "values";
@@ -175,10 +177,24 @@ OutputMeaning infer_meaning(const Value& output) {
   if (const Node* node = output.producer(); node && node->is_any({"TopK", "NonZero"})) {
     meaning.item_axis = node->integer("axis", -1);
   }
+  if (const std::optional<RowOrder> order = find_row_order(output)) {
+    meaning.selector = order->selector;
+    meaning.item_axis = order->axis;
+    meaning.has_columns_first = order->axis == -1 && output.type.shape &&
+                                std::ssize(*output.type.shape) > std::max<int64_t>(order->list_axes, 1) + 1;
+    if (!meaning.selection) meaning.why += ", in the order that a node has picked";
+  }
   return meaning;
 }
 
 void state_role(OutputMeaning& meaning, std::string_view role) {
+  if (constexpr std::string_view kBoxes = "boxes:"; role.starts_with(kBoxes)) {
+    const auto* format = std::ranges::find(kBoxFormatNames, role.substr(kBoxes.size()));
+    if (format == std::end(kBoxFormatNames))
+      throw InputError("the formats of boxes are ", join({std::begin(kBoxFormatNames), std::end(kBoxFormatNames)}));
+    meaning.box_format = static_cast<BoxFormat>(format - kBoxFormatNames);
+    role = "boxes";
+  }
   if (std::ranges::count(kRoleNames, role) == 0)
     throw InputError("the roles are ", join({std::begin(kRoleNames), std::end(kRoleNames)}));
   if (meaning.kind == Kind::identifiers && role != "state" && role != "classes") meaning.kind = Kind::quantity;
@@ -186,6 +202,8 @@ void state_role(OutputMeaning& meaning, std::string_view role) {
   if (role != "classes" && meaning.holds_scores()) meaning.kind = Kind::quantity;
   meaning.is_embedding = role == "embedding";
   meaning.is_waveform = role == "waveform";
+  meaning.is_score = role == "score";
+  meaning.is_boxes = role == "boxes";
   meaning.is_state = role == "state";
   meaning.is_stated = true;
   meaning.why = "--role";

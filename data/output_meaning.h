@@ -11,6 +11,10 @@ struct CtcVocabulary {
   std::vector<std::string> tokens;
 };
 
+// The four numbers of a box: two corners, a centre and a size, or a corner and a size.
+enum class BoxFormat : uint8_t { xyxy, yxyx, cxcywh, xywh };
+inline constexpr const char* kBoxFormatNames[] = {"xyxy", "yxyx", "cxcywh", "xywh"};
+
 struct OutputMeaning {
   enum class Kind : uint8_t {
     quantity,       // compared as numbers
@@ -24,10 +28,17 @@ struct OutputMeaning {
   bool is_sigmoid = false;  // its classes don't exclude each other
   // It lists what a TopK, NonMaxSuppression or the like has picked, so near ties may change its order.
   bool selection = false;
-  std::optional<int64_t> item_axis;  // along which it does, if the operator says
+  // Set if its rows keep the order of such a node, whatever is computed from them. Outputs with one selector are paired
+  // together.
+  std::string selector;
+  std::optional<int64_t> item_axis;  // of those rows
+  bool has_columns_first = false;    // they lie along the last axis, and their columns along the one before
   // Its length depends on the data, so rounding may change it.
   bool variable_length = false;
   bool is_embedding = false, is_waveform = false;
+  bool is_score = false;                     // candidates are ranked by it
+  bool is_boxes = false;                     // perhaps joined with their scores
+  std::optional<BoxFormat> box_format;       // if --role states it
   bool is_state = false;                     // it is fed back as an input of the next call
   std::string continues;                     // of a language model's logits: the input whose next tokens they score
   std::shared_ptr<const CtcVocabulary> ctc;  // set for the scores of a CTC model
@@ -35,6 +46,7 @@ struct OutputMeaning {
   std::string why;                           // what shows this meaning
 
   bool holds_scores() const { return (kind == Kind::logits || kind == Kind::probabilities) && !selection; }
+  bool is_unordered() const { return selection || !selector.empty(); }
   // As --role spells it, or "identifiers" or "selection".
   std::string_view role() const;
 };

@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kInterpolations{"nearest", "bilinear", "bicubic", "lanczos"};
 
+// The padding of Ultralytics and YOLOX.
+constexpr uint8_t kLetterboxGrey = 114;
+
 bool is_channel_count(const Dim& dim) { return dim.size == 1 || dim.size == 3; }
 
 // Sets the layout and the channels, and returns the height and width if the input fixes them.
@@ -58,6 +61,15 @@ void apply_settings(const ImageSettings& settings, PictureRecipe& recipe) {
   if (!settings.colour_order.empty()) recipe.is_bgr = settings.colour_order == "bgr";
 }
 
+void apply_letterbox(const ImageSettings& settings, const std::vector<int64_t>& size, PictureRecipe& recipe) {
+  if (!settings.crop.empty()) throw InputError("--letterbox keeps the whole picture; drop --crop");
+  const std::vector<int64_t>& box = settings.resize.empty() ? size : settings.resize;
+  if (box.empty()) throw InputError("--letterbox needs a size, as the model leaves it open; give --resize HxW");
+  recipe.resize = recipe.crop = {box.front(), box.back()};
+  recipe.letterbox =
+      settings.letterbox == "corner" ? PictureRecipe::Letterbox::corner : PictureRecipe::Letterbox::centre;
+}
+
 void check(const PictureRecipe& recipe, const ModelInput& input) {
   for (const auto* values : {&recipe.mean, &recipe.std}) {
     if (values->size() != 1 && static_cast<int64_t>(values->size()) != recipe.channels) {
@@ -77,6 +89,12 @@ void check(const PictureRecipe& recipe, const ModelInput& input) {
 
 std::array<int64_t, 2> resized_size(const Picture& picture, const PictureRecipe& recipe) {
   if (recipe.resize.empty()) return {picture.height, picture.width};
+  if (recipe.letterbox != PictureRecipe::Letterbox::none) {
+    const auto height = static_cast<double>(picture.height), width = static_cast<double>(picture.width);
+    const double gain =
+        std::min(static_cast<double>(recipe.crop[0]) / height, static_cast<double>(recipe.crop[1]) / width);
+    return {std::max<int64_t>(std::llrint(height * gain), 1), std::max<int64_t>(std::llrint(width * gain), 1)};
+  }
   if (recipe.resize.size() == 2) return {recipe.resize[0], recipe.resize[1]};
   const auto [shorter, longer] = std::minmax(picture.height, picture.width);
   int64_t new_shorter = recipe.resize[0], new_longer = new_shorter * longer / shorter;
@@ -88,15 +106,18 @@ std::array<int64_t, 2> resized_size(const Picture& picture, const PictureRecipe&
   return {new_shorter, new_longer};
 }
 
-// Negative if the crop is the larger, which pads with black.
-int64_t crop_start(int64_t side, int64_t crop, bool rounds_down) {
+// Negative if the crop is the larger, which pads.
+int64_t crop_start(int64_t side, int64_t crop, const PictureRecipe& recipe) {
+  if (recipe.letterbox == PictureRecipe::Letterbox::corner) return 0;
+  const bool rounds_down = recipe.crop_rounds_down && recipe.letterbox == PictureRecipe::Letterbox::none;
   const double half = static_cast<double>(side - crop) / 2;
   return static_cast<int64_t>(rounds_down ? std::floor(half) : half < 0 ? std::ceil(half) : std::nearbyint(half));
 }
 
 Tensor to_tensor(const Picture& picture, const PictureRecipe& recipe, int64_t height, int64_t width) {
-  const int64_t top = crop_start(picture.height, height, recipe.crop_rounds_down);
-  const int64_t left = crop_start(picture.width, width, recipe.crop_rounds_down);
+  const int64_t top = crop_start(picture.height, height, recipe);
+  const int64_t left = crop_start(picture.width, width, recipe);
+  const uint8_t padding = recipe.letterbox == PictureRecipe::Letterbox::none ? 0 : kLetterboxGrey;
   Tensor tensor(DType::fp32, {recipe.channels * height * width});
   for (int64_t channel = 0; channel < recipe.channels; ++channel) {
     const double mean = recipe.mean[channel % recipe.mean.size()], deviation = recipe.std[channel % recipe.std.size()];
@@ -108,7 +129,7 @@ Tensor to_tensor(const Picture& picture, const PictureRecipe& recipe, int64_t he
     for (int64_t y = top, i = 0; y < top + height; ++y) {
       for (int64_t x = left; x < left + width; ++x, i += recipe.channels_last ? recipe.channels : 1) {
         const bool is_inside = y >= 0 && y < picture.height && x >= 0 && x < picture.width;
-        out[i] = levels[is_inside ? picture.at(y, x)[source] : 0];
+        out[i] = levels[is_inside ? picture.at(y, x)[source] : padding];
       }
     }
   }
@@ -135,10 +156,21 @@ PictureRecipe make_recipe(const ImageSettings& settings, const ModelInput& input
   }
   if (takes_bytes) recipe.scale = 1, recipe.mean = {0}, recipe.std = {1};  // such a model normalizes by itself
   apply_settings(settings, recipe);
+  if (!settings.letterbox.empty()) apply_letterbox(settings, size, recipe);
   if (recipe.resize.empty() && recipe.crop.empty()) recipe.resize = size;
   if (recipe.resize.size() == 1 && recipe.crop.empty()) recipe.crop = size;
   check(recipe, input);
   return recipe;
+}
+
+Box picture_frame(const std::string& path, const PictureRecipe& recipe) {
+  if (recipe.crop.empty()) return kWholeFrame;
+  const auto size = resized_size(read_picture(path, Decode::size_only), recipe);
+  const auto edge = [&](size_t axis, int64_t pixel) {
+    return static_cast<double>(pixel - crop_start(size[axis], recipe.crop[axis], recipe)) /
+           static_cast<double>(recipe.crop[axis]);
+  };
+  return {edge(1, 0), edge(0, 0), edge(1, size[1]), edge(0, size[0])};
 }
 
 StoredArray open_picture(const std::string& path, const PictureRecipe& recipe) {

@@ -24,7 +24,9 @@ class PreparedDataset : public Dataset {
   std::vector<int64_t> labels(size_t index) const override {
     return std::vector<int64_t>(rows_.at(index).label >= 0, rows_[index].label);
   }
-  std::vector<RowOrigin> origins(size_t index) const override { return {{rows_.at(index).file, rows_[index].record}}; }
+  std::vector<RowOrigin> origins(size_t index) const override {
+    return {{.file = rows_.at(index).file, .position = rows_[index].record, .query = rows_[index].query}};
+  }
 
   Feed load(size_t index) const override {
     return in_file(quote(rows_.at(index).file) + rows_[index].place, [&] { return fit(prepare_(index)); });

@@ -11,7 +11,8 @@ namespace mpconvert {
 struct PreparedRow {
   std::string file, place;  // `place` is empty, or as in ", line 3"
   int64_t label = -1;
-  size_t record = 0;  // windows of one text or sound share it
+  size_t record = 0;   // windows of one text or sound share it
+  uint64_t query = 0;  // as in RowOrigin
 };
 
 // `prepare` gives a row's arrays under the processor's names, and is called from any thread. They are fitted to the

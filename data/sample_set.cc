@@ -100,7 +100,7 @@ SampleSet SampleSet::unseen(const ContentHashes& seen) const {
 }
 
 std::pair<SampleSet, SampleSet> SampleSet::split(size_t count, uint64_t seed) const {
-  const std::vector<size_t> chosen = choose_indices(size(), count, seed);
+  const std::vector<size_t> chosen = choose_whole_queries(*dataset(), size(), count, seed);
   const auto is_chosen = [&](const Member& member) {
     return std::ranges::binary_search(chosen, static_cast<size_t>(&member - members_.data()));
   };

@@ -34,7 +34,7 @@ class SampleSet {
   SampleSet holding(Content content) const;
   // Those of which most rows are not among `seen`. Single rows repeat by chance, as padding does.
   SampleSet unseen(const ContentHashes& seen) const;
-  // `count` of them, spread by `seed`, and the others.
+  // About `count` of them, spread by `seed`, and the others. The rows of a query stay together.
   std::pair<SampleSet, SampleSet> split(size_t count, uint64_t seed) const;
   // Both must come from one set.
   SampleSet with(const SampleSet& others) const;

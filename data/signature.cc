@@ -7,6 +7,7 @@
 #include "data/input_settings.h"
 #include "data/input_trace.h"
 #include "data/stored_array.h"
+#include "data/task_outputs.h"
 
 namespace mpconvert {
 namespace {
@@ -147,6 +148,7 @@ Signature infer_signature(const Model& model, const InputSettings& settings) {
   }
   for (const Value* output : model.graph->outputs()) signature.outputs.push_back(infer_meaning(*output));
   find_states(model, signature);
+  find_task_outputs(model, signature);
   for (const std::string& text : settings.roles) {
     in_file(cat("--role ", quote(text)), [&] {
       const auto [output, role] = split_output_setting(text, "OUTPUT=ROLE", model);

@@ -219,6 +219,7 @@ Options resolve_options(Options options) {
     options.stats = options.output;
   }
   if (!options.stats_only) check_budget(options);
+  options.budget.exhibits_sound |= !options.html.empty();
   resolve_objective(options);
   drop_idle_settings(options);
   if (!options.stats_only) check_target(options);
@@ -233,6 +234,7 @@ Options resolve_validation_options(Options options, const std::string& converted
   options.output = options.stats = options.save_config = "";
   options.validate = true;
   options.stats_only = false;
+  options.budget.exhibits_sound |= !options.html.empty();
   check_values(options);
   check_runner(options.runtime);
   check_budget(options);

@@ -84,6 +84,7 @@ void protect_configuration(const std::string& path) {
 void protect_named_inputs(const Options& options) {
   protect_input(options.model, "the input model");
   protect_input(options.labels, "the labels");
+  protect_inputs_below(options.labels, "the labels", may_be_a_sample);
   if (!options.calibrate) protect_input(options.stats, "the statistics");
   for (const std::string& path : options.configs_read) protect_configuration(path);
   // A report that is replayed may be replaced by the new report, which replays alike, but by nothing else.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/box_labels.h"
 #include "data/recording.h"
 #include "data/sample_files.h"
 #include "data/signature.h"
@@ -53,7 +54,7 @@ OpenedData SampleSource::open(const std::string& path, bool is_labelled, bool is
   InputSettings inputs = options_.inputs;
   inputs.samples_used = is_limited && options_.metric_command.empty() ? options_.max_examples : 0;
   OpenedData opened = open_dataset(path, reader(), options_.images, inputs);
-  if (is_labelled && !options_.labels.empty())
+  if (is_labelled && !options_.labels.empty() && !names_box_labels(options_.labels))
     opened.samples = with_labels(opened.samples, options_.labels, ModelFolder(model_).class_names());
   return opened;
 }

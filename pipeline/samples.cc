@@ -8,6 +8,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "pipeline/sample_source.h"
+#include "pipeline/tasks/scenes.h"
 #include "validation/compare.h"
 #include "validation/proof.h"
 #include "validation/task_judge.h"
@@ -26,7 +27,7 @@ constexpr size_t kLeastOfEachPreparation = 32;
 
 DatasetPtr at_most(const DatasetPtr& samples, const Options& options) {
   if (options.max_examples <= 0) return samples;
-  return subset(samples, choose_indices(samples->size(), options.max_examples, options.synthetic.seed));
+  return subset(samples, choose_whole_queries(*samples, samples->size(), options.max_examples, options.synthetic.seed));
 }
 
 DatasetPtr readable_in_time(const DatasetPtr& samples, Cut cut, WorkCuts& cuts) {
@@ -39,7 +40,7 @@ DatasetPtr readable_in_time(const DatasetPtr& samples, Cut cut, WorkCuts& cuts) 
   });
   if (count == samples->size()) return samples;
   log_warning(cat("--total-time leaves time to read ", count, " of ", counted(samples->size(), "sample")));
-  return subset(samples, choose_indices(samples->size(), count, 0));
+  return subset(samples, choose_whole_queries(*samples, samples->size(), count, 0));
 }
 
 // The user's samples, each once.
@@ -178,6 +179,7 @@ SampleSplit split_samples(const Options& options, const Model& model, const Stat
   const bool has_few = !has_eval_data && judged.size() < kLeastTexts;
   split.verdict = eval_preparer.for_verdict(split.verdict);
   split.working = preparer.for_calibration(split.working);
+  add_scenes(options, model, eval_data, split.verdict, data, &split.working);
   split.task = source.task(eval_preparer.for_verdict(eval_data.samples),
                            has_few ? preparer.for_calibration(every_usable) : split.verdict);
   const bool scores_seen = options.metric_command.empty() ? has_few : !has_eval_data || judged.size() < offered;
@@ -206,6 +208,7 @@ SampleSplit samples_to_judge(const Options& options, const Model& model) {
                  .dataset();
   const Preparer preparer(opened, chosen, source, options);
   chosen = preparer.for_verdict(chosen);
+  add_scenes(options, model, opened, chosen, opened, nullptr);
   return {.working = source.model_samples(chosen),
           .evidence = path.empty() ? Evidence::synthetic : Evidence::eval_data,
           .task = source.task(preparer.for_verdict(opened.samples), chosen),

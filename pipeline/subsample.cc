@@ -39,7 +39,7 @@ double subsample_in_time(const Model& original, SampleSplit& samples, Report& re
     if (count == set->size()) return;
     report.warnings.push_back(
         cat("--total-time leaves ", count, " of ", counted(set->size(), "sample"), " for ", purpose));
-    set = subset(set, choose_indices(set->size(), count, 0));
+    set = subset(set, choose_whole_queries(*set, set->size(), count, 0));
   };
   cut(samples.working, Cut::calibration, Task::calibration, kWorkingRuns, "calibration and the search");
   if (samples.for_search && samples.cuts.taken().contains(Cut::calibration))

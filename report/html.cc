@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "core/version.h"
 #include "report/charts.h"
+#include "report/exhibits.h"
 #include "report/page_assets.h"
 #include "report/wording.h"
 #include "report/writers.h"
@@ -158,6 +159,17 @@ std::string outputs_section(const Report& report) {
                                     rows);
 }
 
+std::string exhibits_section(const Report& report) {
+  const auto section = [](const char* title, const char* hint, const std::string& figures) {
+    return figures.empty() ? "" : cat(heading(title, hint), "<div class=\"exhibits\">\n", figures, "</div>\n");
+  };
+  return section("The pictures that change most",
+                 "Green: the original's boxes. Dashed magenta: the converted model's. Each has its class and score.",
+                 picture_figures(report)) +
+         section("The waveform that changes most", "--sample-rate sets the rate at which it plays.",
+                 sound_figures(report));
+}
+
 const char* budget_legend(std::optional<double> budget_db) {
   return budget_db ? " &nbsp; <span class=\"fail\">- - the outputs' budget</span>" : "";
 }
@@ -276,8 +288,9 @@ std::string html_report(const Report& report) {
              "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n", element("title", "", title),
              "\n<style>", kPageStyle, "</style>\n", element("h1", "", title), '\n', overview(report),
              proof_section(report), models_section(report), budget_section(report.validation), outputs_section(report),
-             frontier_section(report), chart_section(report), worst_section(report), notes_section(report),
-             decisions_section(report), footer(report), "<script>", kPageScript, "</script>\n</html>\n");
+             exhibits_section(report), frontier_section(report), chart_section(report), worst_section(report),
+             notes_section(report), decisions_section(report), footer(report), "<script>", kPageScript,
+             "</script>\n</html>\n");
 }
 
 }  // namespace mpconvert

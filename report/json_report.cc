@@ -63,6 +63,8 @@ void describe_part(Object& out, const PartResult& part) { out.text("name", part.
 
 void describe_measurement(Object& out, const Measurement& measurement) {
   out.text("metric", measurement.metric).number("value", measurement.value).interval("interval", measurement.interval);
+  if (measurement.scores)
+    out.number("original", measurement.scores->first).number("converted", measurement.scores->second);
 }
 
 void describe_output(Object& out, const OutputResult& output) {

@@ -38,6 +38,13 @@ td[data-key], th.number { text-align: right; font-variant-numeric: tabular-nums;
 #decisions td:nth-child(2) { width: 30%; }
 input { font: inherit; padding: 4px 8px; margin-bottom: 8px; width: 20em; max-width: 90%; }
 #worst { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 12px; }
+.exhibits { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); gap: 12px; }
+.exhibits audio { width: 100%; }
+.exhibits .original { color: #19e65a; }
+.exhibits .converted { color: #ff4df0; stroke-dasharray: 5 3; }
+.exhibits rect { fill: none; stroke: currentColor; stroke-width: 1.5; }
+.exhibits text { fill: currentColor; font-size: 10px; stroke: #000; stroke-width: 2; stroke-dasharray: none;
+  paint-order: stroke; }
 figure { margin: 0; padding: 10px 12px; border: 1px solid var(--rule); border-radius: 6px; font-size: 13px; }
 svg { display: block; width: 100%; }
 svg text { fill: var(--dim); font-size: 12px; }

@@ -171,7 +171,8 @@ std::string measured_text(const Check& check) {
 
 std::string measurement_text(const Measurement& measurement) {
   const Metric& metric = find_metric(measurement.metric);
-  return cat(metric.label, ' ', figure_text(metric, measurement.value));
+  return cat(metric.label, ' ', figure_text(metric, measurement.value), measurement.detail.empty() ? "" : " ",
+             measurement.detail);
 }
 
 std::string speed_text(double speedup) { return fixed(speedup, 2) + "x"; }

@@ -27,7 +27,7 @@ Checker::Checker(const SearchInput& input)
       work_of_sample_(work_of_run(input.prepared, input.multiply_adds, input.context.statistics)) {
   const size_t all = own_count(*input.search_samples);
   const size_t affordable = ComputeBudget::affordable(Task::check, work_of_sample_, kLeastSamples, kMostSamples);
-  samples_ = choose_indices(all, input.verdict_samples ? affordable : all, 0);
+  samples_ = choose_whole_queries(*input.search_samples, all, input.verdict_samples ? affordable : all, 0);
   std::vector<size_t> stretched;
   for (size_t index = all; index < input.search_samples->size(); ++index) {
     const Stretch& stretch = *input.search_samples->stretch(index);

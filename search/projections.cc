@@ -56,15 +56,24 @@ Projections::Projections(const Model& prepared, const Reference& reference, cons
     if (standing == Standing::ignored || standing == Standing::feeds_others) continue;
     emphasis_[channel] = is_ruined(validation) ? 1 : std::max(ratios[channel], kLeastEmphasis);
     const std::optional<size_t> part = channels.part_of(channel, reference.outputs()[output].part_names);
-    double noise = 0;
+    double noise = 0, signal = 0;
+    Tally matched;
     for (const size_t position : positions) {
       const OutputErrors& errors = evaluation.errors[position][output];
+      matched.add(errors.matched.total, errors.matched.count);
       for (size_t at = 0; at < errors.parts.size(); ++at) {
         const Power& power = errors.parts[at].power;
-        if (part.value_or(at) == at)
-          noise += (by_divergence_[output] ? 2 * errors.kl.total : power.noise) + (kFp32Noise * power.signal);
+        if (part.value_or(at) != at) continue;
+        signal += power.signal;
+        noise += (by_divergence_[output] ? 2 * errors.kl.total : power.noise) + (kFp32Noise * power.signal);
       }
     }
+    // Gradients see paired rows alone. Those without a partner count as in the SQNR, and are put down to decisions.
+    const bool counts_rows = std::ranges::any_of(validation.checks, [&](const Check& check) {
+      return check.output == validation.outputs[output].name && check.metric == "min_sqnr_db";
+    });
+    if (counts_rows && matched.count > 0 && !by_divergence_[output])
+      noise = std::max(noise, signal * std::pow(1 - (matched.total / matched.count), 2));
     if (outputs_[output].empty() || !(noise > 0)) continue;
     amplitudes_[channel] = std::sqrt(emphasis_[channel] / noise);
     seeded.push_back(channel);
@@ -104,6 +113,8 @@ void Projections::add_seed(size_t channel, size_t sample, const Tensor& output, 
   }
   signs.resize(output.size());
   if (by_divergence_[index]) weigh_by_fisher(description.role, output, signs, random);
+  if (const std::vector<float> weights = reference_.weights(sample, index); weights.size() == signs.size())
+    std::ranges::transform(signs, weights, signs.begin(), std::multiplies());
   const std::span<float> sum = seed.mutable_values<float>();
   const std::span<const float> values = output.values<float>();
   for (size_t i = 0; i < sum.size(); ++i) {

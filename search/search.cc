@@ -57,7 +57,10 @@ class Search {
     // Synthetic samples say nothing about the spread of real ones.
     if (input_.context.real_data ? ratio_to_target(searched()) > 1 : misses(searched())) return repair({});
     const bool is_whole = tuner_->evaluation().errors.size() == input_.search_samples->size();
-    if (!verdict) verdict = held_out_ || !is_whole ? judge(start) : runtime_->judge(start, searched());
+    // A miss that its smooth estimate hides needs a verdict of its own too.
+    if (!verdict)
+      verdict = held_out_ || !is_whole || searched().verdict == Verdict::fail ? judge(start)
+                                                                              : runtime_->judge(start, searched());
     if (held_out_ ? !falls_short(*verdict) : !misses(*verdict)) return {start, *verdict};
     return repair(std::move(verdict));
   }

@@ -17,6 +17,7 @@ struct Signature;
 struct Limits {
   std::optional<double> min_sqnr_db, max_abs_error, max_kl, min_agreement, max_accuracy_drop;
   std::optional<double> min_cosine, max_perplexity_rise, max_edit_rate, max_spectral_distance, max_metric_drop;
+  std::optional<double> min_recall, max_map_drop;
 
   bool any() const;
 };
@@ -30,6 +31,8 @@ struct Budget {
   std::shared_ptr<const TaskJudge> task;  // during a run: measures a limit of `all` on the whole model
 
   std::map<std::string, Limits> fallback_outputs;  // by name; these replace `fallback`
+  int64_t top_k = 10;                              // of min_recall
+  bool exhibits_sound = false;                     // a verdict keeps its worst waveform, which takes one more run
 
   bool stated() const { return all.any() || !outputs.empty(); }
   bool ignores(const std::string& output) const;

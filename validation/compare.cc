@@ -12,7 +12,10 @@
 #include "data/domain_ends.h"
 #include "data/stream.h"
 #include "runtime/ort/ort_process.h"
+#include "validation/exhibits.h"
 #include "validation/lineage.h"
+#include "validation/metrics/detections.h"
+#include "validation/pair_rows.h"
 #include "validation/task_judge.h"
 #include "validation/verdict.h"
 
@@ -26,6 +29,8 @@ struct ExpectedSample {
   std::vector<ExpectedOutput> outputs;
   SampleFacts facts;
   bool is_refused = false;
+  const Scene* scene = nullptr;
+  PictureBatch batch;  // of the scene
 };
 using Expected = std::shared_ptr<const ExpectedSample>;
 
@@ -35,6 +40,19 @@ const Value* witness_of(const Graph& branch) {
     return value->producer() && &value->graph() == &branch && is_float(value->dtype());
   });
   return found != branch.outputs().end() ? *found : branch.first_node()->output();
+}
+
+// Those that `is_wanted`, in fp32; the others are undefined.
+std::vector<Tensor> chosen_floats(const std::vector<Datum>& outputs, FunctionRef<bool(size_t)> is_wanted) {
+  std::vector<Tensor> tensors;
+  for (const Datum& output : outputs) tensors.push_back(is_wanted(tensors.size()) ? as_floats(output) : Tensor());
+  return tensors;
+}
+
+std::vector<Datum> data_of(const std::vector<ExpectedOutput>& outputs) {
+  std::vector<Datum> data;
+  for (const ExpectedOutput& output : outputs) data.push_back(output.datum);
+  return data;
 }
 
 size_t bytes_held(const std::vector<ExpectedOutput>& outputs) {
@@ -100,6 +118,9 @@ Expected Reference::State::expected(size_t sample) {
   auto all = std::make_shared<ExpectedSample>();
   all->facts = sample_facts(feed, samples->labels(sample));
   all->facts.preparation = samples->preparation(sample);
+  for (const RowOrigin& origin : samples->origins(sample)) all->facts.queries.push_back(origin.query);
+  if (!all->facts.queries.empty()) all->scene = samples->scene(sample);
+  if (all->scene) all->batch = PictureBatch::of(*all->scene->detector, feed);
   results.resize(outputs.size());
   Expected traced;  // once for all outputs: it may not be kept, and a decoder has dozens of joined ones
   for (size_t index = 0; index < results.size(); ++index) {
@@ -178,6 +199,14 @@ PartLayout Reference::layout(size_t sample, size_t output) const {
   return state_->expected(sample)->outputs[output].layout;
 }
 
+std::vector<float> Reference::weights(size_t sample, size_t output) const {
+  const Expected expected = state_->expected(sample);
+  if (!expected->scene || !state_->budget.limits_of(state_->outputs[output].role.name).max_map_drop) return {};
+  const Detector& detector = *expected->scene->detector;
+  const auto is_read = [&](size_t index) { return detector.reads(index); };
+  return detection_weights(detector, expected->batch, chosen_floats(data_of(expected->outputs), is_read), output);
+}
+
 void Reference::prepare(const std::vector<size_t>& samples) const {
   std::vector<size_t> unseen;
   std::copy_if(samples.begin(), samples.end(), std::back_inserter(unseen),
@@ -196,12 +225,27 @@ void Reference::prepare(const std::vector<size_t>& samples) const {
 
 SampleErrors Reference::compare(size_t sample, const Model& candidate, const std::vector<Datum>& outputs) const {
   const Expected expected = state_->expected(sample);
+  const std::vector<Datum> wanted = data_of(expected->outputs);
+  std::vector<Datum> found;
+  std::vector<const OutputRole*> roles;
+  for (const OutputDescription& output : state_->outputs) {
+    const size_t position = find_output(candidate, output.role.name, found.size());
+    found.push_back(position < outputs.size() ? outputs[position] : Datum{});
+    roles.push_back(&output.role);
+  }
+  const auto is_unordered = [&](size_t index) { return roles[index]->is_unordered(); };
+  const auto pairs = pair_rows(roles, chosen_floats(wanted, is_unordered), chosen_floats(found, is_unordered));
+  const auto is_read = [&](size_t index) { return expected->scene && expected->scene->detector->reads(index); };
+  const auto detections = expected->scene
+                              ? compare_detections(*expected->scene, expected->batch, chosen_floats(wanted, is_read),
+                                                   chosen_floats(found, is_read))
+                              : nullptr;
   SampleErrors errors;
   for (const OutputDescription& output : state_->outputs) {
-    const size_t index = errors.size(), found = find_output(candidate, output.role.name, index);
+    const size_t index = errors.size();
     errors.push_back(compare_output(output.role, std::max<size_t>(output.part_names.size(), 1),
-                                    expected->outputs[index], found < outputs.size() ? outputs[found] : Datum{},
-                                    expected->facts));
+                                    expected->outputs[index], found[index], expected->facts, pairs[index].get()));
+    if (is_read(index)) errors.back().detections = detections;
     errors.back().stretch = state_->samples->stretch(sample);
     errors.back().is_refused = expected->is_refused;
   }
@@ -250,6 +294,8 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
     progress.advance();
   });
   Validation validation = conclude(errors);
+  bind_estimates(validation);
+  if (state_->budget.exhibits_sound) exhibit_sounds(candidate, runner, samples, errors, validation);
   const auto failure = std::find_if(failures.begin(), failures.end(), [](const auto& text) { return !text.empty(); });
   if (failure != failures.end()) {
     validation.verdict = Verdict::fail;
@@ -258,6 +304,26 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
     judge_task(state_->budget, candidate, runner, validation);
   }
   return validation;
+}
+
+// The worst sample runs again, as keeping every sample's sound would take too much memory.
+void Reference::exhibit_sounds(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
+                               const std::vector<SampleErrors>& errors, Validation& validation) const {
+  for (size_t index = 0; index < state_->outputs.size(); ++index) {
+    const OutputRole& role = state_->outputs[index].role;
+    const std::optional<size_t> worst = worst_waveform({role, errors, index});
+    if (!worst) continue;
+    const size_t sample = samples[*worst];
+    try {
+      for_each_run(candidate, runner, *state_->samples, {sample}, [&](size_t, RunSample run) {
+        validation.outputs[index].exhibits =
+            sound_exhibits(state_->expected(sample)->outputs[index].datum,
+                           run().at(find_output(candidate, role.name, index)), state_->samples->name(sample));
+      });
+    } catch (const InputError& error) {
+      log_detail(cat("its waveform can't be shown: ", error.what()));  // the verdict's runs fail alike
+    }
+  }
 }
 
 void for_each_run(const Model& model, const Runner& runner, const Dataset& dataset, const std::vector<size_t>& samples,

@@ -29,6 +29,9 @@ class Reference {
   // Where the parts of a joined output lie in this sample.
   PartLayout layout(size_t sample, size_t output) const;
 
+  // How much an error in each of its elements matters to the task. Empty if all matter alike.
+  std::vector<float> weights(size_t sample, size_t output) const;
+
   // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
   Validation judge(const Model& candidate) const;
   // The same on these samples. Its worst_samples are positions among them.
@@ -43,6 +46,9 @@ class Reference {
   Validation conclude(const std::vector<SampleErrors>& samples) const;
 
  private:
+  void exhibit_sounds(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
+                      const std::vector<SampleErrors>& errors, Validation& validation) const;
+
   struct State;
   std::shared_ptr<State> state_;
 };

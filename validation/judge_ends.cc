@@ -70,6 +70,7 @@ struct EndJudge {
   const Validation &own, &there, &sources;
   const Budget& budget;
   const std::vector<double>& quieter_db;  // by output
+  const std::vector<OutputDescription>& outputs;
 
   void add_checks(size_t index, std::vector<Check>& checks) const {
     const OutputResult& output = there.outputs[index];
@@ -86,8 +87,9 @@ struct EndJudge {
         if (metric.limit == &Limits::min_sqnr_db) limit = std::min(limit, check.limit - quieter_db[index]);
         checks.push_back(metric.check(output.name, limit, {found->measured, found->interval}));
         is_measured = true;
-      } else {
-        unmeasured = std::max(unmeasured.value_or(0), metric.error_ratio(check));
+      } else if (metric.limit != &Limits::min_recall || outputs[index].role.is_embedding) {
+        // A score's noise says nothing of a recall: it differs tenfold between levels of score, as the gaps do.
+        unmeasured = std::max(unmeasured.value_or(0), check.estimated_ratio.value_or(metric.error_ratio(check)));
       }
     }
     const bool is_left_to_task = !is_measured && own.outputs[index].standing == Standing::judged && !is_empty;
@@ -129,7 +131,7 @@ std::vector<size_t> judge_ends(const std::vector<OutputDescription>& outputs, co
         find_quieter_db(outputs, std::span(samples).first(by_index.size()), stretched);
     EndResult result{end->name, end->sizes, positions.size()};
     for (size_t index = 0; index < there.outputs.size(); ++index) {
-      EndJudge{usual, there, of_sources, budget, quieter_db}.add_checks(index, result.checks);
+      EndJudge{usual, there, of_sources, budget, quieter_db, outputs}.add_checks(index, result.checks);
       const OutputResult& output = there.outputs[index];
       if (output.standing == Standing::ignored || output.is_blank) continue;
       result.sqnr_db = std::min(result.sqnr_db, output.error.sqnr_db);

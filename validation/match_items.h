@@ -1,4 +1,4 @@
-// Pairs up the items of two lists whose order or length may differ, such as the boxes that two detectors kept.
+// Matches the items of two lists whose rows can't be recognized by their floats: see pair_rows.h for those that can.
 #pragma once
 
 #include "validation/confidence.h"
@@ -11,8 +11,10 @@ struct MatchedItems {
   Tally matched;  // of the items in the longer list
 };
 
-// Both tensors are fp32, and are paired by distance, or int64, and are paired if equal. Absent if the role does not
-// explain how their shapes differ.
+// The axis that lists the items. Absent if the role does not explain how the shapes differ.
+std::optional<int64_t> find_item_axis(const OutputRole& role, const Shape& expected, const Shape& actual);
+
+// Both tensors are fp32, and are paired in order, or int64, and are paired if equal. Absent if there is no such axis.
 std::optional<MatchedItems> match_items(const OutputRole& role, const Tensor& expected, const Tensor& actual);
 
 }  // namespace mpconvert

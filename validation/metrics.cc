@@ -5,8 +5,10 @@
 
 #include "core/error.h"
 #include "validation/metrics/classes.h"
+#include "validation/metrics/detections.h"
 #include "validation/metrics/elements.h"
 #include "validation/metrics/embeddings.h"
+#include "validation/metrics/ranking.h"
 #include "validation/metrics/spectrum.h"
 #include "validation/metrics/tokens.h"
 
@@ -85,6 +87,33 @@ constexpr Metric kMetrics[] = {
      .error_ratio = ratio_of_power,
      .tally = tally_cosine,
      .suits = [](const OutputRole& role) { return role.is_embedding; }},
+    {.name = "min_recall",
+     .label = "recall",
+     .unit = Unit::fraction,
+     .is_minimum = true,
+     .limit = &Limits::min_recall,
+     .key = "min_recall",
+     .value_name = "F",
+     .help = "The least part of the original's best --top-k that stays among the best, for each query or embedding",
+     .highest = 1,
+     .needs = "scores with more candidates in a query than --top-k, or more embeddings than that, from --data",
+     .measure = measure_recall,
+     .error_ratio = ratio_of_amplitude,
+     .counts_flips = true,
+     .ranks_samples = true},
+    {.name = "max_map_drop",
+     .label = "mAP drop",
+     .unit = Unit::points,
+     .limit = &Limits::max_map_drop,
+     .key = "max_map_drop",
+     .value_name = "POINTS",
+     .help = "The largest loss of COCO mAP, by --labels or else against the original's confident detections",
+     .highest = 100,
+     .needs = "boxes with scores, and pictures with labelled objects or confident detections",
+     .measure = measure_map_drop,
+     .error_ratio = ratio_of_power,
+     .counts_flips = true,
+     .ranks_samples = true},
     {.name = "max_perplexity_rise",
      .label = "perplexity rise",
      .unit = Unit::percent,
@@ -182,8 +211,30 @@ std::string_view unit_suffix(Unit unit) {
 
 Check Metric::check(const std::string& output, double limit_value, const Measured& measured) const {
   const bool passed = is_minimum ? measured.value >= limit_value : measured.value <= limit_value;
-  return {output, std::string(name), limit_value,     measured.value, measured.interval,
-          passed, std::nullopt,      measured.answers};
+  Check check{output, std::string(name), limit_value,     measured.value, measured.interval,
+              passed, std::nullopt,      measured.answers};
+  if (!measured.estimate) return check;
+  Check estimated = check;
+  estimated.measured = *measured.estimate;
+  // No estimate is ever 0, so a limit that allows no loss aims at half an answer.
+  if (const bool allows_none = limit_value == (is_minimum ? 1 : 0); allows_none && measured.answers) {
+    const double half = (unit == Unit::points ? 100 : 1) / (2 * measured.answers->count);
+    estimated.limit += is_minimum ? -half : half;
+  }
+  check.estimated_ratio = error_ratio(estimated);
+  return check;
+}
+
+void bind_estimates(Validation& verdict) {
+  // Estimates on a few dozen samples differ by up to the first. The second clears the search's least margin.
+  constexpr double kChanceRatio = 2, kClearPass = 0.85;
+  for (Check& check : verdict.checks) {
+    if (!check.estimated_ratio) continue;
+    double& ratio = *check.estimated_ratio;
+    ratio = !check.passed          ? std::max(ratio, kLeastFlipLoad)
+            : ratio < kChanceRatio ? std::min(ratio, kClearPass)
+                                   : ratio;
+  }
 }
 
 std::vector<Tally> OutputSamples::tallies(Tally OutputErrors::* member) const {

@@ -37,6 +37,10 @@ struct Measured {
   double value;
   std::optional<Interval> interval;
   std::optional<Answers> answers;  // of a rate
+  // Of the same value, from the errors' size. The search follows it, as the value itself moves in chance steps.
+  std::optional<double> estimate;
+  std::string detail;                               // as in Measurement
+  std::optional<std::pair<double, double>> scores;  // as in Measurement
 };
 
 struct Metric {
@@ -66,6 +70,8 @@ struct Metric {
   Tally (*tally)(const OutputPair&) = nullptr;
   bool (*suits)(const OutputRole&) = nullptr;
   bool takes_any_length = false;  // with a limit on it, the two outputs may differ in length
+  // It is no mean over samples, but ranks them all together. It is measured wherever their errors hold what it needs.
+  bool ranks_samples = false;
 
   Check check(const std::string& output, double limit_value, const Measured& measured) const;
 };
@@ -78,6 +84,10 @@ const Metric& find_metric(std::string_view name);
 
 // " dB", or empty for a plain number or a fraction.
 std::string_view unit_suffix(Metric::Unit unit);
+
+// A verdict rests on what was measured. Where a check has a smooth estimate, this brings its ratio to the same side
+// of 1, unless the estimate shows that a pass was luck.
+void bind_estimates(Validation& verdict);
 
 // Building blocks for rows.
 std::optional<Measured> mean_of_tallies(const Metric& metric, const OutputSamples& output, const OutputResult& result);

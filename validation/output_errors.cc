@@ -9,7 +9,8 @@
 #include "data/sample_set.h"
 #include "validation/class_scores.h"
 #include "validation/match_items.h"
-#include "validation/metrics.h"
+#include "validation/metrics/ranking.h"
+#include "validation/pair_rows.h"
 
 namespace mpconvert {
 namespace {
@@ -28,8 +29,19 @@ void compare_identifiers(const Tensor& expected, const Tensor& actual, const std
   }
 }
 
+// A row counts if it has a partner with the same identifiers.
+void compare_paired_identifiers(const RowPairs& pairs, const Tensor& expected, const Tensor& aligned,
+                                OutputErrors& errors) {
+  errors.matched.add(pairs.matched.total, pairs.matched.count);
+  const int64_t rows = std::ssize(pairs.same), width = rows > 0 ? expected.size() / rows : 0;
+  for (int64_t row = 0; row < rows && errors.matched.total > 0; ++row) {
+    errors.matched.total -= !std::ranges::equal(expected.values<int64_t>().subspan(row * width, width),
+                                                aligned.values<int64_t>().subspan(row * width, width));
+  }
+}
+
 void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor expected, Tensor actual,
-                     const SampleFacts& sample, OutputErrors& errors) {
+                     const SampleFacts& sample, const RowPairs* pairs, OutputErrors& errors) {
   const std::vector<int64_t>& labels = sample.labels;
   const bool identifiers = role.kind == OutputRole::Kind::identifiers;
   for (Tensor* side : {&expected, &actual}) {
@@ -43,11 +55,20 @@ void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor ex
   errors.is_blank &= identifiers ? std::ranges::all_of(expected.values<int64_t>(), is_zero)
                                  : std::ranges::all_of(expected.values<float>(), is_zero);
   errors.is_void |= !identifiers && holds_nothing_finite(expected);
+  // A row that became another item is a flip to the sums of errors. The task's metrics see it against what is left.
+  const Tensor nearest = pairs ? in_expected_order(role, pairs->nearest, expected, actual) : actual;
+  errors.ranked = ranked_rows({role, expected, nearest, sample.integer_inputs}, sample.queries);
   for (size_t index = 0; index < role.tallied.size(); ++index) {
-    const Tally tally = role.tallied[index]->tally({role, expected, actual, sample.integer_inputs});
+    const Metric& metric = *role.tallied[index];
+    const Tally tally =
+        metric.tally({role, expected, metric.takes_any_length ? actual : nearest, sample.integer_inputs});
     errors.tallies[index].add(tally.total, tally.count);
   }
-  if (role.selection || expected.shape() != actual.shape()) {
+  if (pairs) {
+    actual = in_expected_order(role, pairs->same, expected, actual);
+    if (identifiers) return compare_paired_identifiers(*pairs, expected, actual, errors);
+    errors.matched.add(pairs->matched.total, pairs->matched.count);
+  } else if (role.is_unordered() || expected.shape() != actual.shape()) {
     const std::optional<MatchedItems> items = match_items(role, expected, actual);
     if (!items) {
       errors.fault = cat("has shape ", actual.shape(), ", not ", expected.shape());
@@ -66,7 +87,13 @@ void compare_tensors(const OutputRole& role, const PartLayout& layout, Tensor ex
     errors.parts[run.part].add(sum_errors(expected.data<float>() + start, actual.data<float>() + start, run.length));
     start += run.length;
   }
-  if (role.ranks_classes) compare_class_scores(role, expected, actual, labels, errors);
+  if (!role.ranks_classes) return;
+  compare_class_scores(role, expected, pairs ? nearest : actual, labels, errors);
+  if (pairs && pairs->nearest != pairs->same) {
+    OutputErrors of_same;
+    compare_class_scores(role, expected, actual, {}, of_same);
+    errors.centred = of_same.centred;
+  }
 }
 
 double noise_of(const OutputErrors& errors) {
@@ -115,8 +142,13 @@ size_t byte_size(const Datum& datum) {
   return bytes;
 }
 
+Tensor as_floats(const Datum& datum) {
+  const bool is_numeric = !datum.sequence && datum.tensor.defined() && datum.tensor.dtype() != DType::string;
+  return is_numeric ? cast(datum.tensor, DType::fp32) : Tensor();
+}
+
 OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
-                            const Datum& actual, const SampleFacts& sample) {
+                            const Datum& actual, const SampleFacts& sample, const RowPairs* pairs) {
   OutputErrors errors{.parts = std::vector<ErrorSums>(part_count),
                       .tallies = std::vector<Tally>(role.tallied.size()),
                       .is_void = sample.is_void,
@@ -127,9 +159,10 @@ OutputErrors compare_output(const OutputRole& role, size_t part_count, const Exp
     if (!role.variable_length) errors.fault = cat("has ", counted(found.size(), "tensor"), ", not ", wanted.size());
     errors.matched.add(static_cast<double>(common), static_cast<double>(std::max(wanted.size(), found.size())));
   }
-  for (size_t i = 0; i < common; ++i) compare_tensors(role, expected.layout, wanted[i], found[i], sample, errors);
+  for (size_t i = 0; i < common; ++i)
+    compare_tensors(role, expected.layout, wanted[i], found[i], sample, pairs, errors);
   // A length that may vary and did not is a match, so that one odd sample is weighed against all the others.
-  if (role.variable_length && errors.matched.count == 0 && !role.selection) errors.matched.add(1);
+  if (role.variable_length && errors.matched.count == 0 && !role.is_unordered()) errors.matched.add(1);
   return errors;
 }
 

@@ -8,6 +8,9 @@
 
 namespace mpconvert {
 
+struct ComparedPictures;
+struct RankedRows;
+struct RowPairs;
 struct Stretch;
 
 // How often each label met each of the original's answers.
@@ -31,6 +34,9 @@ struct OutputErrors {
   const Stretch* stretch = nullptr;  // as Dataset::stretch()
   bool is_refused = false;           // the original fails on this stretched sample, which so lies outside the domain
 
+  std::shared_ptr<const RankedRows> ranked;            // if it ranks candidates
+  std::shared_ptr<const ComparedPictures> detections;  // if it holds boxes, or their scores or classes
+
   // A negative label, such as the -100 of padding, stands for none.
   void add_label(int64_t label, int64_t expected_class, int64_t actual_class);
 };
@@ -47,6 +53,8 @@ struct ExpectedOutput {
 std::vector<size_t> order_by_noise(const std::vector<SampleErrors>& samples, const std::vector<double>& weights);
 
 size_t byte_size(const Datum& datum);
+// Undefined unless it is one tensor of numbers.
+Tensor as_floats(const Datum& datum);
 
 // What a comparison needs of the sample itself.
 struct SampleFacts {
@@ -54,10 +62,12 @@ struct SampleFacts {
   Feed integer_inputs;
   bool is_void = false;  // a float input holds nothing finite
   size_t preparation = 0;
+  std::vector<uint64_t> queries;  // as in RowOrigin, for each row that was read from a file
 };
 SampleFacts sample_facts(const Feed& feed, std::vector<int64_t> labels);
 
+// `pairs` is null unless its rows were paired.
 OutputErrors compare_output(const OutputRole& role, size_t part_count, const ExpectedOutput& expected,
-                            const Datum& actual, const SampleFacts& sample);
+                            const Datum& actual, const SampleFacts& sample, const RowPairs* pairs = nullptr);
 
 }  // namespace mpconvert

@@ -61,6 +61,18 @@ void choose_tallied_metrics(const Budget& budget, std::vector<OutputRole>& roles
   }
 }
 
+void choose_order_metrics(const Budget& budget, std::vector<OutputRole>& roles) {
+  const auto suits = [](const OutputRole& role) { return role.is_score || role.is_embedding || role.holds_scores(); };
+  const bool suits_none = std::ranges::none_of(roles, suits);
+  for (OutputRole& role : roles) {
+    const Limits& limits = budget.limits_of(role.name);
+    role.limits_recall =
+        limits.min_recall && (suits(role) || budget.outputs.contains(role.name) || (suits_none && !role.feeds_others));
+    role.top_k = budget.top_k;
+    if (role.ranks_classes || role.is_score) role.least_agreement = limits.min_agreement;
+  }
+}
+
 }  // namespace
 
 std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budget) {
@@ -75,6 +87,7 @@ std::vector<OutputRole> find_output_roles(const Model& model, const Budget& budg
   find_feeding_outputs(model, budget, roles);
   choose_ranking_outputs(budget, roles);
   choose_tallied_metrics(budget, roles);
+  choose_order_metrics(budget, roles);
   return roles;
 }
 

@@ -15,6 +15,10 @@ struct OutputRole : OutputMeaning {
   bool feeds_others = false;
   // The metrics that tally each of its samples themselves.
   std::vector<const Metric*> tallied;
+  // What the budget asks of the order that it gives to candidates.
+  bool limits_recall = false;
+  int64_t top_k = 0;
+  std::optional<double> least_agreement;
 };
 
 // Outputs that are not plainly scores of exclusive classes rank classes only if the budget asks for that.

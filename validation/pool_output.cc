@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "validation/exhibits.h"
 #include "validation/label_fit.h"
+#include "validation/metrics/ranking.h"
 
 namespace mpconvert {
 namespace {
@@ -64,7 +66,7 @@ void pool_matches(const OutputSamples& output, OutputResult& result) {
   const std::optional<double> matched = pooled_mean(tallies);
   if (!matched) return;
   if (!role.ranks_classes && !role.is_waveform) result.agreement = matched;
-  result.note = role.selection                   ? "its items are paired in any order"
+  result.note = role.is_unordered()              ? "its items are paired in any order"
                 : role.kind == Kind::identifiers ? "its elements are compared for equality"
                                                  : "its length depends on the data";
   result.note += "; a share f that differs counts as an SQNR of -20 log10(f)";
@@ -94,6 +96,11 @@ void pool_classes(const OutputSamples& output, OutputResult& result) {
   result.agreement = pooled_mean(output.tallies(&OutputErrors::agreement));
   result.original_accuracy = pooled_mean(output.tallies(&OutputErrors::original_correct));
   result.accuracy = pooled_mean(output.tallies(&OutputErrors::correct));
+  if (const std::optional<double> kept = pooled_mean(order_agreement(output));
+      kept && *kept <= result.agreement.value_or(1)) {
+    result.agreement = kept;
+    result.note = "its agreement is that of the rows' order";
+  }
   result.label_misfit = describe_label_misfit(output);
 }
 
@@ -121,10 +128,16 @@ OutputResult pool_output(const OutputSamples& output, const std::vector<std::str
     result.median_sqnr_db = sqnrs[sqnrs.size() / 2];
     result.lowest_tenth_sqnr_db = sqnrs[(sqnrs.size() - 1) / 10];
   }
-  for (const Metric* metric : output.role.tallied) {
+  std::vector<const Metric*> suited;
+  std::ranges::copy_if(limitable_metrics(), std::back_inserter(suited), &Metric::ranks_samples);
+  suited.insert(suited.end(), output.role.tallied.begin(), output.role.tallied.end());
+  for (const Metric* metric : suited) {
     const std::optional<Measured> measured = metric->measure(*metric, output, result);
-    if (measured) result.measurements.push_back({std::string(metric->name), measured->value, measured->interval});
+    if (measured)
+      result.measurements.push_back(
+          {std::string(metric->name), measured->value, measured->interval, measured->detail, measured->scores});
   }
+  result.exhibits = worst_pictures(output);
   result.is_state = output.role.feeds_others;
   result.is_blank = true;
   for (const SampleErrors& sample : output.samples) {

@@ -52,6 +52,14 @@ void weigh_rate(const Check& check, Proof& proof) {
   if (std::ranges::count(proof.reasons, reason) == 0) proof.reasons.push_back(reason);
 }
 
+// The pictures are a draw too, and on others the drop may be anywhere in its interval.
+void weigh_map_drop(const Check& check, size_t samples, Proof& proof) {
+  if (check.metric != "max_map_drop" || !check.passed || !check.interval || check.interval->high <= check.limit) return;
+  const std::string reason = cat("too few pictures: on ", counted(samples, "sample"), ", the mAP drop may be up to ",
+                                 fixed(check.interval->high, 1), " points");
+  if (std::ranges::count(proof.reasons, reason) == 0) proof.reasons.push_back(reason);
+}
+
 void weigh_outputs(const Grounds& grounds, Validation& validation, std::vector<std::string>& warnings, Proof& proof) {
   size_t void_samples = 0;
   std::vector<std::string> unlimited;
@@ -100,6 +108,7 @@ Proof weigh_evidence(const Grounds& grounds, Validation& validation, std::vector
   }
   weigh_outputs(grounds, validation, warnings, proof);
   for (const Check& check : validation.checks) weigh_rate(check, proof);
+  for (const Check& check : validation.checks) weigh_map_drop(check, validation.sample_count, proof);
   if (const std::vector<std::string>& branches = validation.untaken_branches; !branches.empty()) {
     const std::string others = branches.size() > 1 ? cat(", nor ", branches.size() - 1, " more") : "";
     proof.reasons.push_back(cat("no sample takes ", branches[0], others));

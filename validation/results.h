@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +35,8 @@ struct Measurement {
   std::string metric;
   double value = 0;
   std::optional<Interval> interval;
+  std::string detail;                               // follows the value, for people
+  std::optional<std::pair<double, double>> scores;  // of a drop: the original's and the converted model's
 };
 
 // What an output is held to.
@@ -43,6 +46,8 @@ enum class Standing : uint8_t {
   feeds_others,  // it must be finite; the outputs that it feeds are judged
   ignored,
 };
+
+struct Exhibits;
 
 struct OutputResult {
   std::string name;
@@ -58,6 +63,7 @@ struct OutputResult {
   bool is_blank = false;     // the original's is empty or zero on every sample
   size_t void_samples = 0;   // those with an input, or this output of the original, that holds nothing finite
   std::string label_misfit;  // why the labels are not this output's
+  std::shared_ptr<const Exhibits> exhibits;  // its worst samples, to be seen or heard; may be null
 };
 
 struct LayerResult {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/random.h"
 #include "core/string_tensor.h"
 #include "data/label_table.h"
 #include "data/prepared_dataset.h"
@@ -59,6 +60,7 @@ class TextReader {
       if (!record.chat.empty()) {
         add(row, {Passage::Kind::chat, record.chat});
       } else if (record.texts.size() == 2 && keeps_pairs_) {
+        if (class_count_ <= 2) row.query = seed_of(0, record.texts[0]) | 1;
         add(row, {Passage::Kind::pair, record.texts[0], record.texts[1]});
       } else {
         for (const std::string& text : record.texts) add(row, {Passage::Kind::text, text});

@@ -48,6 +48,10 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     """The largest loss of accuracy, in percentage points."""
     min_cosine: float | str | None
     """The least mean cosine between an embedding and the original's."""
+    min_recall: float | str | None
+    """The least part of the original's best --top-k that stays among the best, for each query or embedding."""
+    max_map_drop: float | str | None
+    """The largest loss of COCO mAP, by --labels or else against the original's confident detections."""
     max_perplexity_rise: float | str | None
     """The largest rise in a language model's perplexity."""
     max_edit_rate: float | str | None
@@ -56,14 +60,16 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     """The largest mean distance between the log-mel spectra of two waveforms."""
     max_metric_drop: float | str | None
     """The largest drop in the score that --metric-command prints."""
+    top_k: float | str | None
+    """How many of the best --min-recall is about; default: 10."""
     ignore_output: Sequence[str] | None
     """Leave the outputs of this name unjudged."""
     role: Mapping[str, Any] | Sequence[str] | None
-    """What an output means: classes, embedding, score, boxes, waveform, state or values."""
+    """What an output means: classes, embedding, score, boxes[:FORMAT], waveform, state or values."""
     metric_command: str | None
     """A shell command that gets a folder of outputs, as run writes them, and prints a score; higher is better."""
     labels: StrPath | Iterable[Any] | None
-    """True classes: CSV or TSV of file and class, or .npy."""
+    """True classes: CSV or TSV of file and class, or .npy. Boxes: COCO's JSON, or a folder of YOLO's text files."""
     eval_data: Data | None
     """Judge on these samples; the search learns only how far they miss."""
     min_share: float | str | None
@@ -115,6 +121,8 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     """Resize the short side, or both."""
     crop: Numbers | None
     """Then crop the centre."""
+    letterbox: Literal["centre", "corner"] | str | None
+    """Keep the proportions, and pad with grey to --resize or the input's size, as YOLO models expect."""
     interpolation: Literal["nearest", "bilinear", "bicubic"] | str | None
     """How to resize."""
     pixel_scale: float | str | None

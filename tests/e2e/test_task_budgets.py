@@ -1,7 +1,11 @@
 """Budgets in the task's terms: cosine, edit rate, spectral distance and the user's own score."""
 
+import base64
+import io
 import json
+import re
 import sys
+import wave
 
 import numpy as np
 import onnx
@@ -95,3 +99,16 @@ def test_a_broken_command_is_bad_input(tmp_path, options, cause):
     assert (
         cause in mpconvert(path, "--dtype", "fp16", "--data", data, "--max-metric-drop", 1, *options, expect=2).stderr
     )
+
+
+def test_the_page_plays_the_worst_waveform(tmp_path):
+    text = "g (float[1,4000] x) => (float[1,4000] audio) { audio = Min(x, most) }"
+    samples = [{"x": [gain * np.sin(0.05 * np.arange(4000))]} for gain in (0.3, 0.9, 0.5)]
+    models = [make_model(text, most=most) for most in (1.0, 0.4)]
+    validated(tmp_path, *models, samples, "--html", tmp_path / "page.html", "--sample-rate", 8000, expect=1)
+    page = (tmp_path / "page.html").read_text()
+    assert "001.npz, at 8000 Hz" in page
+    for sound, most in zip(re.findall('src="data:audio/wav;base64,(.*?)"', page), (0.9, 0.4), strict=True):
+        with wave.open(io.BytesIO(base64.b64decode(sound))) as file:
+            assert (file.getframerate(), file.getnframes()) == (8000, 4000)
+            assert np.frombuffer(file.readframes(4000), "<i2").max() / 32767 == pytest.approx(most, abs=1e-3)

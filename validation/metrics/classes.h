@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "validation/metrics.h"
+#include "validation/metrics/ranking.h"
 
 namespace mpconvert {
 
@@ -17,10 +17,12 @@ inline std::optional<Measured> measure_kl(const Metric&, const OutputSamples& ou
 inline std::optional<Measured> measure_agreement(const Metric&, const OutputSamples& output,
                                                  const OutputResult& result) {
   if (!result.agreement) return std::nullopt;
-  const auto member = output.role.ranks_classes ? &OutputErrors::agreement : &OutputErrors::matched;
-  std::vector<Tally> changed = output.tallies(member);
+  std::vector<Tally> kept = order_agreement(output);
+  if (pooled_mean(kept) != result.agreement)
+    kept = output.tallies(output.role.ranks_classes ? &OutputErrors::agreement : &OutputErrors::matched);
+  std::vector<Tally> changed = kept;
   for (Tally& sample : changed) sample.total = sample.count - sample.total;
-  return Measured{*result.agreement, fraction_interval(output.tallies(member)), count_answers(changed)};
+  return Measured{*result.agreement, fraction_interval(kept), count_answers(changed)};
 }
 
 inline std::optional<Measured> measure_accuracy_drop(const Metric&, const OutputSamples& output,
