@@ -47,7 +47,28 @@ DatasetPtr timed_samples(const Source& source) {
                                                             : with_ends(samples.working, samples.ends);
 }
 
-std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runtime) {
+Stopwatch choose_stopwatch(const Source& source) {
+  const TimeEstimator* estimator = target_profile(source.options.passes.target).estimator;
+  RuntimeJudge* runtime = source.prover.runtime();
+  try {
+    if (!source.observed.why_not_run.empty()) throw InputError(source.observed.why_not_run);
+    if (estimator && (!runtime || !source.prover.why_untimed().empty())) return {*estimator, source.original};
+    if (!runtime) throw InputError(source.prover.why_no_runtime());
+    if (!source.prover.why_untimed().empty()) throw InputError(source.prover.why_untimed());
+    runtime->original().run(source.observed.samples.working->load(0));
+  } catch (const InputError& error) {
+    throw InputError("--objective speed must time the model in a runtime: ", error.what());
+  }
+  return Stopwatch(*runtime);
+}
+
+// Absent if it could not be timed.
+std::optional<double> speedup_of(const Source& source, const CandidateModel& candidate) {
+  return candidate.speed ? mean_speedup(*candidate.speed, *timed_samples(source))
+                         : candidate.found.report.estimated_speedup;
+}
+
+std::vector<Prospect> screen_strategies(const Source& source, const Stopwatch& stopwatch) {
   const ComputeBudget compute(Task::screening);
   const Options& options = source.options;
   const DatasetPtr& working = source.observed.samples.working;
@@ -69,7 +90,7 @@ std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runt
         has_matrices = matrix_share(candidate) >= kLeastMatrixShare;
         rescales_for_free = candidate.prepared.graph->all_nodes().size() <= source.prepared.graph->all_nodes().size();
       }
-      const auto times = std::make_shared<TimeModel>(candidate.prepared, candidate.first, candidate.context, runtime,
+      const auto times = std::make_shared<TimeModel>(candidate.prepared, candidate.first, candidate.context, stopwatch,
                                                      feeds, allows_contrib_ops(options, source.original));
       const double floor = times->float_speedup(), most = times->speedup();
       // Float is the more accurate, so anything else must beat it by more than the noise.
@@ -78,7 +99,9 @@ std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runt
         prospects.push_back({&strategy, times, true, floor * kSpeedNoise, floor * kSpeedNoise});
       if (most <= floor * kSpeedNoise) continue;
       const Model model = apply_plan(candidate.prepared, times->fastest(), candidate.settings).model;
-      const double miss_db = 10 * std::log10(std::max(worst_error_ratio(runtime.judge(glance, model, all, {})), 1.0));
+      const Validation glanced =
+          stopwatch.estimates() ? glance.judge(model) : source.prover.runtime()->judge(glance, model, all, {});
+      const double miss_db = 10 * std::log10(std::max(worst_error_ratio(glanced), 1.0));
       prospects.push_back(
           {&strategy, times, false, most, 1 / std::lerp(1 / most, 1 / floor, std::min(miss_db / kHopelessDb, 1.0))});
     } catch (const InputError& error) {
@@ -89,7 +112,7 @@ std::vector<Prospect> screen_strategies(const Source& source, RuntimeJudge& runt
   return prospects;
 }
 
-std::unique_ptr<CandidateModel> pursue(const Source& source, const Prospect& prospect) {
+std::unique_ptr<CandidateModel> pursue(const Source& source, const Prospect& prospect, const Stopwatch& stopwatch) {
   auto candidate = std::make_unique<CandidateModel>(source, *prospect.strategy);
   const Model& prepared = candidate->prepared;
   SearchInput input = candidate->search_input();
@@ -98,36 +121,32 @@ std::unique_ptr<CandidateModel> pursue(const Source& source, const Prospect& pro
       prospect.is_float ? in_float(prepared, candidate->first, "nothing is faster than float here") : candidate->first;
   if (!prospect.is_float) prospect.times->choose_forms(prepared, start, true);
   candidate->search(input, std::move(start));
+  if (stopwatch.estimates() && !candidate->found.validation.outputs.empty()) {
+    candidate->found.report.estimated_speedup =
+        mean_speedup(stopwatch, apply_plan(prepared, candidate->found.plan, candidate->settings).model,
+                     feeds_to_time(*timed_samples(source)));
+  }
   return candidate;
 }
 
 }  // namespace
 
 std::unique_ptr<CandidateModel> find_fastest(const Source& source, std::vector<std::string>& warnings) {
-  RuntimeJudge* runtime = source.observed.why_not_run.empty() ? source.prover.runtime() : nullptr;
-  try {
-    if (!runtime)
-      throw InputError(source.observed.why_not_run.empty() ? source.prover.why_no_runtime()
-                                                           : source.observed.why_not_run);
-    if (!source.prover.why_untimed().empty()) throw InputError(source.prover.why_untimed());
-    runtime->original().run(source.observed.samples.working->load(0));
-  } catch (const InputError& error) {
-    throw InputError("--objective speed must time the model in a runtime: ", error.what());
-  }
+  const Stopwatch stopwatch = choose_stopwatch(source);
   const double start = now_seconds();
   std::unique_ptr<CandidateModel> best;
   double best_speed = 0;
   bool has_missed = false;  // then the verdict's samples have chosen among the strategies
-  for (const Prospect& prospect : screen_strategies(source, *runtime)) {
+  for (const Prospect& prospect : screen_strategies(source, stopwatch)) {
     const double spent = now_seconds() - start;
     const bool is_late = spent > source.options.time_limit.value_or(INFINITY) || ComputeBudget::is_out_of_time();
     const double hope = spent < kPatienceSeconds ? prospect.most : prospect.expected;
     if (prospect.is_float ? hope <= best_speed : hope <= best_speed * kSpeedNoise || (best && is_late)) continue;
-    std::unique_ptr<CandidateModel> candidate = pursue(source, prospect);
+    std::unique_ptr<CandidateModel> candidate = pursue(source, prospect, stopwatch);
     const bool passes =
-        candidate->found.validation.verdict == Verdict::pass && candidate->speed &&
+        candidate->found.validation.verdict == Verdict::pass && speedup_of(source, *candidate) &&
         (!source.options.max_size || candidate->size(candidate->found.plan) <= *source.options.max_size);
-    const double mean = passes ? mean_speedup(*candidate->speed, *timed_samples(source)) : 0;
+    const double mean = passes ? speedup_of(source, *candidate).value_or(0) : 0;
     const double speed = mean * (prospect.is_float ? kSpeedNoise : 1);
     log_detail(cat("speed: ", passes ? speed_text(mean) : "a miss", ' ',
                    prospect.is_float ? "in float" : prospect.strategy->description));
@@ -141,9 +160,9 @@ std::unique_ptr<CandidateModel> find_fastest(const Source& source, std::vector<s
   }
   best->found.report.saw_verdict |= has_missed;
   best->notes.push_back(cat("The fastest strategy was ", best->strategy.description, '.'));
-  if (best->speed && mean_speedup(*best->speed, *timed_samples(source)) < kSpeedNoise * kSpeedNoise) {
-    warnings.emplace_back(
-        "NOTHING within the budget was clearly faster than the original here, so the file is only smaller");
+  if (speedup_of(source, *best).value_or(INFINITY) < kSpeedNoise * kSpeedNoise) {
+    warnings.push_back(cat("NOTHING within the budget was clearly faster than the original ",
+                           stopwatch.estimates() ? "by the estimate" : "here", ", so the file is only smaller"));
   }
   return best;
 }

@@ -32,7 +32,7 @@ void search_once(const Source& source, CandidateModel& candidate, bool wants_byt
   std::optional<TimeModel> times;
   if (options.min_speedup && options.search && input.runtime && source.prover.why_untimed().empty()) {
     try {
-      input.times = &times.emplace(candidate.prepared, first, candidate.context, *input.runtime,
+      input.times = &times.emplace(candidate.prepared, first, candidate.context, Stopwatch(*input.runtime),
                                    std::vector{source.observed.samples.working->load(0)}, false);
     } catch (const InputError& error) {
       log_detail(cat("--min-speedup does not steer the search: ", error.what()));

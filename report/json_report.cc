@@ -174,7 +174,7 @@ Json search_json(const SearchReport& search) {
   out.put("ran_out", search.ran_out)
       .count("runtime_trials", search.runtime_trials)
       .count("nodes_mended", search.nodes_mended);
-  return out.number("first_sqnr_db", search.first_sqnr_db).take();
+  return out.number("first_sqnr_db", search.first_sqnr_db).number("estimated_speedup", search.estimated_speedup).take();
 }
 
 void describe_tradeoff(Object& out, const Tradeoff& tradeoff) {

@@ -223,6 +223,10 @@ std::vector<Fact> evidence_facts(const Report& report) {
         {"domain", cat(model.original.path.substr(report.original.path.size() + 1), ": ", domain_text(model))});
   }
   if (report.runtime) add_runtime_facts(*report.runtime, facts);
+  if (const std::optional<double> estimate = report.search.estimated_speedup) {
+    facts.push_back({"speed", cat("about ", speed_text(*estimate),
+                                  ", estimated from the target's instructions; --runner would time it")});
+  }
   if (report.search.ran) facts.push_back({"search", search_text(report.search)});
   if (report.validation.verdict != Verdict::not_validated && report.evidence != Evidence::none) {
     facts.push_back({"samples", samples_text(report)});

@@ -23,6 +23,7 @@ struct SearchReport {
   int64_t runtime_trials = 0, nodes_mended = 0;  // plans run in the real runtime, and nodes changed for its sake
   std::optional<double> first_sqnr_db;           // of the plan that it started from
   bool saw_verdict = false;                      // the samples of the last verdict have steered it
+  std::optional<double> estimated_speedup;       // where a search for speed had nothing to time the target on
   std::vector<Tradeoff> frontier;                // empty if no search ran
 };
 

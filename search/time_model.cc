@@ -27,13 +27,7 @@ bool computes_in_float(const Scheme& scheme) {
   return !scheme.is_quantized() && !is_half(scheme.compute) && (!has_scales(scheme.weights) || scheme.expanded);
 }
 
-using Runners = std::vector<std::unique_ptr<OrtRunner>>;
-
-std::vector<Speed> time_all(RuntimeJudge& runtime, const Runners& runners, const Feed& feed, RoundLimits limits) {
-  std::vector<const OrtRunner*> all;
-  for (const auto& runner : runners) all.push_back(runner.get());
-  return runtime.time(all, feed, limits);
-}
+using Runners = std::vector<std::unique_ptr<TimedModel>>;
 
 // The feeds share the time. A timing's noise is averaged over them too.
 RoundLimits part_of(RoundLimits limits, size_t feeds) {
@@ -43,10 +37,10 @@ RoundLimits part_of(RoundLimits limits, size_t feeds) {
 }
 
 // Each runner's geometric mean.
-std::vector<double> mean_speedups(RuntimeJudge& runtime, const Runners& runners, const std::vector<Feed>& feeds) {
+std::vector<double> mean_speedups(const Stopwatch& stopwatch, const Runners& runners, const std::vector<Feed>& feeds) {
   std::vector<double> means(runners.size(), 1);
   for (const Feed& feed : feeds) {
-    const std::vector<Speed> speeds = time_all(runtime, runners, feed, part_of(kTiming, feeds.size()));
+    const std::vector<Speed> speeds = stopwatch.time(runners, feed, part_of(kTiming, feeds.size()));
     for (size_t at = 0; at < means.size(); ++at)
       means[at] *= std::pow(speeds[at].speedup, 1 / static_cast<double>(feeds.size()));
   }
@@ -81,9 +75,9 @@ Plan in_float(const Model& prepared, Plan plan, const std::string& why) {
   return plan;
 }
 
-TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
+TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, const Stopwatch& stopwatch,
                      const std::vector<Feed>& feeds, bool contrib_ops) {
-  profile(prepared, first, context, runtime, feeds, contrib_ops);
+  profile(prepared, first, context, stopwatch, feeds, contrib_ops);
   std::vector<Plan> plans{in_float(prepared, first, "")};
   choose_forms(prepared, plans[0], false);
   std::vector<std::optional<double>> borders{std::nullopt};
@@ -105,8 +99,8 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
   add(std::nullopt);
 
   Runners runners;
-  for (const Plan& plan : plans) runners.push_back(runtime.load(apply_plan(prepared, plan, context.settings).model));
-  const std::vector<double> speedups = mean_speedups(runtime, runners, feeds);
+  for (const Plan& plan : plans) runners.push_back(stopwatch.load(apply_plan(prepared, plan, context.settings).model));
+  const std::vector<double> speedups = mean_speedups(stopwatch, runners, feeds);
   float_speedup_ = speedups[0];
   size_t best = 0;
   for (size_t at = 0; at < plans.size(); ++at) {
@@ -127,10 +121,10 @@ TimeModel::TimeModel(const Model& prepared, const Plan& first, const PlanContext
 }
 
 // All variants run in turn, so that a busy machine slows them alike. The nth has each layer's nth form.
-void TimeModel::profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
-                        const std::vector<Feed>& feeds, bool contrib_ops) {
+void TimeModel::profile(const Model& prepared, const Plan& first, const PlanContext& context,
+                        const Stopwatch& stopwatch, const std::vector<Feed>& feeds, bool contrib_ops) {
   const TargetProfile& target = target_profile(context.settings.target);
-  const bool is_cpu = target.runs_on_ort_cpu && runtime.process().identity().is_ort_cpu();
+  const bool is_cpu = target.runs_on_ort_cpu && stopwatch.is_ort_cpu();
   const std::vector<const Node*> linears = linear_layers_of(prepared, first);
   for (const Node* node : linears) {
     if (const auto form = target.contrib_form(*node); form && is_cpu && contrib_ops) fused_[node->name] = *form;
@@ -167,8 +161,8 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
   double first_total = 0;
   for (const Feed* feed : profiled) {
     Runners runners;
-    for (const Variant& variant : variants) runners.push_back(runtime.load(variant.model, {.profile = true}));
-    time_all(runtime, runners, *feed, feed == profiled[0] ? kProfiling : part_of(kProfiling, feeds.size()));
+    for (const Variant& variant : variants) runners.push_back(stopwatch.load(variant.model, {.profile = true}));
+    stopwatch.time(runners, *feed, feed == profiled[0] ? kProfiling : part_of(kProfiling, feeds.size()));
     std::vector<std::map<std::string, double>> layers;
     for (size_t at = 0; at < variants.size(); ++at)
       layers.push_back(time_layers(prepared, variants[at].model, runners[at]->end_profile()));
@@ -188,6 +182,12 @@ void TimeModel::profile(const Model& prepared, const Plan& first, const PlanCont
         best = {seconds, best.plain_seconds, form->second};
     }
   }
+}
+
+double mean_speedup(const Stopwatch& stopwatch, const Model& model, const std::vector<Feed>& feeds) {
+  Runners runners;
+  runners.push_back(stopwatch.load(model));
+  return mean_speedups(stopwatch, runners, feeds)[0];
 }
 
 // 0 for a layer that did not run.

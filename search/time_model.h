@@ -6,7 +6,7 @@
 
 #include "search/kernel_costs.h"
 #include "search/sites.h"
-#include "validation/runtime_judge.h"
+#include "search/stopwatch.h"
 
 namespace mpconvert {
 
@@ -16,11 +16,14 @@ inline constexpr double kSpeedNoise = 1.03;
 // Promotes every node that is not pinned until it computes in fp32, on weights that are expanded while loading.
 Plan in_float(const Model& prepared, Plan plan, const std::string& why);
 
+// The geometric mean over the feeds.
+double mean_speedup(const Stopwatch& stopwatch, const Model& model, const std::vector<Feed>& feeds);
+
 class TimeModel {
  public:
   // What is measured holds by name, for any plan of an equal graph. Each of `feeds` counts alike, whatever it takes;
-  // times are on the scale of the first. Throws as OrtRunner does.
-  TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
+  // times are on the scale of the first. Throws as the stopwatch does.
+  TimeModel(const Model& prepared, const Plan& first, const PlanContext& context, const Stopwatch& stopwatch,
             const std::vector<Feed>& feeds, bool contrib_ops);
 
   // Over the original's: that of the fastest plan, and that of the one in float.
@@ -39,7 +42,7 @@ class TimeModel {
     int form = 0;
   };
 
-  void profile(const Model& prepared, const Plan& first, const PlanContext& context, RuntimeJudge& runtime,
+  void profile(const Model& prepared, const Plan& first, const PlanContext& context, const Stopwatch& stopwatch,
                const std::vector<Feed>& feeds, bool contrib_ops);
   double seconds(const Node& node, const Scheme& first, const Scheme& scheme, const Config& config) const;
 

@@ -273,7 +273,7 @@ std::vector<std::string> Tuner::reasons() const {
   std::vector<std::string> why(configs_.size());
   const std::vector<double> totals = predict(table_, start_).errors;
   for (size_t site = 0; site < why.size(); ++site) {
-    if (start_[site] != 0) why[site] = "it is faster in float, as measured in the runtime";
+    if (start_[site] != 0) why[site] = "it is faster in float";
     if (configs_[site] == start_[site] || totals.empty()) continue;
     const Cost& cost = table_.sites[site][start_[site]];
     const ExtraChannels extra(*channels_);

@@ -10,17 +10,6 @@ namespace {
 
 using enum DType;
 
-// It fuses MatMul(x, DequantizeLinear(integer weights)) into MatMulNBits, which rounds x to 8 bits in blocks.
-int64_t low_bit_activation_block(const Node& node) {
-  constexpr int64_t kBlockOfChannelScales = 32;
-  const Node* dequantizer = dequantizer_of(node.input(1));
-  if (!dequantizer || !is_integer(dequantizer->input(0)->dtype()) || is_dequantized(node.input(0))) return 0;
-  const int64_t stated = dequantizer->integer("block_size", 0), block = stated > 0 ? stated : kBlockOfChannelScales;
-  const bool is_plain = node.integer("transA", 0) == 0 && node.integer("transB", 0) == 0 &&
-                        node.real("alpha", 1) == 1 && node.real("beta", 1) == 1;
-  return is_plain && is_fused_block(block) ? block : 0;
-}
-
 class OrtCpu : public OrtProvider {
  public:
   OrtCpu(std::string_view own_name, Pairing pairing) {
@@ -115,7 +104,11 @@ class RightOnArm : public OrtCpu {
 
 class OrtArm : public RightOnArm {
  public:
-  OrtArm() : RightOnArm("ort-arm", Pairing::none) { runs_on_arm = true; }
+  OrtArm() : RightOnArm("ort-arm", Pairing::none) { runs_on_arm = true, estimator = &arm_estimator(); }
+
+  void prepare(Model& model, FunctionRef<bool(const Node&)> may_reduce) const override {
+    merge_reshapes(model, may_reduce);
+  }
 
   // Before that opset, a convolution has no fp16 kernel, and runs in fp32 between Casts.
   int64_t least_half_opset(const Node& node, DType dtype) const override {

@@ -15,6 +15,9 @@ std::vector<int> foldable_pixels(const Node& node, bool is_quantized, const Targ
 void fold_pixels(Node& conv, const Shape& filters, int pixels, int64_t opset);
 std::string folded_name(const std::string& name);
 
+// Makes one Reshape, or none, of each chain of nodes that only change a static shape.
+void merge_reshapes(Model& model, FunctionRef<bool(const Node&)> may_change);
+
 // Whether an LSTM of the fp32 graph can become a DynamicQuantizeLSTM in this scheme.
 bool has_integer_cell(const Node& node, const Scheme& scheme);
 // Makes `lstm` one, with the weights that `original` has in the fp32 graph.

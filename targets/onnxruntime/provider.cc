@@ -16,6 +16,16 @@ bool is_fused_block(int64_t block) {
   return block >= kLeastFusedBlock && std::has_single_bit(static_cast<uint64_t>(block));
 }
 
+int64_t low_bit_activation_block(const Node& node) {
+  constexpr int64_t kBlockOfChannelScales = 32;
+  const Node* dequantizer = dequantizer_of(node.input(1));
+  if (!dequantizer || !is_integer(dequantizer->input(0)->dtype()) || is_dequantized(node.input(0))) return 0;
+  const int64_t stated = dequantizer->integer("block_size", 0), block = stated > 0 ? stated : kBlockOfChannelScales;
+  const bool is_plain = node.integer("transA", 0) == 0 && node.integer("transB", 0) == 0 &&
+                        node.real("alpha", 1) == 1 && node.real("beta", 1) == 1;
+  return is_plain && is_fused_block(block) ? block : 0;
+}
+
 OrtProvider::OrtProvider() {
   contrib_domain = kMicrosoftDomain;
   weights = {DType::int4, DType::int8};

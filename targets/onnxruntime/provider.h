@@ -9,6 +9,10 @@ namespace mpconvert {
 // Whether its low-bit MatMul takes blocks of this size.
 bool is_fused_block(int64_t block);
 
+// The CPU provider fuses MatMul(x, DequantizeLinear(integer weights)) into MatMulNBits, which rounds x to 8 bits in
+// blocks of this size. 0 for any other MatMul or Gemm.
+int64_t low_bit_activation_block(const Node& node);
+
 class OrtProvider : public TargetProfile {
  public:
   OrtProvider();

@@ -196,3 +196,47 @@ def test_packed_layers_take_fp32_on_arm(tmp_path):
     model = convert(tmp_path, *long_sum(), *options).model
     (layer,) = (node for node in model.graph.node if node.op_type == "MatMulNBits")
     assert type_of(model, layer.input[0]) == onnx.TensorProto.FLOAT
+
+
+FOR_SPEED = ["--dtype", "int8", "--target", "ort-arm", "--objective", "speed", "--min-sqnr", 15]
+
+
+def convolutions(channels):
+    """Two 1x1 convolutions of so many channels."""
+    shape = [1, channels, 16, 16]
+    weights = {name: draw(channels, channels, 1, 1, dtype=float, seed=seed) for seed, name in enumerate("wv")}
+    text = f"g (float{shape} x) => (float{shape} y) {{ a = Conv(x, w) b = Relu(a) c = Conv(b, v) y = Relu(c) }}"
+    return make_model(text, **weights), [{"x": draw(*shape, dtype=float, seed=seed)} for seed in range(8)]
+
+
+@pytest.mark.parametrize(("channels", "expected", "least", "most"), [(256, "int8", 2, 3), (4, "fp32", 0.99, 1.01)])
+def test_speed_is_estimated_with_no_runtime(tmp_path, channels, expected, least, most):
+    result = convert(tmp_path, *convolutions(channels), *FOR_SPEED)
+    assert result.node("a")["format"] == expected
+    assert least < result.report["search"]["estimated_speedup"] < most
+    assert "estimated from the target's instructions" in result.done.stdout + result.done.stderr
+
+
+def test_another_cpu_checks_the_model_and_its_times_count_for_nothing(tmp_path):
+    alone = convert(tmp_path, *convolutions(64), *FOR_SPEED)
+    checked = convert(tmp_path, *convolutions(64), *FOR_SPEED, "--runtime", "bundled")
+    assert checked.model.graph == alone.model.graph
+    assert checked.report["search"]["estimated_speedup"] == alone.report["search"]["estimated_speedup"]
+    assert checked.report["runtime"]["speedup"] is None
+    assert checked.report["runtime"]["min_sqnr_db"] > 15
+
+
+def test_an_estimate_meets_no_least_speedup(tmp_path):
+    result = convert(tmp_path, *convolutions(64), *FOR_SPEED, "--runtime", "bundled", "--min-speedup", 1.01, expect=1)
+    assert "only an Arm CPU can time" in result.done.stdout + result.done.stderr
+
+
+def test_chains_of_reshapes_take_one_kernel_or_none(tmp_path):
+    text = """g (float[1,4,32] x) => (float[4,32] y) {
+        a = Squeeze(x, first) b = Unsqueeze(a, first) c = MatMul(b, w) d = Transpose<perm=[1,0,2]>(c)
+        e = Squeeze(d, second) f = Transpose(e) y = Gemm<transA=1>(f, w) }"""
+    model = make_model(text, w=draw(32, 32, dtype=float), first=[0], second=[1])
+    samples = [{"x": draw(1, 4, 32, dtype=float, seed=seed)} for seed in range(8)]
+    result = convert(tmp_path, model, samples, "--dtype", "fp16", "--target", "ort-arm")
+    assert [op for op in result.ops() if op != "Cast"] == ["MatMul", "Reshape", "Transpose", "Gemm"]
+    assert sqnr_db(ort_outputs(model, samples)[0], ort_outputs(result.model, samples)[0]) > 55
