@@ -96,6 +96,7 @@ class DomainChooser {
       : options_(options), original_(original), samples_(samples), found_{std::move(axes)} {}
 
   double choose(const Model* converted) {
+    const bool has_states = !std::ranges::all_of(signature_of(original_)->states, &StateEdge::is_cache);
     for (const InputAxis& axis : axes_) {
       const std::optional<SizeRange> stated = stated_range(axis, options_.synthetic);
       ranges_.push_back({.name = axis.names[0],
@@ -104,7 +105,9 @@ class DomainChooser {
                          .covered = {axis.smallest, axis.largest},
                          .stated = stated});
       if (converted && is_fixed_in(*converted, axis)) ranges_.back().limit = Limit::model;
-      if (axis.is_fixed || samples_.is_generated) ranges_.back().limit = Limit::samples;
+      // A stream grows by its steps. A step of another length would not go with the state that it is given.
+      const bool is_step = has_states && !stated && axis.kind == InputAxis::Kind::length;
+      if (axis.is_fixed || samples_.is_generated || is_step) ranges_.back().limit = Limit::samples;
       if (options_.fix_shapes || (!stated && axis.is_picture && samples_.has_stated_sides))
         ranges_.back().limit = Limit::options;
     }

@@ -146,6 +146,14 @@ def test_a_square_mask_stays_causal(tmp_path):
     assert set(ends(validate(tmp_path, *models, samples, "--min-sqnr", 60))) == {"T=4", "T=128"}
 
 
+def test_a_streams_step_is_stretched_only_on_request(tmp_path):
+    text = """g (float[1,T,32] x, float[1,1,32] state) => (float[1,T,32] y, float[1,1,32] next) {
+        h = MatMul(x, w)  y = Add(h, state)  mean = ReduceMean<axes=[1]>(y)  next = Tanh(mean) }"""
+    model, options = make_model(text, w=W), ["--dtype", "fp16", "--carry", "next=state"]
+    assert axes(convert(tmp_path, model, sequences(), *options).report) == {"T": (16, 16, "samples")}
+    assert axes(convert(tmp_path, model, sequences(), *options, "--dim", "T=2..50").report) == {"T": (2, 50, None)}
+
+
 def test_held_out_samples_shape_no_end_that_calibrates(tmp_path):
     """Scaling the samples that are held out changes no range."""
     model, samples = make_model(PLAIN, w=W, v=V), sequences(12)
