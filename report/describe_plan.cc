@@ -84,11 +84,11 @@ void describe_values(const Plan& plan, const Rewritten& rewritten, const ModelSt
     value.scale = quantized.scale;
     value.zero_point = quantized.zero_point;
     value.method = CalibrationMethod::none;
+    const auto chosen = plan.ranges.find(quantized.name);
+    if (chosen != plan.ranges.end()) value.note = chosen->second.note;
     if (quantized.scale == 0) continue;
     value.range = quantized.range;
-    const auto chosen = plan.ranges.find(quantized.name);
     value.method = chosen == plan.ranges.end() ? CalibrationMethod::naive : chosen->second.method;
-    if (chosen != plan.ranges.end()) value.note = chosen->second.note;
   }
   for (const Value* value : rewritten.model.graph->all_values()) {
     if (value->scale != 1 && !value->constant) values[value->origin_name()].range_scale = value->scale;

@@ -102,6 +102,27 @@ bool is_selector(const Value& input) {
          });
 }
 
+bool is_all_zero(const TensorStatistics& seen) {
+  return seen.max_finite_magnitude() == 0 && seen.infinity_count() == 0;
+}
+
+bool leads_to_angle(const Value* value, Traits through) {
+  constexpr int kFarthest = 8;  // nodes: a rotary embedding has about 5 between its positions and its Cos
+  return reaches(value, through | kMovesData | kAdds | kMultiplies | kCasts, kFarthest,
+                 [](const Node& reader) { return has_trait(reader, kPeriodic); });
+}
+
+// A float input times frequencies, such as a time stamp's.
+bool makes_angles_of_input(const Node& node) {
+  const auto is_input = [](const Value* value) {
+    while (value->producer() && has_trait(*value->producer(), kSelects | kCasts)) value = value->producer()->input(0);
+    return value->is_input() && !value->constant && !value->graph().parent();
+  };
+  return (has_trait(node, kMultiplies) || is_outer_product(node)) &&
+         std::ranges::any_of(node.inputs(), [&](const Value* input) { return input && is_input(input); }) &&
+         leads_to_angle(node.output(), 0);
+}
+
 // What is left of a dependence once a function has bounded the value.
 Dependence bounded(const Dependence& from) {
   return {.drift = from.varies() ? Drift::function : Drift::none,
@@ -149,11 +170,12 @@ void Dependences::seed_inputs(const Model& model) {
     }
     const bool is_state = role == InputRole::state || role == InputRole::cache ||
                           std::ranges::count(signature_->states, value->name, &StateEdge::input) > 0;
-    const bool is_weight = value->default_value && value->type.static_shape();
+    // A bias may well be zero. A matrix of zeros is a placeholder.
+    const bool is_weight = value->default_value && value->type.static_shape() && value->type.shape->size() < 2;
     // Statistics that were collected for the work alone hold no value at all.
     const bool is_observed = statistics_ && !statistics_->tensors.empty() && is_compute_float(value->dtype());
     const TensorStatistics* seen = is_observed ? statistics_->find(value->name) : nullptr;
-    const bool is_blank = is_observed && (!seen || (seen->max_finite_magnitude() == 0 && seen->infinity_count() == 0));
+    const bool is_blank = is_observed && (!seen || is_all_zero(*seen));
     const bool is_unseen = is_blank && !is_state && !is_weight && !is_selector(*value);
     values_[value] = {.unseen_input = is_unseen ? value : nullptr, .is_signal = !is_blank || is_state};
   }
@@ -166,7 +188,11 @@ void Dependences::visit(const Graph& graph) {
       continue;
     }
     for (const Value* output : node->outputs()) {
-      if (output && output->dtype() != DType::boolean) values_[output] = transfer(*node, *output);
+      if (!output || output->dtype() == DType::boolean) continue;
+      Dependence& found = values_[output] = transfer(*node, *output);
+      // A signal times a blank is blank.
+      const TensorStatistics* seen = found.unseen_input ? statistics_->find(output->name) : nullptr;
+      if (seen && is_all_zero(*seen)) found.is_signal = false;
     }
   }
 }
@@ -271,7 +297,6 @@ Dependence Dependences::multiply(const Node& node, const std::vector<const Value
 Dependence Dependences::gather(const Node& node, const std::vector<const Value*>& operands) const {
   Dependence result = has_trait(node, kLinearLayer) ? multiply(node, operands) : join(operands);
   if (node.is_any({"ArgMax", "ArgMin"})) return kPosition;
-  if (has_trait(node, kRanks)) return result;
   if (node.is("Softmax")) {
     const bool is_unseen = !result.is_signal && result.unseen_input;
     return {.degree = -1,
@@ -285,7 +310,7 @@ Dependence Dependences::gather(const Node& node, const std::vector<const Value*>
     return result;
   }
   const Value* terms = nullptr;
-  if (node.is("ReduceMean") || has_trait(node, kAveragePool)) {
+  if (node.is("ReduceMean") || has_trait(node, kAveragePool | kMaxPool | kRanks)) {
     terms = operands[0];
   } else if (node.is("DFT") && node.integer("inverse", 0) != 0) {
     result.degree = std::max(result.degree - 1, 0.0);
@@ -307,15 +332,13 @@ Dependence Dependences::gather(const Node& node, const std::vector<const Value*>
 
 // Whether a Cast to float takes an input that counts. Features have a fixed width, and masks stay within 0 and 1.
 bool Dependences::casts_positions(const Node& node) const {
-  constexpr int kFarthestAngle = 8;  // nodes: a rotary embedding has about 5 between its positions and its Cos
   const Value* source = node.input(0);
   while (source->producer() && has_trait(*source->producer(), kSelects | kCasts | kAdds))
     source = source->producer()->input(0);
   const ModelInput* input = source->is_input() ? find_input(signature_->inputs, source->name) : nullptr;
   if (!input || !is_integer(input->dtype()) || info(input->dtype()).bits < 32) return false;
-  if (reaches(node.output(), kMovesData | kAdds | kMultiplies | kCasts | kLinearLayer, kFarthestAngle,
-              [](const Node& reader) { return has_trait(reader, kPeriodic); }) &&
-      input->role != InputRole::waveform && input->role != InputRole::picture)
+  if (input->role != InputRole::waveform && input->role != InputRole::picture &&
+      leads_to_angle(node.output(), kLinearLayer))
     return true;
   const bool is_sequence =
       input->rank() == 0 ||
@@ -334,6 +357,7 @@ bool Dependences::subtracts_running_sums(const Node& node) const {
 Dependence Dependences::transfer(const Node& node, const Value& output) const {
   if (const std::optional<bool> is_open = axes.reads_open_size(node)) return *is_open ? kPosition : Dependence{};
   if (node.is("NonZero")) return axes.any_open(*node.input(0)) ? kPosition : Dependence{};
+  if (is_float(output.dtype()) && makes_angles_of_input(node)) return kPosition;
   const std::vector<const Value*> operands = operands_of(node, output);
   if (operands.empty()) return {};
   const Dependence& first = of(operands[0]);

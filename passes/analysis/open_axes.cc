@@ -31,6 +31,12 @@ bool leads_to_softmax(const Value* value, Traits through) {
                  [](const Node& node) { return has_trait(node, kSoftmax); });
 }
 
+// Attention among channels sums over the pixels, and has scores of a fixed size.
+bool scores_tokens(const Node& product) {
+  const Dim *rows = dim_at(*product.output(), -2), *columns = dim_at(*product.output(), -1);
+  return !(rows && columns && rows->size >= 0 && columns->size >= 0) && leads_to_softmax(product.output(), 0);
+}
+
 // (x · down) · up, with both matrices fed. Their open axis is the adapter's rank, which its weights are scaled for.
 bool is_low_rank_pair(const Node& node) {
   const Node* down = producer_through(node.input(0), kSelects | kMultiplies);
@@ -108,7 +114,7 @@ bool OpenAxes::contracts_open(const Node& node) const {
     is_possible |= is_open(operand, axis);
     is_certain |= is_inputs_axis(operand, axis);
   }
-  return is_possible && !is_low_rank_pair(node) && (is_certain || !leads_to_softmax(node.output(), 0));
+  return is_possible && !is_low_rank_pair(node) && (is_certain || !scores_tokens(node));
 }
 
 bool OpenAxes::einsum_contracts_open(const Node& node) const {
@@ -129,8 +135,7 @@ bool OpenAxes::einsum_contracts_open(const Node& node) const {
       open_labels.try_emplace(term[at], true).first->second &= is_open(*operand, axis);
     }
   }
-  return std::ranges::any_of(open_labels, [](const auto& label) { return label.second; }) &&
-         !leads_to_softmax(node.output(), 0);
+  return std::ranges::any_of(open_labels, [](const auto& label) { return label.second; }) && !scores_tokens(node);
 }
 
 bool OpenAxes::gathers_open(const Node& node) const {
@@ -148,7 +153,7 @@ bool OpenAxes::gathers_open(const Node& node) const {
   if (node.is("Einsum")) return einsum_contracts_open(node);
   if (has_trait(node, kConvolution))
     return !node.has("kernel_shape") && node.input(1)->type.shape && is_open_from(*node.input(1), 2);
-  if (node.is_any({"GlobalAveragePool", "GlobalLpPool"})) return is_open_from(data, 2);
+  if (node.is_any({"GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"})) return is_open_from(data, 2);
   if (node.is_any({"ArgMax", "ArgMin"})) return is_open(data, node.integer("axis", 0));
   if (has_trait(node, kSoftmax)) {
     return opset_ < kSoftmaxAlongOneAxisOpset ? is_open_from(data, node.integer("axis", 1))

@@ -185,6 +185,7 @@ class Planner {
       if (range->second.method == CalibrationMethod::none && !has_run_time_form(node, plan_, model_.opset()))
         return cat("a range for each sample needs opset ", kPerChannelOpset);
     }
+    if (dependences_.computes_exactly(node) && !entry.pinned) return *why_unranged(*node.output());
     std::string obstacle = target_.layer_obstacle(linear, format);
     if (!obstacle.empty() || entry.pinned) return obstacle;
     // A target that quantizes every operator can only go to a wider format.

@@ -223,8 +223,11 @@ std::optional<Range> graph_bound(const Value& value, const Dependence& dependenc
 std::optional<ValueRange> planned_range(const Value& value, const Dependence& dependence, const Roles& roles,
                                         const PlanContext& context) {
   // An adapter that is empty in the samples does no work there, and may have no element to find a range in.
-  const bool is_empty = dependence.unseen_input && !dependence.is_signal && dependence.unseen_input->default_value;
-  if (dependence.needs_all_digits() || is_empty) return std::nullopt;
+  if (dependence.unseen_input && !dependence.is_signal) {
+    const TensorStatistics* input = context.statistics->find(dependence.unseen_input->name);
+    if (!input || input->largest_size() == 0) return std::nullopt;
+  }
+  if (dependence.needs_all_digits()) return std::nullopt;
   const std::optional<ValueRange> calibrated = calibrated_range(value, roles, context);
   if (!calibrated || !dependence.varies()) return calibrated;
   const std::string note = cat("it ", dependence.why());

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import convert, make_model, mpconvert, ort_outputs, sqnr_db
+from harness import array, convert, make_model, mpconvert, ort_outputs, sqnr_db
 from int8_support import Written, dense, deployed_sqnr, kernel, normal
 
 SQUARES = {name: dense(seed, 32, 32) for seed, name in enumerate(["w", "v", "u", "o"])}
@@ -37,6 +37,19 @@ def sinusoids():
         two=[2],
         rates=100.0 ** -(np.arange(32)[None] / 32),
     )
+
+
+def time_stamps():
+    return model_of(
+        """g (float[1,T,32] x, float[1,T,1] at) => (float[1,T,32] y) {
+            angles = MatMul(at, rates)  waves = Cos(angles)  h = MatMul(x, w)  both = Mul(h, waves)
+            y = MatMul(both, v) }""",
+        rates=100.0 ** -(np.arange(32)[None] / 32),
+    )
+
+
+def stamped(length, count=8):
+    return [{**sample, "at": 0.1 * np.arange(length).reshape(1, -1, 1)} for sample in sequences(length, count)]
 
 
 def distance_bias():
@@ -104,6 +117,7 @@ def scanned_sum():
 
 GROWING = {
     sinusoids: (tokens, ["h", "y"]),
+    time_stamps: (stamped, ["h", "y"]),
     distance_bias: (sequences, ["q", "k"]),
     kernel_attention: (sequences, ["q0", "k0"]),
     sum_pooling: (sequences, ["h", "y"]),
@@ -130,7 +144,7 @@ def test_16_bits_hold_at_a_hundred_times_the_length(tmp_path, build, dtype, leas
     # ONNX Runtime would compute in fp32, and hide it all.
     long = draw(1600, 1)[0]
     (tmp_path / "long").mkdir()
-    np.savez(tmp_path / "long" / "0.npz", **{**long, "x": long["x"].astype(np.float32)})
+    np.savez(tmp_path / "long" / "0.npz", **{name: array(value) for name, value in long.items()})
     mpconvert(
         "validate", tmp_path / "model.onnx", tmp_path / "out.onnx", "--data", tmp_path / "long", "--min-sqnr", least
     )
@@ -178,6 +192,29 @@ def test_an_input_that_is_zero_in_every_sample_can_be_used(tmp_path, options):
     assert (
         deployed_sqnr(model, converted, [{**sample, "hint": 5 * normal(9, 1, 8, 32)} for sample in sequences(8)]) > 25
     )
+
+
+@pytest.mark.parametrize("has_data", [True, False])
+def test_an_adapter_that_is_fed_empty_can_be_used(tmp_path, has_data):
+    model = model_of(
+        """g (float[B,8,32] x, float[32,R] down, float[R,32] up) => (float[B,8,32] y) {
+            h = MatMul(x, w)  low = MatMul(x, down)  change = MatMul(low, up)  both = Add(h, change)
+            y = MatMul(both, v) }"""
+    )
+
+    def adapted(rank):
+        return [{**sample, "down": normal(1, 32, rank), "up": normal(2, rank, 32)} for sample in sequences(8)]
+
+    converted = convert(tmp_path, model, adapted(0) if has_data else [], *INT8)
+    assert min(deployed_sqnr(model, converted, adapted(rank)) for rank in (0, 4)) > 25
+
+
+def test_a_maximum_over_many_tokens_holds_on_one(tmp_path):
+    model = model_of(
+        """g (float[1,T,32] x) => (float[1,32] y) {
+            h = MatMul(x, w)  most = ReduceMax<axes=[1], keepdims=0>(h)  y = MatMul(most, v) }"""
+    )
+    assert deployed_sqnr(model, convert(tmp_path, model, sequences(200), *INT8), sequences(1)) > 25
 
 
 def test_a_selector_and_a_zero_weight_keep_fixed_ranges(tmp_path):
@@ -266,6 +303,16 @@ def test_run_time_ranges_ignore_the_padding(tmp_path):
     }
     (alone,), (batched,) = (ort_outputs(converted.model, [feed]) for feed in (samples[0], padded))
     assert sqnr_db(alone.ravel(), batched.ravel()[: alone.size]) > 60
+
+
+def test_a_range_for_each_sample_runs_before_a_fixed_one(tmp_path):
+    model = make_model(
+        """g (float[N,8,6,6] x) => (float[N,8,6,6] y) { h = Conv(x, k)  r = Relu(h)  y = Conv(r, k) }""",
+        k=kernel(1, 8, 8, 1, 1),
+    )
+    ranges = ["--calib-mode", "none", "--min-calib-range", "r=0", "--max-calib-range", "r=6"]
+    converted = convert(tmp_path, model, [], *INT8, *ranges, "--no-search")
+    assert deployed_sqnr(model, converted, [{"x": normal(2, 3, 8, 6, 6)}]) > 25
 
 
 def test_a_single_sample_keeps_the_faster_range_for_the_tensor(tmp_path):
