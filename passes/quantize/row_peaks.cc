@@ -16,13 +16,12 @@ Value* add_number(Graph& graph, const std::string& stem, float number, DType dty
 
 Value* emit_extreme(Graph& graph, Node* position, const std::string& op_type, Value& value, int64_t axis,
                     bool keeps_axis, int64_t opset) {
-  constexpr int64_t kNegativeAxesOpset = 11;
   ValueType type = value.type;
   if (type.shape) {
-    const int64_t counted = axis < 0 ? axis + std::ssize(*type.shape) : axis;
-    type.shape->at(counted) = {1};
-    if (!keeps_axis) type.shape->erase(type.shape->begin() + counted);
-    if (opset < kNegativeAxesOpset) axis = counted;
+    // ONNX Runtime ignores a negative axis of an empty tensor, and opset 10 has none.
+    if (axis < 0) axis += std::ssize(*type.shape);
+    type.shape->at(axis) = {1};
+    if (!keeps_axis) type.shape->erase(type.shape->begin() + axis);
   }
   std::vector<Value*> inputs{&value};
   Attributes attributes;

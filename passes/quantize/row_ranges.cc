@@ -53,7 +53,10 @@ void RowRangeWriter::quantize(Node& linear, const std::vector<size_t>& inputs, D
     Value* row = out.unsqueeze(emit_extreme(graph, &linear, "ReduceMax", *peaks, -1, false, opset_), {-2});
     Value* left = linear.input(0);
     row->type = {ValueType::Kind::tensor, left->dtype()};
-    linear.set_input(0, graph.emit(&linear, "Mul", short_stem(left->name) + "_weighted", {left, row}, row->type));
+    if (left->type.shape && peaks->type.shape) row->type.shape.emplace(peaks->type.shape->size());
+    ValueType weighted = row->type;
+    if (weighted.shape) weighted.shape->resize(std::max(weighted.shape->size(), left->type.shape->size()));
+    linear.set_input(0, graph.emit(&linear, "Mul", short_stem(left->name) + "_weighted", {left, row}, weighted));
   }
   for (const size_t input : folds ? std::vector<size_t>{0} : inputs) {
     const int64_t axis = summed_axis(linear, input);
