@@ -366,7 +366,10 @@ Dependence Dependences::transfer(const Node& node, const Value& output) const {
   Dependence result = is_open ? gather(node, operands) : multiplies ? multiply(node, operands) : join(operands);
   if (has_trait(node, kRanks) && is_integer(output.dtype()) && !is_open) return {};
 
-  if (node.is("Range")) return result.degree > 0 || result.is_signal ? kPosition : Dependence{.is_count = true};
+  if (node.is("Range")) {
+    const bool counts_from_input = result.is_signal && (is_integer(output.dtype()) || leads_to_angle(&output, 0));
+    return result.degree > 0 || counts_from_input ? kPosition : Dependence{.is_count = true};
+  }
   if (node.is("CumSum")) {
     // Of a mask, it counts the real tokens, and so grows even where the axis is fixed.
     const Node* source = producer_through(operands[0], kSelects);
