@@ -214,6 +214,17 @@ def test_the_block_is_all_that_is_recorded():
     assert (values("a"), values("b"), Path("rec/a/notes.txt").read_text()) == ([3], [2], "mine")
 
 
+def test_a_fork_that_leaves_the_block_does_not_end_the_recording():
+    program = """import mpconvert, os
+with mpconvert.record('rec'):
+    value = 1 if os.fork() == 0 else 2 + os.wait()[1]
+    ort.InferenceSession('models/a.onnx').run(None, {'x': x(value)})"""
+    subprocess.run(
+        [sys.executable, "-c", START + program], check=True, env=os.environ | {"PYTHONPATH": ROOT / "python"}
+    )
+    assert sorted(values()) == [1, 2]
+
+
 def test_what_no_file_can_hold_is_said_and_the_program_goes_on():
     run = session(make_model("g (seq(float[1]) x) => (int64 y) { y = SequenceLength(x) }"))
     with pytest.warns(RuntimeWarning, match=r"not recorded: an input is of the type seq"), record("rec"):

@@ -17,7 +17,7 @@ PACKAGE = "_mpconvert_recorder"
 # Python runs the first module of this name on its path as it starts. This one then gives way to the one that it hid.
 SITECUSTOMIZE = """\
 import sys
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 9):
     import {package}.hook
     {package}.hook.Hook(*{settings!a})
 sys.path[:] = [folder for folder in sys.path if folder != {site!a}]
@@ -38,6 +38,7 @@ class Recording:
     def __init__(self, folder: str, max_calls: int, max_size: int, seed: int) -> None:
         self.shown, self.target = folder, Path(folder).absolute()
         self.limits, self.seed = Limits(max_calls or DEFAULT_LIMITS.calls, max_size or DEFAULT_LIMITS.size), seed
+        self.process = os.getpid()
         self.lines: list[str] = []
         self.warnings: list[str] = []
 
@@ -62,6 +63,8 @@ class Recording:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if os.getpid() != self.process:
+            return  # a fork leaves the block, and its parent records on
         with self.cleanup:
             # A process that lives on finds its folder gone, and stops recording.
             os.rename(self.hidden / "spool", self.hidden / "ended")
