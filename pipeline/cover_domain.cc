@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "data/hugging_face/model_folder.h"
+#include "data/recording.h"
 #include "data/signature.h"
 #include "pipeline/size_probe.h"
 
@@ -43,6 +44,20 @@ std::optional<SizeRange> stated_range(const InputAxis& axis, const SyntheticSett
     if (settings.dims.contains(name)) return SizeRange{settings.dims.at(name), settings.dims.at(name)};
   }
   return std::nullopt;
+}
+
+// The sizes that a recorded program gave the axis, in all of its calls. Nothing if the samples are no recording.
+std::optional<SizeRange> recorded_range(const InputAxis& axis, const Options& options) {
+  std::optional<SizeRange> range;
+  const InputAxis::Place& place = axis.places[0];
+  for (const std::string& data : {options.data, options.eval_data}) {
+    if (!is_recording(data)) continue;
+    const auto [least, most] = read_recording(data).sizes[place.input];
+    if (place.axis >= least.size()) continue;
+    const SizeRange known = range.value_or(SizeRange{axis.smallest, axis.largest});
+    range = {std::min(known.low, std::max<int64_t>(least[place.axis], 1)), std::max(known.high, most[place.axis])};
+  }
+  return range;
 }
 
 bool is_fixed_in(const Model& converted, const InputAxis& axis) {
@@ -132,6 +147,7 @@ class DomainChooser {
     const InputAxis& axis = axes_[index];
     if (const std::optional<SizeRange>& stated = ranges_[index].stated)
       return {std::max<int64_t>(stated->low, 1), std::max<int64_t>(stated->high, 1)};
+    if (const std::optional<SizeRange> recorded = recorded_range(axis, options_)) return *recorded;
     const double root = 1 / static_cast<double>(axis.twin_of(axis.places[0]) && axis.is_picture ? 2 : sides);
     const auto low = std::llround(std::ceil(static_cast<double>(axis.smallest) * std::pow(kLeastScale, root)));
     const auto high = std::llround(std::floor(static_cast<double>(axis.largest) * std::pow(kMostScale, root)));

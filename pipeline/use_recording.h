@@ -5,8 +5,8 @@
 
 namespace mpconvert {
 
-// Where --data or --eval-data holds recordings: the model's own subfolder, and its states and sizes unless they are
-// stated. An InputError if none is of this model.
+// Where --data or --eval-data holds recordings: the model's own subfolder, and its states unless they are stated.
+// An InputError if none is of this model.
 Options with_recordings(Options options);
 
 }  // namespace mpconvert

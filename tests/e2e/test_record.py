@@ -153,6 +153,23 @@ def test_the_sample_is_bounded_seeded_uniform_and_has_the_extremes():
     assert 300_000 < sum(file.stat().st_size for file in Path("rec/a").iterdir()) < 405_000
 
 
+def test_the_sizes_that_were_seen_are_the_domain():
+    onnx.save(
+        make_model("g (float[1,T,32] x) => (float[1,T,32] y) { y = MatMul(x, w) }", w=normal(0, 32, 32)), "t.onnx"
+    )
+    run = session("t.onnx")
+    with record("rec"):
+        for length in [5, 900, *range(20, 40)]:
+            run.run(None, {"x": normal(length, 1, length, 32)})
+
+    def covered(*options):
+        done = mpconvert("t.onnx", "--dtype", "fp16", "--data", "rec", "--report", "-", *options)
+        return [axis["covered"] for axis in json.loads(done.stdout)["domain"]["axes"]]
+
+    assert covered() == covered("--max-examples", 4) == [[5, 900]]
+    assert covered("--dim", "T=2..1000") == [[2, 1000]]
+
+
 @pytest.mark.parametrize("rows", [1, 1000])
 def test_a_repeated_array_is_stored_once_and_one_that_differs_at_all_is_not(rows):
     run = session(make_model("g (float[1] x, float[N,32] c) => (float[N,32] y) { y = Add(x, c) }"))
