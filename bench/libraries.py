@@ -28,7 +28,7 @@ def whisper(folder: str, inputs: list[str]) -> list[str]:
 
     processor, model = AutoProcessor.from_pretrained(folder), ORTModelForSpeechSeq2Seq.from_pretrained(folder)
     parts = {"tokenizer": processor.tokenizer, "feature_extractor": processor.feature_extractor}
-    transcribe = pipeline("automatic-speech-recognition", model, **parts)
+    transcribe: Any = pipeline("automatic-speech-recognition", model, **parts)
     sounds = [soundfile.read(path, dtype="float32") for path in inputs]
     return [transcribe({"raw": x, "sampling_rate": hz}, generate_kwargs={"num_beams": 1})["text"] for x, hz in sounds]
 

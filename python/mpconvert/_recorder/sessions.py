@@ -112,7 +112,7 @@ class Recorder:
             try:
                 if not isinstance(ticket, Ticket):
                     raise ticket
-                if calls and self.models.get(key) is calls:
+                if self.models.get(key) is calls and calls:
                     values = results()
                     calls.end(ticket, feed, {name: values[i] for i, name in enumerate(names or calls.outputs)})
             except Exception as error:
