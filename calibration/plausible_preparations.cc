@@ -10,6 +10,7 @@
 #include "data/input_trace.h"
 #include "data/signature.h"
 #include "data/stored_array.h"
+#include "graph/declared_shapes.h"
 #include "graph/traits.h"
 #include "kernels/vector_math.h"
 
@@ -210,7 +211,7 @@ class Inference {
   // Such a first layer or such a model works alike in any units.
   bool is_free_of_units() const {
     const Node* next = witnesses_.first_layer->output()->sole_reader();
-    const auto& shape = model_.graph->outputs()[0]->type.shape;
+    const auto shape = declared_type(*model_.graph->outputs()[0]).shape;
     const auto has_colours = [](const Dim& dim) { return dim.size == 1 || dim.size == 3; };
     const bool gives_picture = first_output_.kind != OutputMeaning::Kind::probabilities && shape &&
                                shape->size() == 4 && has_colours((*shape)[pictures_.inputs[0].channels_last ? 3 : 1]);

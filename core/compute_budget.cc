@@ -30,6 +30,7 @@ constexpr Allowance kAllowances[] = {
     {Task::check,          1.67e11, 1},
     {Task::screening,      kAny,    1.0 / 3},
     {Task::verdict,        4e11,    0.15},
+    {Task::stream,         3e10,    1},
     {Task::layer_errors,   4e9,     1},
     {Task::stretching,     1e9,     0.2},
     {Task::default_end,    3e11,    1, 0, 256e6},

@@ -20,6 +20,7 @@ enum class Task : uint8_t {
   check,           // one check of a plan on the search samples
   screening,       // the first timing of each strategy
   verdict,         // on held-out samples
+  stream,          // one run of a model with states through a long stream
   layer_errors,    // the report's comparison of each layer
   stretching,      // one run of the samples at an end of the domain, beyond the first
   default_end,     // one run of one such sample, which bounds its size

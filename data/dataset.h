@@ -10,6 +10,7 @@
 
 namespace mpconvert {
 
+struct LongStream;
 struct Model;
 struct Scene;
 class Stream;
@@ -27,6 +28,7 @@ struct RowOrigin {
 struct StreamStep {
   const Stream* stream = nullptr;  // null for a sample that stands alone
   size_t index = 0;
+  const LongStream* long_stream = nullptr;  // in which the sample of that index is played again
 };
 
 // Read on demand, from any thread. It keeps no reference to the model.

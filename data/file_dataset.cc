@@ -8,6 +8,7 @@
 #include "data/fill_inputs.h"
 #include "data/fit_array.h"
 #include "data/group_arrays.h"
+#include "graph/declared_shapes.h"
 
 namespace mpconvert {
 namespace {
@@ -27,7 +28,8 @@ bool has_open_batch(const ModelInput& input) {
 bool outputs_have_open_batch(const Model& model) {
   const auto& outputs = model.graph->outputs();
   return std::any_of(outputs.begin(), outputs.end(), [](const Value* output) {
-    return !output->type.shape || (!output->type.shape->empty() && output->type.shape->front().size < 0);
+    const auto shape = declared_type(*output).shape;
+    return !shape || (!shape->empty() && shape->front().size < 0);
   });
 }
 

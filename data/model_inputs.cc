@@ -9,15 +9,17 @@
 #include "data/hugging_face/model_folder.h"
 #include "data/input_settings.h"
 #include "data/input_trace.h"
+#include "graph/declared_shapes.h"
 
 namespace mpconvert {
 namespace {
 
 // -1 if it is not known.
 int64_t size_along(const Value* value, int64_t axis) {
-  if (!value || !value->type.shape) return -1;
-  const auto rank = static_cast<int64_t>(value->type.shape->size());
-  return axis < -rank || axis >= rank ? -1 : (*value->type.shape)[axis < 0 ? axis + rank : axis].size;
+  const auto shape = value ? declared_type(*value).shape : std::nullopt;
+  if (!shape) return -1;
+  const auto rank = static_cast<int64_t>(shape->size());
+  return axis < -rank || axis >= rank ? -1 : (*shape)[axis < 0 ? axis + rank : axis].size;
 }
 
 bool reads(const Reading& reading, size_t index, std::initializer_list<std::string_view> operators) {
@@ -272,7 +274,7 @@ int64_t fixed_batch_size(const std::vector<ModelInput>& inputs) {
 
 int64_t class_count(const Model& model) {
   if (model.graph->outputs().empty()) return 0;
-  const auto& shape = model.graph->outputs()[0]->type.shape;
+  const auto shape = declared_type(*model.graph->outputs()[0]).shape;
   return shape && shape->size() == 2 ? std::max<int64_t>(shape->back().size, 0) : 0;
 }
 

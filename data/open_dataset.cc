@@ -38,13 +38,46 @@ class Opener {
 
   OpenedData open() {
     if (inputs_.empty()) return {std::make_shared<NoInputs>()};
-    groups_ = find_sample_files(path_, inputs_, class_count(model_));
-    DatasetPtr samples = has(FileFormat::text)      ? open_text()
-                         : has(FileFormat::picture) ? open_pictures()
-                         : has(FileFormat::sound)   ? open_sounds()
-                                                    : file_dataset(groups_, model_, inputs_, media_);
-    return {settings_.carries.empty() ? samples : carried(std::move(samples), model_, inputs_), raw_, assumed_side_,
+    const std::vector<ModelInput> carrying = with_states_carried(inputs_, model_);
+    DatasetPtr samples = open_files({});
+    // Samples that bring their states are taken as they are.
+    for (const ModelInput& input : carrying) {
+      if (!is_stream_ && !input.carried_from.empty())
+        is_stream_ = !samples->load(samples->size() - 1).contains(input.name);
+    }
+    return {is_stream_ ? carried(std::move(samples), model_, carrying) : samples, raw_, assumed_side_,
             has_stated_sides_, placement_};
+  }
+
+  // The samples may lack states, and the inputs of `optional`.
+  DatasetPtr open_files(const std::vector<StateEdge>& optional) {
+    const std::shared_ptr<const Signature> signature = signature_of(model_);
+    const std::vector<ModelInput> carrying = with_states_carried(inputs_, model_);
+    const auto allow_gaps = [&](bool are_media) {
+      for (size_t index = 0; index < inputs_.size(); ++index) {
+        ModelInput& input = inputs_[index];
+        const ModelInput* known = find_input(signature->inputs, input.name);
+        if (!carrying[index].carried_from.empty()) {
+          if (are_media) input.carried_from = carrying[index].carried_from;
+          input.has_default |= input.carried_from.empty();
+          is_stream_ |= are_media;
+        } else if (known && !signature->decoder.tokens.empty()) {
+          input.carried_from = known->carried_from;  // which fills it with zeros
+        } else if (index > 0 && std::ranges::count(optional, input.name, &StateEdge::input) > 0) {
+          input.has_default |= !can_be_filled(input);
+        }
+      }
+    };
+    allow_gaps(false);
+    groups_ = find_sample_files(path_, inputs_, class_count(model_));
+    const auto is_medium = [](const SampleFile& file) {
+      return file.format == FileFormat::text || file.format == FileFormat::picture || file.format == FileFormat::sound;
+    };
+    if (std::ranges::all_of(groups_[0].files, is_medium)) allow_gaps(true);
+    return has(FileFormat::text)      ? open_text()
+           : has(FileFormat::picture) ? open_pictures()
+           : has(FileFormat::sound)   ? open_sounds()
+                                      : file_dataset(groups_, model_, inputs_, media_);
   }
 
  private:
@@ -146,11 +179,11 @@ class Opener {
       is_size_open &= recipe.resize.empty();
     }
     if (!has_levels) {
-      if (!settings_.carries.empty() && !pictures.takes_bytes) {
+      if (is_stream_ && !pictures.takes_bytes) {
         throw InputError("a stream of pictures needs its one preparation: give --preprocess, or --mean and --std");
       }
       images.scale = 1;
-      if (settings_.carries.empty()) raw_ = pictures;
+      if (!is_stream_) raw_ = pictures;
     }
     if (!is_size_open) return;
     const bool classifies = signature_of(model_)->outputs.at(0).holds_scores() && class_count(model_) > 0;
@@ -193,6 +226,7 @@ class Opener {
   std::optional<PicturePlacement> placement_;
   int64_t assumed_side_ = 0;
   bool has_stated_sides_ = false;
+  bool is_stream_ = !settings_.carries.empty();
 };
 
 }  // namespace
@@ -200,6 +234,11 @@ class Opener {
 OpenedData open_dataset(const std::string& path, const Model& model, const ImageSettings& images,
                         const InputSettings& inputs) {
   return Opener(path, model, images, inputs).open();
+}
+
+DatasetPtr open_without_states(const std::string& path, const Model& model, const ImageSettings& images,
+                               const InputSettings& inputs) {
+  return Opener(path, model, images, inputs).open_files(signature_of(model)->possible_states);
 }
 
 }  // namespace mpconvert

@@ -29,4 +29,8 @@ struct OpenedData {
 OpenedData open_dataset(const std::string& path, const Model& model, const ImageSettings& images = {},
                         const InputSettings& inputs = {});
 
+// The samples as they are stored. They may lack the inputs of the signature's possible states.
+DatasetPtr open_without_states(const std::string& path, const Model& model, const ImageSettings& images,
+                               const InputSettings& inputs);
+
 }  // namespace mpconvert

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "data/model_inputs.h"
 #include "data/row_order.h"
+#include "graph/declared_shapes.h"
 #include "graph/edit.h"
 #include "graph/traits.h"
 
@@ -55,12 +56,14 @@ bool is_selection(const Value& value) {
 
 bool has_variable_length(const Value& value) {
   const auto varies = [](const Node& node) { return node.is("Loop") || (selects(node) && !node.is("TopK")); };
-  return !value.type.static_shape() && comes_from(value, varies, [](const Node&) { return true; });
+  return !declared_type(value).static_shape() && comes_from(value, varies, [](const Node&) { return true; });
 }
+
+size_t declared_rank(const Value& value) { return declared_type(value).shape.value_or(std::vector<Dim>()).size(); }
 
 // Whether the shape is [batch, classes], perhaps followed by ones.
 bool is_one_row_each(const Value& value) {
-  const auto& shape = value.type.shape;
+  const auto shape = declared_type(value).shape;
   return shape && shape->size() >= 2 &&
          std::all_of(shape->begin() + 2, shape->end(), [](const Dim& dim) { return dim.size == 1; });
 }
@@ -97,7 +100,7 @@ bool is_normalized(const Value& value) {
 bool is_synthesized_signal(const Value& value) {
   // Shorter than 16 ms at 16 kHz, it is hardly a frame of sound.
   constexpr int64_t kShortestFrame = 256;
-  const auto& shape = value.type.shape;
+  const auto shape = declared_type(value).shape;
   const auto convolves = [](const Node& node) { return node.is_any({"Conv", "ConvTranspose"}); };
   return shape && shape->size() >= 3 && (shape->back().size < 0 || shape->back().size >= kShortestFrame) &&
          std::all_of(shape->begin() + 1, shape->end() - 1, [](const Dim& dim) { return dim.size == 1; }) &&
@@ -124,7 +127,7 @@ int64_t class_axis_of(const Value& value) {
   const Node* node = value.producer();
   while (node && node->is_any({"Identity", "Cast"})) node = node->input(0)->producer();
   if (node && node->is_any({"Softmax", "LogSoftmax"}) && node->has("axis")) return node->integer("axis", -1);
-  const bool image = value.type.shape && value.type.shape->size() >= 4;
+  const bool image = declared_rank(value) >= 4;
   const bool channels_last = node && node->is_any({"Transpose", "MatMul"});
   return is_one_row_each(value) || (image && !channels_last) ? 1 : -1;
 }
@@ -146,7 +149,7 @@ void refine_quantity(const Value& value, OutputMeaning& meaning) {
       !meaning.is_waveform &&
       (by(is_normalized(value), "it is normalized") ||
        by(mentions(value.name, {"embed", "hidden_state", "pooler", "feature", "represent", "latent"}), "its name"));
-  const bool has_maps = value.type.shape && value.type.shape->size() > 3 && !is_one_row_each(value);
+  const bool has_maps = declared_rank(value) > 3 && !is_one_row_each(value);
   if (meaning.is_waveform || meaning.is_embedding || by(has_maps && meaning.class_axis == 1, "it holds maps or heads"))
     meaning.kind = Kind::quantity;
 }
@@ -180,8 +183,8 @@ OutputMeaning infer_meaning(const Value& output) {
   if (const std::optional<RowOrder> order = find_row_order(output)) {
     meaning.selector = order->selector;
     meaning.item_axis = order->axis;
-    meaning.has_columns_first = order->axis == -1 && output.type.shape &&
-                                std::ssize(*output.type.shape) > std::max<int64_t>(order->list_axes, 1) + 1;
+    meaning.has_columns_first =
+        order->axis == -1 && std::cmp_greater(declared_rank(output), std::max<int64_t>(order->list_axes, 1) + 1);
     if (!meaning.selection) meaning.why += ", in the order that a node has picked";
   }
   return meaning;

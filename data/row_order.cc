@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/cast.h"
+#include "graph/declared_shapes.h"
 #include "graph/traits.h"
 
 namespace mpconvert {
@@ -14,10 +15,13 @@ using ValueAxis = std::pair<const Value*, int64_t>;
 using ValueAxes = std::vector<ValueAxis>;
 
 // -1 if it is not known.
-int64_t known_rank(const Value* value) { return value && value->type.shape ? std::ssize(*value->type.shape) : -1; }
+int64_t known_rank(const Value* value) {
+  const auto shape = value ? declared_type(*value).shape : std::nullopt;
+  return shape ? std::ssize(*shape) : -1;
+}
 
 int64_t known_length(const Value* value, int64_t axis) {
-  return known_rank(value) >= -axis ? value->type.shape->end()[axis].size : -1;
+  return known_rank(value) >= -axis ? declared_type(*value).shape->end()[axis].size : -1;
 }
 
 bool picks_along(const Node& node, const Value* result, int64_t axis) {

@@ -6,8 +6,10 @@
 #include "data/hugging_face/model_folder.h"
 #include "data/input_settings.h"
 #include "data/input_trace.h"
+#include "data/states.h"
 #include "data/stored_array.h"
 #include "data/task_outputs.h"
+#include "graph/declared_shapes.h"
 
 namespace mpconvert {
 namespace {
@@ -40,6 +42,19 @@ bool are_named_as_pair(std::string_view output, std::string_view input) {
   return input == cat("past_key_values", output) || input == cat("past", output);
 }
 
+// The integer matrix that indexes the largest table. Positions and token types index tables too.
+const ModelInput* find_tokens(const std::vector<ModelInput>& inputs) {
+  const ModelInput* found = nullptr;
+  for (const ModelInput& input : inputs) {
+    const bool looks_up = input.role == InputRole::index && input.rank() == 2 && !can_be_filled(input);
+    if (looks_up && (!found || input.limit > found->limit)) found = &input;
+  }
+  for (const char* name : {"input_ids", "decoder_input_ids"}) {
+    if (const ModelInput* named = find_input(inputs, name)) found = named;
+  }
+  return found;
+}
+
 std::vector<StateEdge> find_caches(const Model& model, const std::vector<ModelInput>& inputs) {
   const std::vector<Value*>& outputs = model.graph->outputs();
   std::vector<StateEdge> caches;
@@ -50,7 +65,8 @@ std::vector<StateEdge> find_caches(const Model& model, const std::vector<ModelIn
     for (const Reading& reading : trace_input(*value)) {
       if (output == outputs.end()) output = std::ranges::find(outputs, extended_cache(reading, *input));
     }
-    if (output == outputs.end()) {
+    // Without tokens, a fixed shape under such names is the state of a stream.
+    if (output == outputs.end() && (input->role == InputRole::cache || find_tokens(inputs))) {
       output =
           std::ranges::find_if(outputs, [&](const Value* own) { return are_named_as_pair(own->name, value->name); });
     }
@@ -63,7 +79,7 @@ OutputMeaning& output_named(Signature& signature, const std::string& name) {
   return *std::ranges::find(signature.outputs, name, &OutputMeaning::name);
 }
 
-void find_states(const Model& model, Signature& signature) {
+void find_caches_and_carries(const Model& model, Signature& signature) {
   signature.states = find_caches(model, signature.inputs);
   for (const ModelInput& input : signature.inputs) {
     if (input.carried_from.empty()) continue;
@@ -78,23 +94,10 @@ void find_states(const Model& model, Signature& signature) {
   }
 }
 
-// The integer matrix that indexes the largest table. Positions and token types index tables too.
-const ModelInput* find_tokens(const std::vector<ModelInput>& inputs) {
-  const ModelInput* found = nullptr;
-  for (const ModelInput& input : inputs) {
-    const bool looks_up = input.role == InputRole::index && input.rank() == 2 && !can_be_filled(input);
-    if (looks_up && (!found || input.limit > found->limit)) found = &input;
-  }
-  for (const char* name : {"input_ids", "decoder_input_ids"}) {
-    if (const ModelInput* named = find_input(inputs, name)) found = named;
-  }
-  return found;
-}
-
 // Scores for about as many classes as there are tokens. A head may be padded, or lack the tokens that were added.
 const OutputMeaning* find_token_scores(const Model& model, const Signature& signature, const ModelInput& tokens) {
   for (const OutputMeaning& output : signature.outputs) {
-    const auto& shape = model.graph->outputs()[&output - signature.outputs.data()]->type.shape;
+    const auto shape = declared_type(*model.graph->outputs()[&output - signature.outputs.data()]).shape;
     const int64_t classes = shape && shape->size() == 3 ? shape->back().size : -1;
     if (output.kind == Kind::logits && tokens.limit > 0 && 2 * classes > tokens.limit) return &output;
   }
@@ -147,7 +150,7 @@ Signature infer_signature(const Model& model, const InputSettings& settings) {
     signature.inputs.clear();  // such a model converts without being run
   }
   for (const Value* output : model.graph->outputs()) signature.outputs.push_back(infer_meaning(*output));
-  find_states(model, signature);
+  find_caches_and_carries(model, signature);
   find_task_outputs(model, signature);
   for (const std::string& text : settings.roles) {
     in_file(cat("--role ", quote(text)), [&] {
@@ -155,7 +158,14 @@ Signature infer_signature(const Model& model, const InputSettings& settings) {
       state_role(output_named(signature, output), role);
     });
   }
+  find_states_in_graph(model, signature);
   signature.decoder = find_decoder(model, signature);
+  // A hybrid decoder's recurrent states start at zero, as its cache starts empty.
+  for (ModelInput& input : signature.inputs) {
+    const auto edge = std::ranges::find(signature.states, input.name, &StateEdge::input);
+    if (!signature.decoder.tokens.empty() && edge != signature.states.end() && input.role != InputRole::cache)
+      input.carried_from = edge->output;
+  }
   // Behind an encoder the tokens are the original's own, so their perplexity says little.
   if (const Decoder& decoder = signature.decoder; !decoder.logits.empty() && !decoder.reads_encoder) {
     OutputMeaning& logits = output_named(signature, decoder.logits);

@@ -10,7 +10,7 @@ namespace mpconvert {
 // An output that becomes an input of the next call.
 struct StateEdge {
   std::string output, input;
-  bool is_cache = false;  // of keys or values; otherwise --carry names it
+  bool is_cache = false;  // it is handed on within one text; any other state, from sample to sample
 };
 
 // A model that scores the next token, in the forms that exporters write.
@@ -30,6 +30,7 @@ struct Signature {
   std::vector<ModelInput> inputs;      // empty if one can't be fed
   std::vector<OutputMeaning> outputs;  // in the graph's order
   std::vector<StateEdge> states;
+  std::vector<StateEdge> possible_states;  // whose shapes fit, and which only samples could show to be states
   Decoder decoder;
 
   // A decoder without an encoder, whose layers lie in its main graph.

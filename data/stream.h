@@ -2,15 +2,40 @@
 #pragma once
 
 #include "core/function_ref.h"
-#include "data/dataset.h"
+#include "data/dataset_views.h"
 #include "data/model_inputs.h"
 #include "kernels/datum.h"
 
 namespace mpconvert {
 
-// The samples with the states that `model` reaches when it runs them in order. States start as the first sample has
-// them, else at zero. They start again with each file that holds several steps.
+// Samples with the states that the original reaches when it runs them in order.
+class Stream : public DatasetView {
+ public:
+  // Those of `inputs` that are carried are the states. `states` has an entry for each sample; an empty one starts the
+  // stream again, as that sample has it, else at zero.
+  Stream(DatasetPtr samples, std::vector<ModelInput> inputs, std::vector<Feed> states)
+      : DatasetView(std::move(samples)), inputs_(std::move(inputs)), states_(std::move(states)) {}
+
+  Feed load(size_t index) const override { return load_with(index, states_.at(index)); }
+  StreamStep step(size_t index) const override { return {this, index}; }
+
+  bool starts_again(size_t index) const { return states_.at(index).empty(); }
+  Feed load_with(size_t index, const Feed& states) const;
+  Feed next_states(const Model& model, const std::vector<Datum>& outputs) const;
+
+ private:
+  std::vector<ModelInput> inputs_;
+  std::vector<Feed> states_;
+};
+
+// The stream that `model` makes of the samples. It starts again with each file that holds several steps.
 DatasetPtr carried(DatasetPtr samples, const Model& model, const std::vector<ModelInput>& inputs);
+// Notes on the inputs which outputs feed them: the model's states, but for its caches.
+std::vector<ModelInput> with_states_carried(std::vector<ModelInput> inputs, const Model& model);
+
+// Sums of squares. Tensors of different shapes are infinitely far apart.
+double power_of(const Tensor& tensor);
+double power_of_difference(const Tensor& a, const Tensor& b);
 
 // Runs another model through a stream on its own states, so that its drift shows.
 class StreamFollower {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/hugging_face/model_folder.h"
+#include "graph/declared_shapes.h"
 #include "graph/traits.h"
 
 namespace mpconvert {
@@ -28,7 +29,7 @@ bool joins_four_and_more(const Value& output) {
 
 // Empty if it holds none.
 const char* why_boxes(const Value& output, const OutputMeaning& meaning, bool has_siblings) {
-  const std::vector<Dim> shape = output.type.shape.value_or(std::vector<Dim>());
+  const std::vector<Dim> shape = declared_type(output).shape.value_or(std::vector<Dim>());
   if (!is_float(output.dtype()) || shape.size() < 2 || (shape.size() != 3 && !meaning.is_unordered())) return "";
   const int64_t width = shape.back().size;
   if (width == 4)

@@ -40,8 +40,7 @@ void take_types(const onnx::GraphProto& proto, Graph& graph) {
   const auto take = [&](Value* value) {
     const auto found = value ? types.find(value->name) : types.end();
     if (found == types.end() || value->constant) return;
-    const bool is_interface = !graph.parent() && (value->is_input() || value->is_output());
-    if (is_interface && value->type.shape && value->dtype() != DType::undefined) return;
+    if (!graph.parent() && value->is_input() && value->type.shape && value->dtype() != DType::undefined) return;
     ValueType type = read_type(*found->second);
     if (type.kind == ValueType::Kind::unknown) return;
     for (size_t axis = 0; type.shape && axis < type.shape->size(); ++axis) {
@@ -61,7 +60,7 @@ void take_types(const onnx::GraphProto& proto, Graph& graph) {
 
 // Returns what went wrong, or an empty string.
 std::string try_inference(Model& model, bool strict) {
-  Skeleton skeleton(model, TypeDetail::declared);
+  Skeleton skeleton(model, TypeDetail::inferred);
   try {
     onnx::shape_inference::InferShapes(skeleton.proto, &all_schemas(),
                                        onnx::ShapeInferenceOptions(false, strict, true));
@@ -95,7 +94,7 @@ void share_element_types(const Node& node, const Model& model) {
   }
 }
 
-// Editing a model's inputs by hand leaves its inner shapes stale.
+// After a rewrite or a wrong declaration, the types that were known may contradict each other.
 void forget_inner_types(Model& model) {
   for (const Node* node : model.graph->all_nodes()) {
     const bool inferable = find_signature(node->domain, node->op_type, model.opset(node->domain)) != nullptr;
@@ -120,7 +119,7 @@ void adopt(Model& model, onnx::ModelProto& proto, const WeightTable& weights) {
   }
   for (Value* value : rebuilt.graph->all_values()) {
     const auto old = old_values.find(value->name);
-    value->extras.clear();
+    if (!value->is_input() && !value->is_output()) value->extras.clear();
     if (old == old_values.end()) continue;
     value->extras = old->second->extras;
     value->initializer_extras = old->second->initializer_extras;

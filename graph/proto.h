@@ -29,6 +29,7 @@ Model read_model(onnx::ModelProto& proto, const ExternalReader& external);
 
 enum class TypeDetail : uint8_t {
   declared,  // value_info only where the original file had it, or where inference could not restore it
+  inferred,  // the same, without the declared shapes that inference has not confirmed
   all,
   file,  // as `declared`, with what only a saved file needs: the inputs' defaults, and sparse storage
 };

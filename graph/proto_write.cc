@@ -1,6 +1,7 @@
 // From the graph to a skeleton ModelProto.
 #include "core/error.h"
 #include "core/string_tensor.h"
+#include "graph/declared_shapes.h"
 #include "graph/proto.h"
 #include "graph/schema.h"
 #include "graph/sparse.h"
@@ -111,10 +112,15 @@ class Writer {
     return !signature || (!signature->is_standard && detail_ == TypeDetail::file);
   }
 
-  static void write(const Value& value, onnx::ValueInfoProto& proto) {
+  void write(const Value& value, onnx::ValueInfoProto& proto) const {
     restore(proto, value.extras);
     proto.set_name(value.name);
-    if (value.type.kind != ValueType::Kind::unknown) write_type(value.type, *proto.mutable_type());
+    if (value.type.kind == ValueType::Kind::unknown) return;
+    // Every graph keeps its interface, and a runtime may know of a custom operator's results only what it is told.
+    const bool is_told =
+        value.is_input() || value.is_output() || (value.producer() && !value.producer()->domain.empty());
+    const bool as_declared = is_told && (detail_ == TypeDetail::declared || detail_ == TypeDetail::file);
+    write_type(as_declared ? declared_type(value) : value.type, *proto.mutable_type());
   }
 
   void write(const Weight& weight, onnx::TensorProto& proto) {

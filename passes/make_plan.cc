@@ -103,8 +103,9 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
   }
   apply_overrides(prepared, settings, plan);
   const Dependences dependences(prepared, context);
+  std::unordered_set<const Node*> untried;
   if (is_half(scheme.compute)) {
-    plan_half(prepared, scheme.compute, dependences, context, plan);
+    untried = plan_half(prepared, scheme.compute, dependences, context, plan);
   } else if (!scheme.is_quantized() && !settings.keeps_compute_type) {
     for (auto& [name, entry] : plan.nodes)
       entry.scheme.compute = entry.scheme.is_quantized() ? entry.scheme.compute : DType::fp32;
@@ -116,10 +117,11 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
     plan_storage(
         prepared, scheme.weights, [&](const Node& node) { return !dependences.computes_exactly(node); }, context, plan);
   } else if (is_half(scheme.weights)) {
-    // A linear layer that the target can't compute in this type still stores its weights in it.
+    // A linear layer that the target can't compute in this type, or that no sample tried, still stores its weights so.
     const auto is_vetoed = [&](const Node& node) {
-      return has_trait(node, kLinearLayer) && !dependences.computes_exactly(node) &&
-             !target_obstacle(node, scheme.compute, settings).empty();
+      if (dependences.computes_exactly(node)) return false;
+      return untried.contains(&node) ||
+             (has_trait(node, kLinearLayer) && !target_obstacle(node, scheme.compute, settings).empty());
     };
     if (std::ranges::any_of(prepared.graph->all_nodes(), [&](const Node* node) { return is_vetoed(*node); })) {
       plan_storage(prepared, scheme.weights, is_vetoed, context, plan);

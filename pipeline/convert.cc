@@ -92,7 +92,7 @@ class Conversion {
   void warn(const std::string& message) { report_.warnings.push_back(message); }
 
   void load() {
-    original_ = open_model(options_.model, options_.inputs);
+    original_ = open_model(options_);
     overlook_inherited_arithmetic(original_, report_.options.run);
     report_.budget = complete_budget(options_.budget, default_budget(scheme_.narrowest(), *original_.signature));
     original_hash_ = std::async(std::launch::async, [this] { return hash_model_files(original_); });

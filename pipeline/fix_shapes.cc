@@ -1,6 +1,7 @@
 #include "pipeline/fix_shapes.h"
 
 #include "core/error.h"
+#include "graph/declared_shapes.h"
 #include "graph/onnx_tools.h"
 #include "pipeline/sample_source.h"
 
@@ -43,15 +44,9 @@ void fix_shapes(Model& model, const Options& options) {
 }
 
 void fix_output_shapes(Model& model) {
-  std::vector<ValueType> declared;
-  for (Value* output : model.graph->outputs()) {
-    declared.push_back(output->type);
-    if (output->producer() && !output->type.static_shape()) output->type.shape.reset();
-  }
   infer_types(model);
-  for (size_t index = 0; index < declared.size(); ++index) {
-    ValueType& type = model.graph->outputs()[index]->type;
-    if (!type.static_shape()) type = declared[index];
+  for (Value* output : model.graph->outputs()) {
+    if (output->producer() && output->type.static_shape()) redeclare(*output);
   }
 }
 

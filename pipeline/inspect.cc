@@ -10,6 +10,7 @@
 #include "core/mapped_file.h"
 #include "data/dataset.h"
 #include "data/signature.h"
+#include "graph/declared_shapes.h"
 #include "pipeline/open_model.h"
 #include "runtime/interpreter.h"
 #include "validation/count_work.h"
@@ -92,7 +93,7 @@ Inspection inspect_model(const Options& options) {
   for (const Value* input : model.graph->required_inputs()) inspection.inputs.push_back({input->name, input->type});
   for (const Value* output : model.graph->outputs()) {
     const OutputMeaning& meaning = model.signature->outputs[inspection.outputs.size()];
-    inspection.outputs.push_back({output->name, output->type, std::string(meaning.role()), meaning.why});
+    inspection.outputs.push_back({output->name, declared_type(*output), std::string(meaning.role()), meaning.why});
   }
   add_operators(inspection, model);
   add_weights(inspection, model);

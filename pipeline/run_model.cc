@@ -38,7 +38,7 @@ size_t run_model(const Options& options) {
   if (options.output.empty()) throw InputError("run needs a folder for its results: -o DIR");
   const FileGuard guard;
   protect_named_inputs(options);
-  const Model model = open_model(options.model);
+  const Model model = open_model(options);
   const InterpreterRunner runner(model, options.run);
   const DatasetPtr samples = open_samples(with_recordings(options), model);
   const StagedFolder folder(options.output);

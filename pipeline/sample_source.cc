@@ -8,6 +8,7 @@
 #include "data/signature.h"
 #include "pipeline/folder/folder_context.h"
 #include "pipeline/open_model.h"
+#include "pipeline/streams.h"
 #include "pipeline/tasks/edit_rate_judge.h"
 #include "pipeline/tasks/metric_command.h"
 
@@ -56,6 +57,12 @@ OpenedData SampleSource::open(const std::string& path, bool is_labelled, bool is
   OpenedData opened = open_dataset(path, reader(), options_.images, inputs);
   if (is_labelled && !options_.labels.empty() && !names_box_labels(options_.labels))
     opened.samples = with_labels(opened.samples, options_.labels, ModelFolder(model_).class_names());
+  return opened;
+}
+
+OpenedData SampleSource::open_streamed(const std::string& path, bool is_labelled, bool is_limited) const {
+  OpenedData opened = open(path, is_labelled, is_limited);
+  if (!path.empty() && !opened.raw && !prompted_) opened.samples = streamed(opened.samples, model_, options_);
   return opened;
 }
 

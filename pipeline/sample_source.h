@@ -16,6 +16,8 @@ class SampleSource {
   const Model& reader() const { return prompted_ ? *prompted_ : model_; }
   // Synthetic inputs for an empty path. `is_limited`: only --max-examples of them will be loaded.
   OpenedData open(const std::string& path, bool is_labelled, bool is_limited = false) const;
+  // The same for calibrating and judging: samples of a model with states also make a long stream.
+  OpenedData open_streamed(const std::string& path, bool is_labelled, bool is_limited = false) const;
   // The steps that are generated from these prompts, or else the samples themselves. Null stays null.
   DatasetPtr model_samples(const DatasetPtr& opened) const;
   // A merged decoder generates all but one token with its cache, and whole texts would outweigh those steps.

@@ -7,6 +7,7 @@
 #include "core/compute_budget.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "data/long_stream.h"
 #include "pipeline/sample_source.h"
 #include "pipeline/tasks/scenes.h"
 #include "validation/compare.h"
@@ -137,8 +138,8 @@ SampleSplit split_samples(const Options& options, const Model& model, const Stat
   const SampleSource source(options, model);
   const bool has_data = !options.data.empty(), has_eval_data = !options.eval_data.empty();
   // The labels belong to the samples that are judged.
-  const OpenedData data = source.open(options.data, !has_eval_data, true);
-  const OpenedData eval_data = has_eval_data ? source.open(options.eval_data, true) : data;
+  const OpenedData data = source.open_streamed(options.data, !has_eval_data, true);
+  const OpenedData eval_data = has_eval_data ? source.open_streamed(options.eval_data, true) : data;
   SampleSplit split{.working = data.samples,
                     .evidence = has_data ? Evidence::calibration_samples : Evidence::synthetic,
                     .cuts = WorkCuts(options.plan ? &options.plan->cuts : nullptr)};
@@ -193,14 +194,16 @@ SampleSplit split_samples(const Options& options, const Model& model, const Stat
   split.working = source.model_samples(split.working);
   split.verdict = source.model_samples(split.verdict);
   // The search measures single runs, so a task or a stream needs a verdict of its own.
-  if (!split.verdict && (split.task || !options.inputs.carries.empty())) split.verdict = split.working;
+  if (!split.verdict && (split.task || split.working->step(0).stream || split.working->step(0).long_stream))
+    split.verdict = split.working;
+  split.working = with_grown_states(split.working);
   return split;
 }
 
 SampleSplit samples_to_judge(const Options& options, const Model& model) {
   const SampleSource source(options, model);
   const std::string& path = options.eval_data.empty() ? options.data : options.eval_data;
-  const OpenedData opened = source.open(path, true, true);
+  const OpenedData opened = source.open_streamed(path, true, true);
   DatasetPtr chosen = at_most(opened.samples, options);
   if (WorkCuts cuts; !path.empty())
     chosen = DistinctSamples(readable_in_time(chosen, Cut::data, cuts), path, options, source.reader(), false)

@@ -92,7 +92,7 @@ class Comparison {
   Comparison(const Options& options, const std::string& converted_path)
       : report_{.options = with_recordings(resolve_validation_options(options, converted_path))} {
     apply_process_settings(options_);
-    original_ = open_model(options_.model, options_.inputs);
+    original_ = open_model(options_);
     converted_ = open_model(converted_path);
     overlook_inherited_arithmetic(original_, report_.options.run);
     check_against_model(options_, original_);

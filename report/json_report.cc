@@ -118,6 +118,7 @@ Json samples_json(const Report& report) {
   out.put("synthetic", report.evidence == Evidence::synthetic).count("calibration", report.calibration_samples);
   return out.count("validation", report.validation.sample_count)
       .count("layers", report.validation.layer_sample_count)
+      .count("stream_steps", report.validation.stream_steps)
       .take();
 }
 

@@ -131,6 +131,16 @@ void add_runtime_facts(const RuntimeResult& runtime, std::vector<Fact>& facts) {
   }
 }
 
+std::string states_text(const Report& report) {
+  constexpr size_t kShown = 3;
+  std::vector<std::string> edges;
+  for (const StateEdge& edge : report.states) {
+    if (edges.size() < kShown) edges.push_back(cat(edge.output, " -> ", edge.input));
+  }
+  if (report.states.size() > kShown) edges.push_back(cat(report.states.size() - kShown, " more"));
+  return cat(join(edges), "; judged in a stream of ", counted(report.validation.stream_steps, "step"));
+}
+
 }  // namespace
 
 std::string headline(const Report& report) {
@@ -222,6 +232,7 @@ std::vector<Fact> evidence_facts(const Report& report) {
     facts.push_back(
         {"domain", cat(model.original.path.substr(report.original.path.size() + 1), ": ", domain_text(model))});
   }
+  if (report.validation.stream_steps > 0) facts.push_back({"states", states_text(report)});
   if (report.runtime) add_runtime_facts(*report.runtime, facts);
   if (const std::optional<double> estimate = report.search.estimated_speedup) {
     facts.push_back({"speed", cat("about ", speed_text(*estimate),

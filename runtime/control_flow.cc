@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/cast.h"
+#include "graph/declared_shapes.h"
 #include "kernels/gemm.h"
 #include "runtime/execution.h"
 #include "runtime/representation.h"
@@ -57,10 +58,11 @@ class Stack {
     }
   }
 
-  // Without items, `type` tells what they would have been.
-  Tensor join(const ValueType& type, bool reversed = false) const {
+  // Without items, the declaration of `item_value` tells what they would have been.
+  Tensor join(const Value& item_value, bool reversed = false) const {
     Shape shape = {static_cast<int64_t>(items_.size())};
     if (items_.empty()) {
+      const ValueType type = declared_type(item_value);
       for (const Dim& dim : type.shape.value_or(std::vector<Dim>())) shape.push_back(std::max<int64_t>(dim.size, 0));
       return {type.dtype == DType::undefined ? DType::fp32 : type.dtype, shape};
     }
@@ -113,7 +115,7 @@ void run_loop(Execution& execution, const Step& step, Call& call) {
   }
   std::move(state.begin() + 1, state.end(), call.outputs.begin());
   for (size_t index = 0; index < stacks.size(); ++index) {
-    call.set(carried + index, stacks[index].join(body.outputs[1 + carried + index]->value->type));
+    call.set(carried + index, stacks[index].join(*body.outputs[1 + carried + index]->value));
   }
 }
 
@@ -161,7 +163,7 @@ std::vector<Datum> scan(Execution& execution, const Step& step, std::vector<Datu
   }
   for (size_t index = 0; index < stacks.size(); ++index) {
     const Tensor joined =
-        stacks[index].join(body.outputs[carried + index]->value->type, entry("scan_output_directions", index));
+        stacks[index].join(*body.outputs[carried + index]->value, entry("scan_output_directions", index));
     state.push_back({move_axis(joined, 0, entry("scan_output_axes", index))});
   }
   return state;
@@ -182,7 +184,7 @@ void run_scan(Execution& execution, const Step& step, Call& call) {
     for (size_t index = 0; index < stacks.size(); ++index) stacks[index].push(results[index]);
   }
   for (size_t index = 0; index < stacks.size(); ++index) {
-    call.set(index, stacks[index].join(step.bodies[0]->outputs[index]->value->type));
+    call.set(index, stacks[index].join(*step.bodies[0]->outputs[index]->value));
   }
 }
 

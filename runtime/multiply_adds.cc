@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/declared_shapes.h"
 #include "kernels/operand.h"
 #include "runtime/interpreter.h"
 
@@ -157,9 +158,10 @@ int64_t multiply_adds(const Node& node, const Call& call) {
 
 std::optional<int64_t> static_multiply_adds(const Node& node, int64_t unknown_dim) {
   const auto sizes_of = [&](const Value* value) {
-    if (!value || !value->type.shape) return Sizes();
+    const auto dims = !value ? std::nullopt : value->type.shape ? value->type.shape : declared_type(*value).shape;
+    if (!dims) return Sizes();
     Shape shape;
-    for (const Dim& dim : *value->type.shape) shape.push_back(dim.size);
+    for (const Dim& dim : *dims) shape.push_back(dim.size);
     return Sizes(shape, unknown_dim > 0 ? static_cast<double>(unknown_dim) : kUnknown);
   };
   return count({node, [&](size_t index) { return sizes_of(node.input(index)); }, sizes_of(node.output())});

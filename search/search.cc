@@ -130,6 +130,19 @@ class Search {
     return true;
   }
 
+  // An output that is far worse in a stream than in single runs has its error from the states.
+  void blame_states(const Validation& verdict, std::vector<double>& ratios) {
+    constexpr double kDriftDb = 3;  // then most of the noise is theirs
+    double drifted = 0;
+    for (size_t output = 0; verdict.stream_steps > 0 && output < ratios.size(); ++output) {
+      if (verdict.outputs[output].error.sqnr_db < searched().outputs[output].error.sqnr_db - kDriftDb)
+        drifted = std::max(drifted, ratios[output]);
+    }
+    for (size_t output = 0; output < ratios.size(); ++output) {
+      if (verdict.outputs[output].is_state) ratios[output] = std::max(ratios[output], drifted);
+    }
+  }
+
   // Raises the target of each output that fell short: by its miss, up to 4 dB, plus a step that grows with each retry.
   // False if that changes nothing.
   bool tighten(Validation& verdict) {
@@ -140,7 +153,8 @@ class Search {
         std::ranges::any_of(verdict.checks, [](const Check& check) { return check.estimated_ratio.has_value(); });
     const double most_db = is_estimated ? kMostEstimatedDb : kMostDb;
     ++tightenings_;
-    const std::vector<double> ratios = output_ratios(verdict);
+    std::vector<double> ratios = output_ratios(verdict);
+    blame_states(verdict, ratios);
     for (size_t output = 0; output < ratios.size(); ++output) {
       if (!lacks_margin(ratios[output])) continue;
       demands_.least_sqnr_db[output] =

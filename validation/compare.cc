@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "data/domain_ends.h"
+#include "data/long_stream.h"
 #include "data/stream.h"
 #include "runtime/ort/ort_process.h"
 #include "validation/exhibits.h"
@@ -72,6 +73,21 @@ size_t find_output(const Model& candidate, const std::string& name, size_t posit
   return named == outputs.end() ? position : static_cast<size_t>(named - outputs.begin());
 }
 
+// In a stream that we made up, a state counts by its effect on the other outputs. A cell that counts on far beyond
+// its Tanh's range may be far off, and change nothing.
+void excuse_states(const std::vector<OutputDescription>& outputs, const Budget& budget, Validation& validation) {
+  const auto is_product = [&](const OutputDescription& own) {
+    return !own.role.is_state && validation.limits(own.role.name);
+  };
+  if (std::ranges::none_of(outputs, is_product)) return;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    OutputResult& output = validation.outputs[index];
+    if (!outputs[index].role.is_state || budget.outputs.contains(output.name) || output.error.non_finite > 0) continue;
+    output.standing = Standing::ignored;
+    std::erase_if(validation.checks, [&](const Check& check) { return check.output == output.name; });
+  }
+}
+
 std::vector<size_t> all_indices(size_t count) {
   std::vector<size_t> indices(count);
   std::iota(indices.begin(), indices.end(), 0);
@@ -87,8 +103,9 @@ struct Reference::State {
   std::vector<OutputDescription> outputs;
   std::vector<std::unique_ptr<PartTracer>> tracers;
   std::unique_ptr<Interpreter> interpreter;
-  const Runner* runner = nullptr;      // in its place
-  std::shared_ptr<State> interpreted;  // with a runner: where the parts of joined outputs are found
+  const Runner* runner = nullptr;          // in its place
+  std::shared_ptr<State> interpreted;      // with a runner: where the parts of joined outputs are found
+  std::unique_ptr<Reference> long_stream;  // of its steps, if the samples have one
 
   std::mutex mutex;
   std::map<std::string, const Graph*> untaken;  // by the name of the witness
@@ -164,6 +181,8 @@ Reference::Reference(const Model& original, DatasetPtr samples, const RunSetting
   }
   state_->interpreter = std::make_unique<Interpreter>(
       original, strict(settings), [watched](const Value& value) { return watched.contains(value.name); });
+  if (const LongStream* stream = long_stream_of(*state_->samples))
+    state_->long_stream = std::make_unique<Reference>(original, stream->steps, settings, state_->budget);
 }
 
 Reference::Reference(const Reference& interpreted, const Runner& runner,
@@ -176,6 +195,8 @@ Reference::Reference(const Reference& interpreted, const Runner& runner,
   state_->outputs = interpreted.state_->outputs;
   state_->budget = interpreted.state_->budget;
   state_->budget.ignored.insert(state_->budget.ignored.end(), ignored_outputs.begin(), ignored_outputs.end());
+  if (const auto& stream = interpreted.state_->long_stream)
+    state_->long_stream = std::make_unique<Reference>(*stream, runner, ignored_outputs);
 }
 
 Reference::Reference(const Model& original, DatasetPtr samples, const Runner& runner, Budget budget,
@@ -274,9 +295,10 @@ Validation Reference::judge(const Model& candidate, const std::vector<size_t>& s
   return judge(candidate, *runner, samples);
 }
 
-Validation Reference::judge(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples) const {
+std::string Reference::run_and_compare(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
+                                       std::vector<SampleErrors>& errors) const {
   prepare(samples);
-  std::vector<SampleErrors> errors(samples.size());
+  errors.resize(samples.size());
   std::vector<std::string> failures(samples.size());
   std::atomic<bool> has_crashed = false;  // or hung, which every further sample would wait for again
   Progress progress("validating", static_cast<int64_t>(samples.size()));
@@ -293,16 +315,23 @@ Validation Reference::judge(const Model& candidate, const Runner& runner, const 
     if (!errors[index].empty() && errors[index][0].is_refused) failures[index].clear();
     progress.advance();
   });
+  const auto failure = std::find_if(failures.begin(), failures.end(), [](const auto& text) { return !text.empty(); });
+  return failure == failures.end() ? "" : *failure;
+}
+
+Validation Reference::judge(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples) const {
+  std::vector<SampleErrors> errors;
+  const std::string failure = run_and_compare(candidate, runner, samples, errors);
   Validation validation = conclude(errors);
   bind_estimates(validation);
   if (state_->budget.exhibits_sound) exhibit_sounds(candidate, runner, samples, errors, validation);
-  const auto failure = std::find_if(failures.begin(), failures.end(), [](const auto& text) { return !text.empty(); });
-  if (failure != failures.end()) {
+  if (!failure.empty()) {
     validation.verdict = Verdict::fail;
-    validation.reason = *failure;
-  } else if (state_->budget.task) {
-    judge_task(state_->budget, candidate, runner, validation);
+    validation.reason = failure;
+    return validation;
   }
+  if (state_->long_stream) judge_long_stream(candidate, runner, samples, validation);
+  if (state_->budget.task) judge_task(state_->budget, candidate, runner, validation);
   return validation;
 }
 
@@ -324,6 +353,38 @@ void Reference::exhibit_sounds(const Model& candidate, const Runner& runner, con
       log_detail(cat("its waveform can't be shown: ", error.what()));  // the verdict's runs fail alike
     }
   }
+}
+
+void Reference::judge_long_stream(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
+                                  Validation& validation) const {
+  const LongStream& stream = *long_stream_of(*state_->samples);
+  // Fewer samples may all be quiet, while each step inherits the errors of loud ones. Then every step counts.
+  constexpr int64_t kLeastPlayed = 16;
+  std::vector<size_t> steps = stream.judged_steps();
+  const auto is_played = [&](size_t sample) { return state_->samples->step(sample).long_stream != nullptr; };
+  if (std::ranges::count_if(samples, is_played) >= kLeastPlayed)
+    steps = steps_playing(*state_->samples, samples, steps);
+  std::vector<SampleErrors> errors;
+  const std::string failure = state_->long_stream->run_and_compare(candidate, runner, steps, errors);
+  if (!failure.empty()) validation.fail(failure);
+  for (const auto& [begin, end, is_recorded] : stream.stages) {
+    const auto error_at = [&](size_t step) {
+      return errors.begin() + (std::ranges::lower_bound(steps, step) - steps.begin());
+    };
+    if (error_at(begin) == error_at(end)) continue;
+    Validation stage = state_->long_stream->conclude({error_at(begin), error_at(end)});
+    bind_estimates(stage);
+    if (!is_recorded) excuse_states(state_->outputs, state_->budget, stage);
+    // Whether limits and labels fit is for the samples themselves to say.
+    stage.verdict = Verdict::pass;
+    if (const auto miss = std::ranges::find(stage.checks, false, &Check::passed); miss != stage.checks.end()) {
+      const Standing standing = std::ranges::find(stage.outputs, miss->output, &OutputResult::name)->standing;
+      stage.fail(cat("in a stream of ", counted(end, "step"), ", ", describe_miss(*miss, standing)));
+    }
+    validation = worse_of(std::move(validation), stage);
+  }
+  validation.stream_steps = stream.samples.size();
+  validation.why_stream_is_short = stream.why_short;
 }
 
 void for_each_run(const Model& model, const Runner& runner, const Dataset& dataset, const std::vector<size_t>& samples,

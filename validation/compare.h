@@ -32,7 +32,8 @@ class Reference {
   // How much an error in each of its elements matters to the task. Empty if all matter alike.
   std::vector<float> weights(size_t sample, size_t output) const;
 
-  // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason.
+  // A verdict of pass or fail, with outputs and checks. A candidate that can't be run fails, with the reason. Samples
+  // that have a long stream are judged there too, and the worse figures count.
   Validation judge(const Model& candidate) const;
   // The same on these samples. Its worst_samples are positions among them.
   Validation judge(const Model& candidate, const std::vector<size_t>& samples) const;
@@ -48,6 +49,11 @@ class Reference {
  private:
   void exhibit_sounds(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
                       const std::vector<SampleErrors>& errors, Validation& validation) const;
+  // Returns why the candidate failed to run, if it did.
+  std::string run_and_compare(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
+                              std::vector<SampleErrors>& errors) const;
+  void judge_long_stream(const Model& candidate, const Runner& runner, const std::vector<size_t>& samples,
+                         Validation& validation) const;
 
   struct State;
   std::shared_ptr<State> state_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/signature.h"
+#include "graph/declared_shapes.h"
 #include "validation/lineage.h"
 #include "validation/metrics.h"
 #include "validation/task_judge.h"
@@ -24,7 +25,7 @@ void find_feeding_outputs(const Model& model, const Budget& budget, std::vector<
     OutputRole& role = roles[index];
     role.feeds_others = role.is_state || feeds_nodes(*outputs[index], live);
     // A first step's keys and values have no input to pair with. They come from linear layers, as logits do.
-    const auto& shape = outputs[index]->type.shape;
+    const auto shape = declared_type(*outputs[index]).shape;
     const bool has_heads = shape && shape->size() > 3 && role.class_axis != 1;
     if (role.feeds_others && role.kind == Kind::logits && !role.is_stated && (has_heads || role.is_state))
       role.kind = Kind::quantity;

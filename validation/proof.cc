@@ -112,7 +112,11 @@ Proof weigh_evidence(const Grounds& grounds, Validation& validation, std::vector
   if (const std::vector<std::string>& branches = validation.untaken_branches; !branches.empty()) {
     const std::string others = branches.size() > 1 ? cat(", nor ", branches.size() - 1, " more") : "";
     proof.reasons.push_back(cat("no sample takes ", branches[0], others));
-    warnings.push_back(proof.reasons.back() + "; what is reduced there was not checked");
+    warnings.push_back(proof.reasons.back() + ", so it was not checked");
+  }
+  if (!validation.why_stream_is_short.empty()) {
+    proof.reasons.push_back(
+        cat("the stream has ", counted(validation.stream_steps, "step"), ", and ", validation.why_stream_is_short));
   }
   if (!grounds.runtime) {
     proof.reasons.push_back("not checked in a runtime: " + grounds.why_no_runtime);

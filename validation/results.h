@@ -116,6 +116,8 @@ struct Validation {
   std::vector<std::string> untaken_branches;  // the subgraphs of the original that no sample ran
   bool holds_for_some_preparation = false;    // of the pictures, where several were judged
   std::vector<EndResult> ends;                // an output's first miss is among `checks` too
+  size_t stream_steps = 0;                    // of the long stream that a model with states was run through
+  std::string why_stream_is_short;
 
   // Makes it a failure, and keeps the reason of an earlier one.
   void fail(const std::string& why);

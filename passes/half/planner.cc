@@ -88,8 +88,8 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
   return opset;
 }
 
-void plan_half(const Model& prepared, DType dtype, const Dependences& dependences, const PlanContext& context,
-               Plan& plan) {
+std::unordered_set<const Node*> plan_half(const Model& prepared, DType dtype, const Dependences& dependences,
+                                          const PlanContext& context, Plan& plan) {
   const HalfSettings& settings = context.settings.half;
   const HalfPlanner planner(prepared, dtype, dependences, plan);
   for (const Node* node : planner.nodes) {
@@ -111,7 +111,9 @@ void plan_half(const Model& prepared, DType dtype, const Dependences& dependence
                                                    : "no rule keeps it in fp32";
     entry->pinned |= settings.pure && !requested_scheme(context.settings).is_quantized();
   }
+  std::unordered_set<const Node*> untried;
   if (!settings.pure) {
+    untried = keep_untaken_branches(planner, context.statistics);
     const ModelStatistics* real_statistics = context.real_data ? context.statistics : nullptr;
     keep_exact_arithmetic(planner, real_statistics);
     keep_wide_statistics(planner, settings);
@@ -121,6 +123,7 @@ void plan_half(const Model& prepared, DType dtype, const Dependences& dependence
   fit_ranges(planner, context);
   if (!settings.pure && !settings.convert_io) remove_islands(planner);
   settle_sequences(planner);
+  return untried;
 }
 
 }  // namespace mpconvert

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "passes/analysis/dependence.h"
 #include "passes/plan.h"
@@ -35,11 +36,13 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
 // Why the target can't compute the node in `dtype`; empty if it can.
 std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings);
 
-// Plans all nodes that `plan` lists, apart from those that the user keeps in fp32.
-void plan_half(const Model& prepared, DType dtype, const Dependences& dependences, const PlanContext& context,
-               Plan& plan);
+// Plans all nodes that `plan` lists, apart from those that the user keeps in fp32. Returns those that stay in fp32 only
+// for want of samples, whose weights may still be stored in `dtype`.
+std::unordered_set<const Node*> plan_half(const Model& prepared, DType dtype, const Dependences& dependences,
+                                          const PlanContext& context, Plan& plan);
 
 // The rules, in the order that plan_half() applies them.
+std::unordered_set<const Node*> keep_untaken_branches(const HalfPlanner& planner, const ModelStatistics* statistics);
 void keep_exact_arithmetic(const HalfPlanner& planner, const ModelStatistics* statistics);
 void keep_wide_statistics(const HalfPlanner& planner, const HalfSettings& settings);
 void keep_what_samples_miss(const HalfPlanner& planner);

@@ -12,6 +12,7 @@
 #include "passes/quantize/placement.h"
 #include "passes/quantize/quantize.h"
 #include "passes/quantize/ranges.h"
+#include "passes/untaken_branches.h"
 
 namespace mpconvert {
 namespace {
@@ -177,11 +178,11 @@ class Planner {
     const int64_t needed = std::max(least_opset(format), is_half(node.input(0)->dtype()) ? kHalfQuantizeOpset : 0);
     if (model_.opset() < needed) return cat("quantizing it needs opset ", needed);
     if (is_dequantized(node.input(1))) return "its weights are already quantized, for a float input";
+    if (untaken_.hold(node) && !entry.pinned) return std::string(kUntakenReason);
     for (const size_t input : linear.activations) {
       const Value& value = *node.input(input);
       const auto range = plan_.ranges.find(value.name);
-      if (range == plan_.ranges.end())
-        return why_unranged(value).value_or("no sample reached it, so its input has no range");
+      if (range == plan_.ranges.end()) return why_unranged(value).value_or("the samples don't show its input's range");
       if (range->second.method == CalibrationMethod::none && !has_run_time_form(node, plan_, model_.opset()))
         return cat("a range for each sample needs opset ", kPerChannelOpset);
     }
@@ -319,6 +320,7 @@ class Planner {
   Plan& plan_;
   const TargetProfile& target_ = target_profile(settings_.target);
   const Scheme wanted_ = requested_scheme(settings_);
+  const UntakenBranches untaken_{model_, context_.statistics};
   const NeedlessLayers needless_{model_, context_};
   const ChannelNorms norms_{model_, context_.real_data ? context_.statistics : nullptr};
   std::map<const Value*, std::vector<WeightOperand>> readers_;

@@ -12,6 +12,7 @@
 #include "graph/linear_layer.h"
 #include "passes/quantize/grid.h"
 #include "passes/simplify/patterns.h"
+#include "passes/untaken_branches.h"
 #include "targets/profile.h"
 
 namespace mpconvert {
@@ -289,6 +290,13 @@ void plan_ranges(const Model& prepared, const Dependences& dependences, const Pl
   });
   for (size_t index = 0; index < values.size(); ++index) {
     if (ranges[index]) plan.ranges[values[index]->name] = *ranges[index];
+  }
+  for (const Value* value : UntakenBranches(prepared, context.statistics).unbounded_values(kNormalization)) {
+    const auto range = plan.ranges.find(value->name);
+    if (range == plan.ranges.end() || range->second.method == CalibrationMethod::none) continue;
+    range->second = {.method = CalibrationMethod::none, .note = "it depends on a branch that no sample takes"};
+    if (!roles.operands.contains(value) || !target_profile(context.settings.target).run_time_ranges)
+      plan.ranges.erase(range);
   }
   apply_stated_ranges(values, context, plan);
 }

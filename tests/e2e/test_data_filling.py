@@ -93,7 +93,8 @@ def test_drift_is_measured_and_mended(tmp_path):
     steps = normal(1, 1, 200, 32).reshape(200, 1, 32)
     options = [[{"x": x} for x in steps], "--dtype", "int8", "--carry", "next=state", "--min-sqnr", 30]
     drifting = convert(tmp_path, model, *options, "--no-search", expect=1)
-    true_db = sqnr_db(streamed(model, steps), streamed(drifting.model, steps))
+    longer = normal(2, 1, 1000, 32).reshape(1000, 1, 32)
+    true_db = sqnr_db(streamed(model, longer), streamed(drifting.model, longer))
     assert drifting.report["min_sqnr_db"] == pytest.approx(true_db, abs=2)
     convert(tmp_path, model, *options)
     assert sqnr_db(streamed(model, steps), streamed(onnx.load(tmp_path / "out.onnx"), steps)) > 29
