@@ -51,7 +51,7 @@ class Filler {
       for (size_t axis = 0; axis < input.rank(); ++axis) {
         if (!input.dim(axis).symbol.empty()) symbols_.emplace(input.dim(axis).symbol, given->second.shape()[axis]);
       }
-      if (is_cache(input) && !mentions(input.name, {"encoder", "cross"}))
+      if (is_cache(input) && input.window == 0 && !mentions(input.name, {"encoder", "cross"}))
         past_ = given->second.shape()[input.cache_axis];
       if (input.role == InputRole::mask && !mentions(input.name, {"encoder"})) mask_ = &given->second;
     }
@@ -91,7 +91,7 @@ class Filler {
       const auto named = symbols_.find(dim.symbol);
       const auto demanded = input.demanded_sizes.find(static_cast<int64_t>(axis));
       shape.push_back(dim.size >= 0                                 ? dim.size
-                      : is_cache(input) && axis == input.cache_axis ? 0
+                      : is_cache(input) && axis == input.cache_axis ? input.window
                       : named != symbols_.end()                     ? named->second
                       : demanded != input.demanded_sizes.end()      ? demanded->second
                       : is_cache(input)                             ? companion(input).dim(0)

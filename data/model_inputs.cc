@@ -168,6 +168,8 @@ void note_demanded_sizes(const Reading& reading, ModelInput& input) {
   const auto demand = [&](int64_t axis, int64_t size) {
     if (size > 0) input.demanded_sizes.emplace(axis, size);
   };
+  if (reading.same_axes && node.op_type == "GroupQueryAttention" && node.integer("sliding_window_cache", 0) == 1)
+    input.window = std::max<int64_t>(node.integer("local_window_size", 0), 0);
   if (!reading.same_axes || reading.index != 0) return;
   const Value* weight = node.input(1);
   if (node.is("Conv")) demand(1, size_along(weight, 1) * std::clamp<int64_t>(node.integer("group", 1), 1, 1 << 20));

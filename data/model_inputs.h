@@ -32,6 +32,7 @@ struct ModelInput {
   int64_t limit = 0;  // 0 if not known
   std::vector<double> values;
   size_t cache_axis = 0;
+  int64_t window = 0;  // of a cache that keeps only so many positions, and has that size from the start
   // Sizes that weights demand of dimensions that the type leaves open. Negative axes count from the end.
   std::map<int64_t, int64_t> demanded_sizes;
   bool sequence_first = false;  // its first axis is time, not the batch

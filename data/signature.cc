@@ -173,6 +173,7 @@ Signature infer_signature(const Model& model, const InputSettings& settings) {
     logits.why = cat("a decoder scores the token after each of ", quote(decoder.tokens));
   }
   find_ctc_scores(model, signature);
+  signature.shares_cache_buffer = !signature.states.empty() && ModelFolder(model).shares_cache_buffer();
   return signature;
 }
 

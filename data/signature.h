@@ -32,6 +32,7 @@ struct Signature {
   std::vector<StateEdge> states;
   std::vector<StateEdge> possible_states;  // whose shapes fit, and which only samples could show to be states
   Decoder decoder;
+  bool shares_cache_buffer = false;  // each cache is one buffer of the greatest length, which is updated in place
 
   // A decoder without an encoder, whose layers lie in its main graph.
   bool is_language_model() const {

@@ -53,7 +53,7 @@ constexpr TraitRow kTraitRows[] = {
     {kLinearLayer, "Attention ConvInteger DeformConv Einsum MatMulInteger QLinearConv QLinearMatMul"},
     {kLinearLayer,
      "Attention DynamicQuantizeMatMul FusedConv FusedGemm FusedMatMul GemmFastGelu GroupQueryAttention "
-     "MatMulIntegerToFloat MatMulNBits MultiHeadAttention QAttention",
+     "MatMulIntegerToFloat MatMulNBits MoE MultiHeadAttention QAttention QMoE",
      kMicrosoft},
     {kLookup, "Gather"},
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/signature.h"
 #include "graph/linear_layer.h"
 #include "passes/analysis/dependence.h"
 #include "passes/half/apply_half.h"
@@ -47,6 +48,24 @@ void plan_storage(const Model& prepared, DType storage, FunctionRef<bool(const N
     } else if (has_weights) {
       entry->second.scheme.weights = storage;
       entry->second.reason += cat("; weights stored in ", storage);
+    }
+  }
+}
+
+// A Cast would copy the whole buffer for each token, so attention computes in the type that the cache is handed over
+// in.
+void pin_shared_caches(const Model& prepared, const PassSettings& settings, Plan& plan) {
+  const std::shared_ptr<const Signature> signature = signature_of(prepared);
+  if (!signature->shares_cache_buffer) return;
+  for (const Value* input : prepared.graph->inputs()) {
+    if (std::ranges::count(signature->states, input->name, &StateEdge::input) == 0) continue;
+    for (const Use& use : input->uses()) {
+      const auto entry = plan.nodes.find(use.node->name);
+      if (!has_trait(*use.node, kLinearLayer) || entry == plan.nodes.end() || entry->second.pinned) continue;
+      entry->second = {.scheme = {.compute = settings.half.convert_io ? requested_scheme(settings).compute
+                                                                      : native_dtype(*use.node)},
+                       .pinned = true,
+                       .reason = "a Cast would copy its shared cache for each token"};
     }
   }
 }
@@ -102,6 +121,7 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
                      prepared.opset());
   }
   apply_overrides(prepared, settings, plan);
+  if (is_half(scheme.compute)) pin_shared_caches(prepared, settings, plan);
   const Dependences dependences(prepared, context);
   std::unordered_set<const Node*> untried;
   if (is_half(scheme.compute)) {
@@ -109,6 +129,7 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
   } else if (!scheme.is_quantized() && !settings.keeps_compute_type) {
     for (auto& [name, entry] : plan.nodes)
       entry.scheme.compute = entry.scheme.is_quantized() ? entry.scheme.compute : DType::fp32;
+    pin_shared_caches(prepared, settings, plan);
   }
   if (has_scales(scheme.weights)) {
     plan_quantization(prepared, dependences, context, packing, plan);

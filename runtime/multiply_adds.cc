@@ -74,6 +74,17 @@ double projecting_attention(const SizedLayer& p) {
   return tokens * p.input(1).from(0) + 2 * p.output.from(0) * p.input(0)[1];
 }
 
+// Each token goes through k experts, each of up to three matrices. Quantized ones have scales between them.
+template <size_t kStride>
+double experts(const SizedLayer& p) {
+  double weights = 0;
+  for (size_t input = 2; input <= 2 + (2 * kStride); input += kStride)
+    weights += p.node.input(input) ? p.input(input).from(1) : 0;
+  const double per_element =
+      p.node.op_type == "QMoE" ? 8 / static_cast<double>(p.node.integer("expert_weight_bits", 4)) : 1;
+  return p.input(1)[0] * static_cast<double>(p.node.integer("k", 1)) * weights * per_element;
+}
+
 // One for each combination of its indices. With a single operand it only sums or moves data.
 double einsum(const SizedLayer& p) {
   std::string equation = p.node.text("equation", "");
@@ -131,6 +142,8 @@ constexpr Rule kRules[] = {
     {"DynamicQuantizeMatMul", matrix_product, "com.microsoft"},
     {"MatMulIntegerToFloat", matrix_product, "com.microsoft"},
     {"GroupQueryAttention", group_query_attention, "com.microsoft"},
+    {"MoE", experts<2>, "com.microsoft"},
+    {"QMoE", experts<3>, "com.microsoft"},
     {"QAttention", projecting_attention, "com.microsoft"},
     {"MultiHeadAttention", attention_with_past<6>, "com.microsoft"},
     {"Attention", projecting_attention, "com.microsoft"},

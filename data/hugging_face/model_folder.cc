@@ -96,6 +96,11 @@ int64_t ModelFolder::head_size() const {
                  integer(member(config, {"head_dim"}), integer(member(config, {"hidden_size"})) / heads));
 }
 
+bool ModelFolder::shares_cache_buffer() const {
+  const Json genai = read_json(find("genai_config.json"));
+  return member(genai, {"search", "past_present_share_buffer"}) == true;
+}
+
 int64_t ModelFolder::max_positions() const {
   const Json config = read_json(find("config.json"));
   // RoBERTa and its kin count positions from after the padding token.

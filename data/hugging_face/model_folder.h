@@ -30,6 +30,8 @@ class ModelFolder {
   std::vector<std::string> class_names() const;
   int64_t head_size() const;
   int64_t max_positions() const;
+  // Whether onnxruntime-genai binds one buffer to each cache's input and output.
+  bool shares_cache_buffer() const;
   // Whether one of config.json's architectures ends so, as in ForCTC.
   bool has_architecture(std::string_view ending) const;
   // The text of each token.

@@ -143,7 +143,7 @@ Term length_bias(Term lengths, int64_t keys, float hidden) {
 }
 
 // What the masks of com.microsoft's Attention and MultiHeadAttention add to the scores.
-Term microsoft_bias(Vjp& v, const HeadTriple& heads, size_t mask, size_t added) {
+Term microsoft_bias(Vjp& v, const HeadTriple& heads, size_t mask, size_t added, int64_t past) {
   const int64_t queries = heads[0].length(), keys = heads[1].length();
   const float hidden = v.node.real("mask_filter_value", -10000);
   Term bias = v.input(added);
@@ -152,8 +152,9 @@ Term microsoft_bias(Vjp& v, const HeadTriple& heads, size_t mask, size_t added) 
     bias = bias + (shape.size() == 1 ? length_bias(v.input(mask), keys, hidden)
                                      : reshape(hiding_bias(v.input(mask), hidden), {shape[0], 1, -1, shape.back()}));
   }
-  if (!v.node.integer("unidirectional", 0)) return bias;
-  return bias + heads[0].term.constant(causal_bias(queries, keys, keys - queries));
+  if (!v.node.integer("unidirectional", 0) || queries == 1) return bias;
+  if (past + queries != keys) throw UnsupportedError("a causal mask on other keys than the queries'");
+  return bias + heads[0].term.constant(causal_bias(queries, keys, past));
 }
 
 void vjp_multi_head_attention(Vjp& v) {
@@ -170,8 +171,10 @@ void vjp_multi_head_attention(Vjp& v) {
     heads[index] = to_heads(x, v.shape(index), v.node.integer("num_heads", 0));
     if (index > 0) heads[index] = after_cache(v, kKeyCache + index - 1, cache_length(v, kKeyCache), heads[index]);
   }
-  add_head_gradients(v, heads, attention_gradients(v, heads, microsoft_bias(v, heads, kMask, kAdded), kAdded),
-                     kKeyCache);
+  add_head_gradients(
+      v, heads,
+      attention_gradients(v, heads, microsoft_bias(v, heads, kMask, kAdded, cache_length(v, kKeyCache)), kAdded),
+      kKeyCache);
 }
 
 // It projects its input to queries, keys and values first.
@@ -186,7 +189,7 @@ void vjp_projecting_attention(Vjp& v) {
   for (int64_t index = 0, start = 0; index < 3; start += sizes[index++])
     heads[index] = to_heads(slice(all, 2, start, sizes[index]), shape_of_part(index), v.node.integer("num_heads", 0));
   std::vector<Term> parts;
-  for (const Term gradient : attention_gradients(v, heads, microsoft_bias(v, heads, kMask, kAdded), kAdded))
+  for (const Term gradient : attention_gradients(v, heads, microsoft_bias(v, heads, kMask, kAdded, 0), kAdded))
     parts.push_back(from_heads(gradient, shape_of_part(parts.size())));
   v.add(0, times_matrix(concat(parts, 2), v.input(1), true, v.shape()));
 }
@@ -201,15 +204,18 @@ void vjp_group_query_attention(Vjp& v) {
   const int64_t past = is_prompt ? 0 : last_positions[0] + 1 - length, keys = past + length;
   const auto later_inputs = std::span(v.node.inputs()).subspan(std::min(kBias + 1, v.node.inputs().size()));
   if ((is_ragged && !is_prompt) || v.node.integer("smooth_softmax", 0) == 1 || v.gradient(3) || v.wants(kBias) ||
+      !v.node.integer("causal", 1) || v.node.integer("sliding_window_cache", 0) ||
       std::ranges::any_of(later_inputs, [](const Value* input) { return input; }) ||
       (past > 0 && !is_float(v.node.input(kKeyCache)->dtype()))) {
-    throw UnsupportedError("sinks, quantized caches or caches of several lengths");
+    throw UnsupportedError(
+        "sinks, norms, no causal mask, or caches that are quantized, windowed or of several lengths");
   }
   const auto rotated_by = [&](Term x, float direction) {
     if (!x || !v.node.integer("do_rotary", 0)) return x;
+    const int64_t first = v.node.input(kPositions) && is_prompt ? to_integers(v.known(kPositions)).at(0) : past;
     const Term positions = v.node.input(kPositions) && !is_prompt
                                ? v.input(kPositions)
-                               : reshape(x.integers(axis_range(past, keys)), {1, -1});
+                               : reshape(x.integers(axis_range(first, first + length)), {1, -1});
     return emit(
         "RotaryEmbedding", {x, v.input(kCosines), v.input(kSines) * direction, positions},
         {{"interleaved", v.node.integer("rotary_interleaved", 0)}, {"rotary_embedding_dim", 2 * v.shape(kCosines)[1]}});

@@ -21,10 +21,13 @@ class HeadSettings {
         scale_(setup.real("scale", 0)),
         causal_(setup.integer("unidirectional", 0)) {}
 
-  Tensor attend(Attention attention, const Tensor* mask, const Tensor* bias, const KernelContext* context) const {
+  Tensor attend(Attention attention, const Tensor* past, const Tensor* mask, const Tensor* bias,
+                const KernelContext* context) const {
     const int64_t keys = attention.key.dim(2);
     if (scale_ != 0) attention.scale = scale_;
-    if (causal_) attention.causal_offset = keys - attention.query.dim(2);
+    // However many new keys there are, the first query sees the cache and one more, and the last sees them all.
+    if (causal_) attention.causal_offset = past ? past->dim(-2) : 0;
+    attention.last_sees_all = true;
     if (mask) attention.biases.push_back(bias_for(*mask, attention.query.dim(0), keys));
     if (bias) attention.biases.push_back(*bias);
     return merge_heads(attention.run(context).output);
@@ -69,7 +72,7 @@ class PackedHeads {
       const Tensor earlier = narrow(*past, 0, i - 1, 1).reshaped({past->shape().begin() + 1, past->shape().end()});
       parts[i] = after_past(&earlier, parts[i]);
     }
-    call.set(0, settings_.attend({parts[0], parts[1], parts[2]}, mask, bias, call.context));
+    call.set(0, settings_.attend({parts[0], parts[1], parts[2]}, past, mask, bias, call.context));
     if (!has_present_) return;
     const Tensor* present[] = {&parts[1], &parts[2]};
     Shape shape = parts[1].shape();
@@ -118,7 +121,8 @@ Kernel multi_head_attention(Setup& setup) {
       start += width;
     }
     for (size_t i = 1; i < 3; ++i) call.set(i, parts[i] = after_past(call.optional(5 + i), parts[i]));
-    call.set(0, settings.attend({parts[0], parts[1], parts[2]}, call.optional(4), call.optional(5), call.context));
+    call.set(0, settings.attend({parts[0], parts[1], parts[2]}, call.optional(6), call.optional(4), call.optional(5),
+                                call.context));
   };
 }
 

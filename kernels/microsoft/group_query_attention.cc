@@ -1,11 +1,14 @@
 // The attention of decoders, as onnxruntime-genai's builder writes it.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 
 #include "kernels/arguments.h"
 #include "kernels/microsoft/steps.h"
 #include "kernels/movement/copy.h"
 #include "kernels/transformer/attend.h"
+#include "kernels/vector_math.h"
 
 namespace mpconvert {
 namespace {
@@ -35,6 +38,20 @@ Kernel rotary_embedding(Setup& setup) {
   };
 }
 
+// Divides each head by its root mean square, and multiplies it by the gains.
+Tensor normalized_heads(const Tensor& x, const Tensor& gains, float epsilon) {
+  const int64_t size = x.dim(3);
+  require_shape(gains, {size}, "a norm's weight");
+  Tensor y(DType::fp32, x.shape());
+  for (int64_t at = 0; at < x.size(); at += size) {
+    const float* row = x.data<float>() + at;
+    const float mean_square = std::inner_product(row, row + size, row, 0.F) / static_cast<float>(size);
+    normalize_row(row, 0, 1 / std::sqrt(mean_square + epsilon), gains.data<float>(), nullptr,
+                  y.mutable_data<float>() + at, size);
+  }
+  return y;
+}
+
 class GroupQueryAttention {
  public:
   explicit GroupQueryAttention(Setup& setup)
@@ -43,51 +60,72 @@ class GroupQueryAttention {
         rotates_(setup.integer("do_rotary", 0)),
         interleaved_(setup.integer("rotary_interleaved", 0)),
         smooths_(setup.integer("smooth_softmax", 0) == 1),
+        is_causal_(setup.integer("causal", 1)),
+        evicts_(setup.integer("sliding_window_cache", 0) == 1),
+        epsilons_{setup.real("q_norm_epsilon", setup.real("qk_norm_epsilon", 1e-6F)),
+                  setup.real("k_norm_epsilon", setup.real("qk_norm_epsilon", 1e-6F))},
         settings_{.softcap = setup.real("softcap", 0), .window = setup.integer("local_window_size", -1)} {
     require_compute_float(setup);
     if (const float scale = setup.real("scale", 0); scale != 0) settings_.scale = scale;
-    for (size_t input = kSinks + 1; input < setup.input_count(); ++input) {
-      if (setup.has_input(input)) throw UnsupportedError("input ", input);
-    }
+    if (setup.has_input(kKeyScale) || setup.has_input(kKeyScale + 1) || setup.integer("kv_cache_bit_width", 0) ||
+        setup.text("k_quant_type", "NONE") != "NONE" || setup.text("v_quant_type", "NONE") != "NONE")
+      throw UnsupportedError("a quantized cache");
+    if (setup.input_count() > kValidCounts + 1) throw UnsupportedError("input ", kValidCounts + 1);
     if (setup.has_output(3) || setup.integer("qk_output", 0)) throw UnsupportedError("the qk output");
+    if (evicts_ && settings_.window < 1) throw InputError("sliding_window_cache needs a local_window_size");
+    if (setup.has_input(kQueryGains) != setup.has_input(kQueryGains + 1))
+      throw InputError("q_norm_weight and k_norm_weight come together");
   }
 
   void operator()(Call& call) const {
-    const std::array<Tensor, 3> fresh = split_inputs(call);
+    std::array<Tensor, 3> fresh = split_inputs(call);
+    for (size_t i = 0; i < 2 && call.optional(kQueryGains); ++i)
+      fresh[i] = normalized_heads(fresh[i], call.input(kQueryGains + i), epsilons_[i]);
     const int64_t batch = fresh[0].dim(0), length = fresh[0].dim(2), size = fresh[0].dim(3);
     const std::vector<int64_t> last_positions = to_integers(call.input(kLastPositions).reshaped({batch}));
+    const std::vector<int64_t> counts =
+        call.optional(kValidCounts) ? to_integers(call.input(kValidCounts).reshaped({batch})) : Shape(batch, length);
     const int64_t longest = to_integer(call.input(kTotalLength));
-    // The cache may be a buffer that is longer than what it holds.
-    const int64_t room = std::max(longest, call.optional(kPastKey) ? call.input(kPastKey).dim(2) : 0);
-    Tensor output(DType::fp32, fresh[0].shape());
+    const bool is_prompt = length == longest && !call.optional(kValidCounts);
+    // The cache may be a buffer that is longer than what it holds, or than what it keeps.
+    const int64_t capacity = call.optional(kPastKey) ? call.input(kPastKey).dim(2) : 0;
+    const int64_t room = evicts_ ? capacity : std::max(longest, capacity);
+    if (evicts_ && capacity < settings_.window)
+      throw InputError("a cache of ", capacity, " positions can't hold a window of ", settings_.window);
+    Tensor output = Tensor::zeros(DType::fp32, fresh[0].shape());
     Tensor present[] = {Tensor::zeros(DType::fp32, {batch, key_heads_, room, size}),
                         Tensor::zeros(DType::fp32, {batch, key_heads_, room, size})};
     for (int64_t item = 0; item < batch; ++item) {
       // Prompts are padded on the right.
-      const int64_t total = last_positions[item] + 1, past = length == longest ? 0 : total - length;
-      if (total < 0 || past < 0 || std::max(total, past + length) > room) {
-        throw InputError("seqlens_k of ", total - 1, " does not fit ", length, " new tokens and a total length of ",
+      const int64_t count = counts[item], total = last_positions[item] + 1, past = is_prompt ? 0 : total - count;
+      if (total < 0 || past < 0 || count < 0 || count > length || (!evicts_ && std::max(total, past + count) > room)) {
+        throw InputError("seqlens_k of ", total - 1, " does not fit ", count, " new tokens and a total length of ",
                          longest);
       }
       const auto of_item = [&](const Tensor& all) { return narrow(all, 0, all.dim(0) == 1 ? 0 : item, 1); };
-      const Tensor positions = call.optional(kPositions) && length != longest ? of_item(call.input(kPositions))
-                                                                              : positions_from(past, length);
+      const auto valid = [&](const Tensor& all) { return narrow(of_item(all), 2, 0, count); };
       const auto turned = [&](const Tensor& x) {
         if (!rotates_) return x;
+        // A first prompt counts on from the very first of its positions.
+        const Tensor* ids = call.optional(kPositions);
+        const Tensor positions = ids && !is_prompt
+                                     ? narrow(of_item(*ids), 1, 0, count)
+                                     : positions_from(ids && ids->size() > 0 ? to_integers(*ids)[0] : past, count);
         return rotated(x, call.input(kCosines), call.input(kSines), &positions, 2 * call.input(kCosines).dim(1),
                        interleaved_);
       };
+      const int64_t held = resident(past, capacity), kept = resident(past + count, capacity);
       Attention attention = settings_;
-      attention.query = turned(of_item(fresh[0]));
+      attention.query = turned(valid(fresh[0]));
       for (const size_t i : {0, 1}) {
-        const Tensor earlier = past ? narrow(of_item(call.input(kPastKey + i)), 2, 0, past) : Tensor();
-        const Tensor all =
-            after_past(past ? &earlier : nullptr, i == 0 ? turned(of_item(fresh[1])) : of_item(fresh[2]));
-        store(all, item, present[i]);
-        (i == 0 ? attention.key : attention.value) = narrow(all, 2, 0, std::min(total, past + length));
+        const Tensor earlier = held ? narrow(of_item(call.input(kPastKey + i)), 2, 0, held) : Tensor();
+        const Tensor all = after_past(held ? &earlier : nullptr, i == 0 ? turned(valid(fresh[1])) : valid(fresh[2]));
+        store(narrow(all, 2, held + count - kept, kept), item, present[i]);
+        (i == 0 ? attention.key : attention.value) = narrow(all, 2, 0, held + std::min(total - past, count));
       }
-      attention.causal_offset = past;
-      if (call.optional(kBias)) attention.biases = {narrow(of_item(call.input(kBias)), 3, 0, attention.key.dim(2))};
+      if (is_causal_) attention.causal_offset = held;
+      if (call.optional(kBias))
+        attention.biases = {narrow(valid(call.input(kBias)), 3, past - held, attention.key.dim(2))};
       if (smooths_ || call.optional(kSinks))
         attention.sinks = call.optional(kSinks) ? call.input(kSinks) : Tensor::zeros(DType::fp32, {heads_});
       store(attention.run(call.context).output, item, output);
@@ -99,7 +137,14 @@ class GroupQueryAttention {
 
  private:
   static constexpr size_t kPastKey = 3, kLastPositions = 5, kTotalLength = 6, kCosines = 7, kSines = 8, kPositions = 9,
-                          kBias = 10, kSinks = 11;
+                          kBias = 10, kSinks = 11, kKeyScale = 12, kQueryGains = 14, kValidCounts = 16;
+
+  // How many of the latest positions the cache holds. A full one drops as many at once as leave the window whole.
+  int64_t resident(int64_t total, int64_t capacity) const {
+    if (!evicts_ || total <= capacity) return total;
+    const int64_t gap = capacity - settings_.window + 1;
+    return total - (gap * ((total - capacity + gap - 1) / gap));
+  }
 
   // Without keys, the first input holds the heads of all three.
   std::array<Tensor, 3> split_inputs(const Call& call) const {
@@ -121,7 +166,8 @@ class GroupQueryAttention {
   }
 
   int64_t heads_, key_heads_;
-  bool rotates_, interleaved_, smooths_;
+  bool rotates_, interleaved_, smooths_, is_causal_, evicts_;
+  std::array<float, 2> epsilons_;  // of the queries' norm and the keys'
   Attention settings_;
 };
 

@@ -83,7 +83,8 @@ Attention::Result Attention::run(const KernelContext* context) const {
             biases[b].data<float>() + head / heads * strides[0] + head % heads * strides[1] + i * strides[2];
         apply_vector_op(VectorOp::add, row, bias, 0, 0, row, keys);
       }
-      if (causal_offset) std::fill(row + std::clamp<int64_t>(i + *causal_offset + 1, 0, keys), row + keys, -INFINITY);
+      if (causal_offset && !(last_sees_all && i + 1 == queries))
+        std::fill(row + std::clamp<int64_t>(i + *causal_offset + 1, 0, keys), row + keys, -INFINITY);
       if (causal_offset && window > 0)
         std::fill_n(row, std::clamp<int64_t>(i + *causal_offset + 1 - window, 0, keys), -INFINITY);
       reach(ScoreStage::biased);

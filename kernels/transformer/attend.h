@@ -20,6 +20,7 @@ struct Attention {
   int64_t window = -1;                   // if positive, only the last so many of those
   Tensor sinks;                          // if defined, a score for each head that joins the softmax, with no value
   std::optional<ScoreStage> kept_stage;
+  bool last_sees_all = false;  // the last query has no causal limit
 
   struct Result {
     Tensor output, scores;

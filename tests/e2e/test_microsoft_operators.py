@@ -64,6 +64,8 @@ def attention():
     yield fused("MultiHeadAttention", x, key, value, bias, flags, real(2, 3, 5, 5), num_heads=3)
     yield fused("MultiHeadAttention", x, *past, bias, num_heads=3)
     yield fused("MultiHeadAttention", x, key, value, None, None, None, *past, num_heads=3, unidirectional=1, outputs=3)
+    for queries in (1, 3):
+        yield fused("MultiHeadAttention", x[:, :queries], key, value, num_heads=3, unidirectional=1)
 
 
 def decoders():
@@ -82,6 +84,8 @@ def decoders():
         packed = [real(batch, length, 128), None, None]
         extras = [None, real(batch, 4, length, max(last) + 1), real(4)]
         yield fused("GroupQueryAttention", *packed, *past, *lengths, *angles, *extras, do_rotary=1, **heads)
+    prompt = [real(2, 5, 128), None, None, real(2, 2, 0, 16), real(2, 2, 0, 16), np.int32([4, 4]), np.int32(5)]
+    yield fused("GroupQueryAttention", *prompt, *angles, ints(1, 9, 2, 5), do_rotary=1, **heads)
     yield fused("RotaryEmbedding", real(2, 5, 48), ints(0, 16, 2, 5), *angles)
     yield fused("RotaryEmbedding", real(2, 3, 5, 16), np.int64([4]), *angles, interleaved=1)
     yield fused("RotaryEmbedding", real(2, 5, 64), ints(0, 16, 2, 5), *angles, num_heads=2, rotary_embedding_dim=16)
