@@ -12,6 +12,7 @@
 #include "graph/saved_size.h"
 #include "passes/make_plan.h"
 #include "passes/quantize/packed_plan.h"
+#include "passes/quantize/untaken_weights.h"
 #include "passes/rescale/rescale.h"
 #include "passes/simplify/tie_tables.h"
 #include "passes/speed/kernel_forms.h"
@@ -154,6 +155,8 @@ CandidateModel::CandidateModel(const Source& source, const Strategy& own_strateg
   } else {
     first = make_plan(prepared, context);
   }
+  if (const auto& least_db = source.budget.all.min_sqnr_db; least_db && !options.max_size && !source.is_converted)
+    widen_untaken_weights(prepared, context.statistics, *least_db, first);
   found.plan = first;
   work = work_per_sample(prepared, context.statistics);
   if (can_pack(settings)) make_room_for_logits(prepared, options.max_memory);

@@ -48,3 +48,11 @@ def test_a_branch_that_hands_on_the_same_values_costs_nothing(tmp_path):
     choice = """chosen = If(usual) <then_branch = t () => (float[4,64] a) { a = Flatten(h) },
         else_branch = e () => (float[4,64] c) { c = Identity(h) }>"""
     assert convert(tmp_path, branching(choice), samples(1.0), "--dtype", "fp16").report["share"] == 1
+
+
+@pytest.mark.parametrize(("budget", "weights"), [(12, "int4"), (30, "int8")])
+def test_its_weights_are_as_fine_as_the_budget_needs(tmp_path, budget, weights):
+    model = branching(CHOICES["if"])
+    result = convert(tmp_path, model, samples(1.0), "--weights-dtype", "int4", "--min-sqnr", budget)
+    assert result.node("b")["weights_dtype"] == weights
+    validate(tmp_path / "other", model, result.model, samples(-1.0), "--min-sqnr", budget)
