@@ -272,6 +272,13 @@ constexpr Upgrade kUpsampleIn10[] = {{10, "Upsample", upsample_to_resize}};
 
 }  // namespace
 
+bool has_upgrade(std::string_view op_type, int64_t version) {
+  return std::ranges::any_of(kUpgrades, [&](const Upgrade& row) {
+    return row.version == version && std::ranges::any_of(std::views::split(row.op_types, ' '),
+                                                         [&](auto name) { return std::ranges::equal(name, op_type); });
+  });
+}
+
 size_t upgrade_nodes(Model& model, int64_t opset) {
   std::map<int64_t, std::map<std::string_view, const Upgrade*>> by_version;
   for (const std::span<const Upgrade> rows :

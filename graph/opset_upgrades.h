@@ -20,6 +20,9 @@ std::span<const Upgrade> retired_operator_upgrades();
 // For Scan of opset 8, which has a batch axis.
 void unbatch_scan(const NodeRewriter& rewriter);
 
+// Whether an operator of the standard is written otherwise from this version on.
+bool has_upgrade(std::string_view op_type, int64_t version);
+
 // Applies the upgrades up to `opset`, and returns how many nodes they touched. The model's types must be inferred, and
 // need inferring again. An UnsupportedError, with the model partly rewritten, if a node has no later form.
 size_t upgrade_nodes(Model& model, int64_t opset);

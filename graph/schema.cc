@@ -37,6 +37,7 @@ const OperatorSignature* find_signature(const std::string& domain, const std::st
   if (is_new) {
     entry->second = {schema->since_version(), read_formals(schema->inputs()), read_formals(schema->outputs()),
                      !find_extra_schema(domain, op_type, opset) || schema->since_version() > newest_opset()};
+    for (const auto& [name, attribute] : schema->attributes()) entry->second.attributes.push_back(name);
   }
   return &entry->second;
 }

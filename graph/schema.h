@@ -22,6 +22,7 @@ struct OperatorSignature {
   int64_t since_version = 0;
   std::vector<Formal> inputs, outputs;
   bool is_standard = true;  // false for ONNX Runtime's own operators, also those in the standard domain
+  std::vector<std::string> attributes;
 
   // A variadic last formal stands for all later positions.
   const Formal& input(size_t index) const { return inputs.at(index < inputs.size() ? index : inputs.size() - 1); }

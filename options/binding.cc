@@ -423,6 +423,20 @@ Binding target_binding() {
   return binding;
 }
 
+Binding release_binding() {
+  return single(
+      ValueKind::text,
+      [](Options& options, const std::string& value) {
+        const std::optional<Release> release = Release::parse(trimmed(value));
+        if (!release || *release < kOldestRelease) {
+          throw InputError("expected a release of ONNX Runtime from ", kOldestRelease, " on, such as \"1.20\", not ",
+                           quote(value));
+        }
+        options.passes.runtime_version = release;
+      },
+      [](Options& options) { return options.passes.runtime_version ? cat(*options.passes.runtime_version) : ""; });
+}
+
 Binding threads_binding() {
   return single(
       ValueKind::scalar,

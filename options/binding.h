@@ -93,5 +93,6 @@ Binding memory_binding();
 Binding max_size_binding();
 Binding threads_binding();
 Binding target_binding();
+Binding release_binding();
 
 }  // namespace mpconvert

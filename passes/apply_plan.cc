@@ -1,6 +1,7 @@
 #include "passes/apply_plan.h"
 
 #include "graph/edit.h"
+#include "graph/lower_opset.h"
 #include "graph/splice.h"
 #include "passes/half/apply_half.h"
 #include "passes/quantize/quantize.h"
@@ -24,6 +25,7 @@ Rewritten apply_plan(const Model& prepared, const Plan& plan, const PassSettings
     if (outcome != rewritten.outcomes.end()) outcome->second.fuses_as = target.fused_kernel(*node);
   }
   apply_kernel_forms(rewritten, prepared, plan, target);
+  lower_opset(rewritten.model);
   verify(rewritten.model, "quantizing");
   return rewritten;
 }

@@ -30,13 +30,16 @@ void plan_storage(const Model& prepared, DType storage, FunctionRef<bool(const N
         entry->second.scheme.compute == storage)
       continue;
     if (!applies(*node)) continue;
-    const Value* misfit = nullptr;
+    const Value *misfit = nullptr, *unfolded = nullptr;
     bool has_weights = false;
     for (const Value* input : node->inputs()) {
       if (!input || !input->constant || !is_compute_float(input->dtype()) ||
           input->constant->size() < kLeastStoredWeight)
         continue;
       has_weights = true;
+      if (is_half(storage) && !node->is("Gather") &&
+          !target_profile(context.settings.target).folds_floats(input->constant->size()))
+        unfolded = input;
       const auto found = constants.find(input);
       if (found == constants.end() || found->second.largest == 0) continue;
       const bool is_variance = node->is("BatchNormalization") && input == node->input(4);
@@ -45,6 +48,8 @@ void plan_storage(const Model& prepared, DType storage, FunctionRef<bool(const N
     }
     if (misfit) {
       entry->second.reason += cat("; ", quote(misfit->name), " is outside the range of ", storage);
+    } else if (unfolded) {
+      entry->second.reason += cat("; the runtime would widen ", quote(unfolded->name), " on every call");
     } else if (has_weights) {
       entry->second.scheme.weights = storage;
       entry->second.reason += cat("; weights stored in ", storage);
@@ -74,8 +79,9 @@ void pin_shared_caches(const Model& prepared, const PassSettings& settings, Plan
 
 int64_t needed_opset(const Model& model, const PassSettings& settings) {
   int64_t opset = model.opset();
+  const int64_t highest = highest_opset(model, settings);
   const auto ask_for = [&](int64_t wanted) {
-    if (settings.max_opset == 0 || wanted <= settings.max_opset) opset = std::max(opset, wanted);
+    if (wanted <= highest) opset = std::max(opset, wanted);
   };
   const Scheme scheme = requested_scheme(settings);
   if (is_half(scheme.compute)) ask_for(half_opset(model, scheme.compute, settings));
@@ -134,6 +140,7 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
   if (has_scales(scheme.weights)) {
     plan_quantization(prepared, dependences, context, packing, plan);
     plan.promotes_through_fp16 = target_profile(settings.target).stores_fp16_weights;
+    plan.largest_folded = target_profile(settings.target).largest_folded;
   } else if (scheme.weights != scheme.compute) {
     plan_storage(
         prepared, scheme.weights, [&](const Node& node) { return !dependences.computes_exactly(node); }, context, plan);
@@ -147,6 +154,11 @@ Plan make_plan(const Model& prepared, const PlanContext& context, Packing* packi
     if (std::ranges::any_of(prepared.graph->all_nodes(), [&](const Node* node) { return is_vetoed(*node); })) {
       plan_storage(prepared, scheme.weights, is_vetoed, context, plan);
     }
+  }
+  for (const Node* node : prepared.graph->all_nodes()) {
+    const auto entry = plan.nodes.find(node->name);
+    if (entry == plan.nodes.end() || !is_half(entry->second.scheme.compute)) continue;
+    entry->second.pinned |= !target_profile(settings.target).fp32_obstacle(*node).empty();
   }
   return plan;
 }

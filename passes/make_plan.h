@@ -8,7 +8,7 @@ struct Packing;
 
 inline constexpr int64_t kFirstOpsetWithBf16 = 13;
 
-// The opset that these settings need the model to have: its own if that will do, and never above --max-opset.
+// The opset that these settings need the model to have: its own if that will do, and never above highest_opset().
 int64_t needed_opset(const Model& model, const PassSettings& settings);
 
 // The target's rewrites of the fp32 graph. They spare the nodes that the user keeps in fp32. 16-bit activations ask for

@@ -26,4 +26,9 @@ Scheme requested_scheme(const PassSettings& settings) {
   return scheme;
 }
 
+int64_t highest_opset(const Model& model, const PassSettings& settings) {
+  const int64_t loadable = target_profile(settings.target).highest_opset(model, settings.runtime_version);
+  return settings.max_opset == 0 ? loadable : std::min(loadable, settings.max_opset);
+}
+
 }  // namespace mpconvert

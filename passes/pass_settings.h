@@ -8,9 +8,12 @@
 
 #include "calibration/calibration_settings.h"
 #include "core/number_format.h"
+#include "targets/release.h"
 #include "targets/target.h"
 
 namespace mpconvert {
+
+struct Model;
 
 // The user's word on single nodes.
 struct Overrides {
@@ -60,10 +63,14 @@ struct PassSettings {
   Overrides overrides;
   HalfSettings half;
   Int8Settings int8;
-  bool keeps_compute_type = false;  // only weights_dtype was given: 16-bit nodes stay so, though dtype is fp32
+  bool keeps_compute_type = false;         // only weights_dtype was given: 16-bit nodes stay so, though dtype is fp32
+  std::optional<Release> runtime_version;  // the oldest ONNX Runtime that must load the file
 };
 
 // What the settings ask of each node, as far as the target has it. Its weights' type is always set.
 Scheme requested_scheme(const PassSettings& settings);
+
+// The opset that the user, the release and the target let this model be raised to.
+int64_t highest_opset(const Model& model, const PassSettings& settings);
 
 }  // namespace mpconvert

@@ -92,10 +92,15 @@ const Strategy& find_strategy(std::string_view name) {
 }
 
 bool allows_contrib_ops(const Options& options, const Model& original) {
+  if (options.passes.runtime_version.value_or(kOldestTriedRelease) < kOldestTriedRelease) return false;
   if (options.contrib_ops != Switch::automatic) return options.contrib_ops == Switch::on;
   const std::string& domain = target_profile(options.passes.target).contrib_domain;
   const auto is_contrib = [&](const Node* node) { return node->domain == domain; };
-  return !domain.empty() && (options.objective != Objective::share || options.max_size ||
+  // An old release may have no other form of these weights.
+  const PassSettings& passes = options.passes;
+  const bool is_only_form = passes.runtime_version && passes.max_opset == 0 && can_pack(passes) &&
+                            highest_opset(original, passes) < format_of(requested_scheme(passes).weights).opset;
+  return !domain.empty() && (options.objective != Objective::share || options.max_size || is_only_form ||
                              std::ranges::any_of(original.graph->all_nodes(), is_contrib));
 }
 

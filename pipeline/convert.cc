@@ -23,6 +23,7 @@
 #include "passes/make_plan.h"
 #include "passes/overrides.h"
 #include "passes/pinned_plan.h"
+#include "passes/simplify/dead_branches.h"
 #include "passes/simplify/simplify.h"
 #include "pipeline/fix_shapes.h"
 #include "pipeline/folder/convert_folder.h"
@@ -33,9 +34,11 @@
 #include "pipeline/process_settings.h"
 #include "pipeline/prove.h"
 #include "pipeline/raise_checked.h"
+#include "pipeline/releases.h"
 #include "pipeline/use_recording.h"
 #include "report/describe_plan.h"
 #include "report/report_files.h"
+#include "targets/profile.h"
 #include "validation/compare.h"
 #include "validation/first_fault.h"
 #include "validation/layer_errors.h"
@@ -61,6 +64,7 @@ class Conversion {
   Report run() {
     stage("load", [&] { load(); });
     prover_.emplace(original_, report_);
+    imply_release(report_.options, prover_->runtime());
     stage("simplify", [&] { prepare(); });
     stage("observe", [&] { observed_ = observe(original_, prepared_, original_hash_, report_, shared_); });
     if (options_.stats_only) {
@@ -116,9 +120,24 @@ class Conversion {
     if (is_converted_) warn("mpconvert has converted this model to these types before, so it is left as it is");
   }
 
+  void raise_opset_of(Model& model) {
+    try {
+      if (!is_converted_ && model.opset() > 0) raise_opset_checked(model, needed_opset(model, settings_), options_);
+    } catch (const UnsupportedError& error) {
+      warn(cat(error.what(), "; what needs that opset stays as it is"));
+    }
+  }
+
   void prepare() {
     Model source = original_.clone();
     if (options_.fix_shapes) fix_shapes(source, options_);
+    if (options_.fix_shapes && find_onnx_fault(original_).empty()) {
+      for (const std::string& warning : remove_dead_branches(source)) warn(warning);
+    }
+    // Where every operator costs a pair, GELUs and normalizations are worth fusing at the opset that is to come.
+    const bool raises_first =
+        scheme_.is_quantized() && target_profile(settings_.target).pairs == PairPlacement::everywhere;
+    if (raises_first) raise_opset_of(source);
     prepared_ = source.clone();
     if (options_.simplify && !is_converted_) {
       std::vector<std::string> notes;
@@ -140,12 +159,8 @@ class Conversion {
     if (settings_.max_opset != 0 && prepared_.opset() > settings_.max_opset) {
       warn(cat("the model's opset, ", prepared_.opset(), ", is above --max-opset already; it is never lowered"));
     }
-    try {
-      if (!is_converted_ && prepared_.opset() > 0)
-        raise_opset_checked(prepared_, needed_opset(prepared_, settings_), options_);
-    } catch (const UnsupportedError& error) {
-      warn(cat(error.what(), "; what needs that opset stays as it is"));
-    }
+    if (!options_.stats_only) fit_to_release(prepared_, settings_);
+    if (!raises_first) raise_opset_of(prepared_);
     if (!is_converted_ && scheme_.narrowest() != DType::fp32) prepare_for_target(prepared_, settings_);
   }
 
@@ -194,6 +209,7 @@ class Conversion {
     if (scheme_.narrowest() != DType::fp32 && !is_converted_) warn_if_unreduced(report_);
     if (observed_.lacks_operator) prover_->judge_without_interpreter(rewritten_.model);
     check_size(*best_, report_);
+    check_release(rewritten_.model, report_);
     check_share(report_);
     prover_->conclude(rewritten_.model);
     prover_.reset();
@@ -214,7 +230,8 @@ class Conversion {
     std::optional<StagedModel> staged;
     const DataNames names = options_.folder ? DataNames::numbered : DataNames::by_contents;
     stage("save", [&] { staged.emplace(model, options_.output, external_data_of(options_), names); });
-    report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset()};
+    report_.converted = {options_.output, staged->sha256(), staged->byte_size(), model.opset(),
+                         report_.converted.oldest_runtime};
     report_.plan->model_sha256 = report_.original.sha256 = original_hash_.get();
     decide_on_writing(report_, verdict_of_model(options_.output) == "pass");
 

@@ -66,6 +66,9 @@ Report merge(const std::vector<std::string>& files, const std::vector<Report>& m
     all.converted.bytes += own.converted.bytes;
     all.original.opset = std::max(all.original.opset, own.original.opset);
     all.converted.opset = std::max(all.converted.opset, own.converted.opset);
+    const std::optional<ReleaseNeed>& need = own.converted.oldest_runtime;
+    if (need && (!all.converted.oldest_runtime || need->release > all.converted.oldest_runtime->release))
+      all.converted.oldest_runtime = need;
     original_hash.update(own.original.sha256);
     converted_hash.update(own.converted.sha256);
     add_verdict(all.validation, own.validation, prefix);

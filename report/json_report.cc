@@ -109,6 +109,7 @@ Json file_json(const FileReport& file) {
   if (file.path.empty() && file.sha256.empty()) return {};
   Object out;
   out.text("path", file.path).text_or_null("sha256", file.sha256).count("bytes", file.bytes).count("opset", file.opset);
+  out.text_or_null("oldest_runtime", file.oldest_runtime ? cat(file.oldest_runtime->release) : "");
   return out.take();
 }
 

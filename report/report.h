@@ -17,6 +17,7 @@ struct FileReport {
   std::string path, sha256;
   uint64_t bytes = 0;  // external data included
   int64_t opset = 0;
+  std::optional<ReleaseNeed> oldest_runtime;  // of a file that was written for ONNX Runtime
 };
 
 struct NodeReport {

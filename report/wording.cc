@@ -212,6 +212,10 @@ std::vector<Fact> conversion_facts(const Report& report) {
   std::vector<Fact> facts;
   if (report.options.stats_only) return facts;
   if (!is_comparison(report)) facts.push_back({"type", type_text(report)});
+  if (const std::optional<ReleaseNeed>& need = report.converted.oldest_runtime) {
+    facts.push_back({"loads in", cat("ONNX Runtime ", need->release, " and later", need->cause.empty() ? "" : ", for ",
+                                     need->cause)});
+  }
   if (report.original.bytes && report.converted.bytes) {
     const double ratio = static_cast<double>(report.converted.bytes) / static_cast<double>(report.original.bytes);
     facts.push_back({"size", cat(byte_count(report.original.bytes), " -> ", byte_count(report.converted.bytes), " (",

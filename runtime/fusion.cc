@@ -190,6 +190,7 @@ class Fuser {
           value->uses().size() != 1 || !may_vanish(*inputs[at]))
         continue;
       const Step& convolution = block_.steps[position];
+      if (convolution.is_emulated) continue;
       Setup setup(*convolution.node, opset_);
       fusion.step.kernel = convolution_with_post_ops(setup, formula, inputs.size(), at);
       if (!fusion.step.kernel) continue;

@@ -15,6 +15,7 @@
 #include "runtime/fusion.h"
 #include "runtime/integer_layers.h"
 #include "runtime/low_bit_layers.h"
+#include "runtime/npu_layers.h"
 #include "runtime/ort_operator.h"
 
 namespace mpconvert {
@@ -252,6 +253,7 @@ class Planner {
       step.traits = function_depth_ == 0 ? traits : traits & ~kLinearLayer;
       step.context = context_for(node, traits, settings_);
       step.kernel = row->make(setup);
+      if (settings_.npu_kernels) round_as_npu(step);
       skip_large_transpose(step);
       const auto slot_of = [&](const Value* value) { return find(value); };
       if (const ArmArithmetic arithmetic = arm_arithmetic(node, settings_); arithmetic != ArmArithmetic::plain)

@@ -48,6 +48,7 @@ struct Step {
   std::vector<const Slot*> drops;
   std::vector<const Block*> bodies;
   void (*control)(Execution&, const Step&, Call&) = nullptr;
+  bool is_emulated = false;  // its kernel rounds as another machine's does, so no fused one may stand in
   bool is_deferred = false;  // its output is a constant slot
   // A fused step does its own rounding, and takes inputs in any layout. If it fails or leaves its output empty, its
   // members run instead.

@@ -20,6 +20,7 @@ struct RunSettings {
   KernelChoice kernels = KernelChoice::fast;
   MathMode math_mode = MathMode::fp32;  // how fp32 linear layers round their inputs
   bool native_accumulation = false;     // 16-bit layers and sums round their partial sums too
+  bool npu_kernels = false;             // layers of uint16 activations round as on Qualcomm's NPU
   uint64_t seed = 0;                    // for random operators
   // For a MatMul or Gemm with a constant matrix: the size of the blocks in which the target's kernel rounds its first
   // input to 8 bits, or 0 if it does not. May be null.

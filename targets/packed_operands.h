@@ -3,6 +3,7 @@
 
 #include "core/function_ref.h"
 #include "graph/linear_layer.h"
+#include "targets/release.h"
 
 namespace mpconvert {
 
@@ -20,6 +21,7 @@ struct PackedOperands {
   Value* scales;                            // [channels, depth / block]
   Value* zero_points;                       // packed as the codes are, by channel; null if they are left out
   std::optional<bool> rounds_input;         // to 8 bits; absent if the runtime's kernel has no such choice
+  std::optional<Release> release;           // that must load it
 };
 
 }  // namespace mpconvert

@@ -1,6 +1,9 @@
 #include "targets/profile.h"
 
+#include "core/text.h"
+#include "graph/schema.h"
 #include "targets/onnxruntime/packed_kernels.h"
+#include "targets/onnxruntime/releases.h"
 
 namespace mpconvert {
 
@@ -22,6 +25,31 @@ std::optional<int64_t> dividing_block(const WeightMatrix& matrix, int64_t block)
     if (matrix.columns() % size == 0) return size;
   }
   return std::nullopt;
+}
+
+ReleaseNeed TargetProfile::release_need(const Model& model) const {
+  return in_onnx_runtime ? find_release_need(model, runs_on_ort_cpu) : ReleaseNeed();
+}
+
+int64_t TargetProfile::highest_opset(const Model& model, const std::optional<Release>& release) const {
+  return std::min(release ? release->highest_opset() : kNewestOpset,
+                  in_onnx_runtime ? highest_safe_opset(model, release) : kNewestOpset);
+}
+
+std::string TargetProfile::release_obstacle(const Node& node, DType dtype,
+                                            const std::optional<Release>& release) const {
+  const std::optional<Release> first =
+      in_onnx_runtime && dtype == DType::bf16 ? first_bf16_release(node) : std::nullopt;
+  if (!first || !release || *release >= *first) return {};
+  return cat("a bf16 ", node.op_type, " needs ONNX Runtime ", *first);
+}
+
+bool TargetProfile::takes_fp16_scales(bool of_blocks, const std::optional<Release>& release) const {
+  return !runs_on_ort_cpu || !release || *release >= (of_blocks ? kFp16Blocks : kFp16Pairs);
+}
+
+int TargetProfile::widest_packed_bits(const std::optional<Release>& release) {
+  return !release || *release >= kPackedBytes ? 8 : *release >= kPackedLayers ? 4 : 0;
 }
 
 void TargetProfile::write_packed(Model& model, Node& node, const PackedOperands& operands) const {

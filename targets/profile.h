@@ -8,6 +8,7 @@
 #include "graph/linear_layer.h"
 #include "runtime/run_settings.h"
 #include "targets/packed_operands.h"
+#include "targets/release.h"
 #include "targets/target.h"
 
 namespace mpconvert {
@@ -36,6 +37,7 @@ struct LayerForm {
   bool per_channel = true;
   bool integer_bias = false;      // int32, at the scale of the sums
   bool unsigned_weights = false;  // the codes plus 128
+  float least_multiplier = 0;     // of input scale × weight scale / result scale
 };
 
 // What writing a node in one of its kernel forms has done.
@@ -56,19 +58,34 @@ class TargetProfile {
   std::string contrib_domain;   // of the runtime's own operators; empty if none may be written
   std::string fast_gelu;        // the one of those that is the tanh approximation of GELU, if it is the faster
   int64_t largest_block = 256;  // ONNX Runtime's low-bit MatMul miscomputes larger ones, and no other was tried on them
-  bool is_portable = false;     // it names no one runtime, so its obstacles give way to the user's word
-  bool stores_fp16_weights = false;  // beside fp32 arithmetic, at no cost in time: they are widened once, on loading
-  bool runs_on_ort_cpu = false;      // ONNX Runtime's CPU provider can stand for it
-  bool run_time_ranges = true;       // a quantizer's scale may be computed from its input
-  bool computes_on_codes = true;     // stored codes may feed a Cast, Gather or Transpose, not only a DequantizeLinear
-  bool rounds_activations = false;   // to 8 bits, in its fused kernel for a float input and quantized weights
-  bool folds_dequantizers = true;    // a weight's DequantizeLinear runs once, on loading, or inside a kernel
+  int64_t largest_folded = INT64_MAX;  // bytes: a node of constants with a larger result runs on every call
+  bool in_onnx_runtime = false;        // it is one of its providers, so the releases of that tell what loads
+  bool is_portable = false;            // it names no one runtime, so its obstacles give way to the user's word
+  bool stores_fp16_weights = false;    // beside fp32 arithmetic, at no cost in time: they are widened once, on loading
+  bool runs_on_ort_cpu = false;        // ONNX Runtime's CPU provider can stand for it
+  bool run_time_ranges = true;         // a quantizer's scale may be computed from its input
+  bool computes_on_codes = true;       // stored codes may feed a Cast, Gather or Transpose, not only a DequantizeLinear
+  bool rounds_activations = false;     // to 8 bits, in its fused kernel for a float input and quantized weights
+  bool folds_dequantizers = true;      // a weight's DequantizeLinear runs once, on loading, or inside a kernel
   bool static_shapes = false;
   bool runs_on_arm = false;                  // and on nothing else, so that no other CPU can time it
   const TimeEstimator* estimator = nullptr;  // which stands in where nothing can time it
   StatedZeroPoints stated_zero_points;       // of packed weights
 
   bool has_activations(DType format) const { return std::ranges::count(activations, format) > 0; }
+
+  // Whether a weight of so many elements is expanded to floats once, on loading.
+  bool folds_floats(int64_t count) const { return count <= largest_folded / int64_t{sizeof(float)}; }
+
+  // These follow ONNX Runtime's releases. An absent one is the newest.
+  ReleaseNeed release_need(const Model& model) const;
+  int64_t highest_opset(const Model& model, const std::optional<Release>& release) const;
+  // Why the release has no kernel for the node in a 16-bit type that a later one has; empty if it has.
+  std::string release_obstacle(const Node& node, DType dtype, const std::optional<Release>& release) const;
+  // Whether a node that computes in fp16 may have weights in blocks, or else Q/DQ pairs.
+  bool takes_fp16_scales(bool of_blocks, const std::optional<Release>& release) const;
+  // The widest codes that write_packed() takes for a linear layer; 0 if none.
+  static int widest_packed_bits(const std::optional<Release>& release);
 
   // The target to use instead for weights in `format`, if this one leaves that format to another.
   virtual std::optional<Target> defers_to(DType /*format*/) const { return std::nullopt; }
@@ -84,6 +101,8 @@ class TargetProfile {
   virtual std::string half_obstacle(const Node& /*node*/, DType /*dtype*/) const { return {}; }
   // The opset that a node which computes in that type is worth raising the model to.
   virtual int64_t least_half_opset(const Node& /*node*/, DType /*dtype*/) const { return 0; }
+  // Why a node that computes in 16 bits should not go back to fp32; empty if it may.
+  virtual std::string fp32_obstacle(const Node& /*node*/) const { return {}; }
   // Why the layer can't take activations in `format`; empty if it can.
   virtual std::string layer_obstacle(const LinearLayer& /*linear*/, DType /*format*/) const { return {}; }
   // Why it would be no faster in `format`; empty if it may be.

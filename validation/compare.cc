@@ -407,6 +407,7 @@ void for_each_run(const Model& model, const Runner& runner, const Dataset& datas
 }
 
 RunSettings strict(RunSettings settings) {
+  settings.npu_kernels = false;
   settings.math_mode = MathMode::fp32;
   settings.native_accumulation = settings.arm_kernels = false;
   return settings;

@@ -66,11 +66,13 @@ void HalfPlanner::keep(const Node& node, std::string_view reason) const {
 
 std::string target_obstacle(const Node& node, DType dtype, const PassSettings& settings) {
   if ((settings.half.pure && target_profile(settings.target).is_portable) || native_dtype(node) == dtype) return {};
-  return target_profile(settings.target).half_obstacle(node, dtype);
+  const TargetProfile& target = target_profile(settings.target);
+  const std::string obstacle = target.half_obstacle(node, dtype);
+  return obstacle.empty() ? target.release_obstacle(node, dtype, settings.runtime_version) : obstacle;
 }
 
 int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings) {
-  const int64_t max_opset = settings.max_opset;
+  const int64_t max_opset = highest_opset(model, settings);
   // A cheap node is not worth shutting out older runtimes; every one that runs bf16 knows opset 17.
   const int64_t limit_for_cheap_nodes = dtype == DType::bf16 ? 17 : 0;
   int64_t opset = model.opset();
@@ -81,9 +83,9 @@ int64_t half_opset(const Model& model, DType dtype, const PassSettings& settings
     const int64_t needed = first_opset_for(*node, dtype, opset);
     if (needed == 0) seen.erase(node->op_type);
     const bool worth_it = has_trait(*node, kLinearLayer) || needed <= limit_for_cheap_nodes;
-    if (worth_it && (max_opset == 0 || needed <= max_opset)) opset = std::max(opset, needed);
+    if (worth_it && needed <= max_opset) opset = std::max(opset, needed);
     const int64_t wanted = target_profile(settings.target).least_half_opset(*node, dtype);
-    if (max_opset == 0 || wanted <= max_opset) opset = std::max(opset, wanted);
+    if (wanted <= max_opset) opset = std::max(opset, wanted);
   }
   return opset;
 }

@@ -174,7 +174,7 @@ class QuantizedRewriter {
   QdqWriter writer_{result_.model};
   RowRangeWriter rows_{writer_, result_.model.opset()};
   WeightWriter weights_{writer_, target_};
-  PackedWriter packed_{result_.model, writer_, target_};
+  PackedWriter packed_{result_.model, writer_, settings_};
   std::unordered_map<std::string, Node*> by_name_;
   std::map<const Node*, float> input_scales_;  // of each reader's first input
 };

@@ -39,8 +39,9 @@ bool promote(NodePlan& entry, const Node& node, const Plan& plan) {
   Scheme& scheme = entry.scheme;
   const Candidates* candidates = candidates_of(plan, node.name);
   if (const Candidates::Config* config = candidates ? candidates->find(scheme) : nullptr) {
-    const bool halves =
-        plan.promotes_through_fp16 && scheme.compute == DType::fp32 && weight_count(node, nullptr) >= kLeastStoredSmall;
+    const int64_t count = weight_count(node, nullptr);
+    const bool halves = plan.promotes_through_fp16 && scheme.compute == DType::fp32 && count >= kLeastStoredSmall &&
+                        (node.is("Gather") || count <= plan.largest_folded / int64_t{sizeof(float)});
     take_config(entry, config == &candidates->configs.back()
                            ? Scheme{.weights = halves ? DType::fp16 : DType::undefined}
                            : config[1].scheme);

@@ -40,5 +40,7 @@ bool has_run_time_form(const Node& node, const Plan& plan, int64_t opset);
 // floats, and has blocks.
 inline constexpr int64_t kQuantizeOpset = 10, kDynamicQuantizeOpset = 11, kPerChannelOpset = 13,
                          kHalfQuantizeOpset = 19, kBlockOpset = 21;
+// The first with BitwiseAnd, which unpacks codes.
+inline constexpr int64_t kBitwiseOpset = 18;
 
 }  // namespace mpconvert

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "data/signature.h"
 #include "graph/sparse.h"
+#include "passes/quantize/grid.h"
 #include "passes/quantize/kl_prices.h"
 #include "solver/solve.h"
 
@@ -127,6 +128,16 @@ class Packer {
     if (weight.role == WeightRole::factor) matrix->weight = weight;
   }
 
+  // Bit planes are joined by bitwise operators, which the runtime must fold.
+  bool can_write(const Matrix& matrix, const QuantType& type) const {
+    const int kernel_bits = info(type.storage).bits;
+    if (matrix.weight.role == WeightRole::factor && kernel_bits > widest_bits_) return false;
+    return type.bits == kernel_bits ||
+           (model_.opset() >= kBitwiseOpset &&
+            matrix.size() * kernel_bits / 8 <=
+                static_cast<double>(target_profile(context_.settings.target).largest_folded));
+  }
+
   // Only a size can call for fewer bits than were asked for.
   void list_types(Matrix& matrix) {
     const int64_t block = *dividing_block(matrix.weight.matrix, asked_block_);
@@ -137,7 +148,8 @@ class Packer {
     }
     for (const int64_t each : blocks) {
       for (const int bits : kWidths) {
-        if (bits >= least_bits_) matrix.types.push_back(QuantType::packed(bits, each));
+        const QuantType type = QuantType::packed(bits, each);
+        if (bits >= least_bits_ && can_write(matrix, type)) matrix.types.push_back(type);
       }
     }
     if (asked_bits_ < 8)
@@ -158,7 +170,7 @@ class Packer {
       std::erase_if(candidates->configs, [&](const Candidates::Config& config) {
         return !config.scheme.expanded || candidates->weights[0].role == WeightRole::table;
       });
-      if (type.bits <= 4)
+      if (type.bits <= 4 && (widest_bits_ > 4 || candidates->weights[0].role == WeightRole::table))
         candidates->configs.insert(candidates->configs.begin(), {{.weights = DType::int8}, {matrix.widest}});
       candidates->configs.insert(candidates->configs.begin(), {{.weights = type.storage}, {codes}});
       NodePlan& entry = plan_.nodes.at(node->name);
@@ -240,6 +252,7 @@ class Packer {
   const int64_t asked_block_ = context_.settings.block_size > 0 ? context_.settings.block_size
                                : asked_.block > 0               ? asked_.block
                                                                 : kBlocks[2];
+  const int widest_bits_ = TargetProfile::widest_packed_bits(context_.settings.runtime_version);
   std::vector<Matrix> matrices_;
 };
 
@@ -249,7 +262,8 @@ bool can_pack(const PassSettings& settings) {
   const Scheme scheme = requested_scheme(settings);
   const bool has_kernel_block = settings.block_size == 0 || std::has_single_bit<uint64_t>(settings.block_size);
   return !scheme.is_quantized() && is_integer(scheme.weights) && scheme.compute != DType::bf16 && has_kernel_block &&
-         settings.int8.per_channel;
+         settings.int8.per_channel &&
+         info(scheme.weights).bits <= TargetProfile::widest_packed_bits(settings.runtime_version);
 }
 
 void pack_weights(const Model& prepared, const PlanContext& context, Packing& packing,

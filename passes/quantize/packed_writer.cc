@@ -100,7 +100,10 @@ Value* PackedWriter::codes(const WeightSite& site, const Shape& shape) {
   if (!stored && site.codes.rules.type.bits == kernel_bits(site.codes.rules)) {
     // With its optimizer off, ONNX Runtime 1.26 gives NaN for constant codes whose scales are computed. Behind a
     // Reshape, a linear layer's codes are constant only if its scales are.
-    const Shape rows{shape[0], element_count(shape) / shape[0]};
+    Shape rows{shape[0], element_count(shape) / shape[0]};
+    // A Reshape that is too large to fold would keep the kernel from preparing its weights. A lookup does not mind.
+    const int64_t block_bytes = site.codes.rules.type.block * kernel_bits(site.codes.rules) / kByte;
+    if (element_count(shape) > target_.largest_folded) rows = {rows[0], rows[1] / block_bytes, block_bytes};
     stored = home.add_constant(stem + "_q", unsigned_codes(site.codes.codes, rows));
   } else if (!stored) {
     const int lane = kernel_bits(site.codes.rules), half = lane / 2, low_bits = site.codes.rules.type.bits - half;
@@ -160,10 +163,11 @@ Value* PackedWriter::zero_points(const WeightSite& site) {
 void PackedWriter::write(const WeightSite& site) {
   const CodeRules& rules = site.codes.rules;
   const auto codes_as = [&](const Shape& shape) { return codes(site, shape); };
-  target_.write_packed(model_, *site.use.node,
-                       {site.weight.role, site.weight.matrix.channels, site.weight.matrix.columns(), rules.type.block,
-                        kernel_bits(rules), codes_as, scales(site), zero_points(site),
-                        target_.rounds_activations ? std::optional(!site.codes.keeps_float_inputs) : std::nullopt});
+  target_.write_packed(
+      model_, *site.use.node,
+      {site.weight.role, site.weight.matrix.channels, site.weight.matrix.columns(), rules.type.block,
+       kernel_bits(rules), codes_as, scales(site), zero_points(site),
+       target_.rounds_activations ? std::optional(!site.codes.keeps_float_inputs) : std::nullopt, release_});
 }
 
 }  // namespace mpconvert

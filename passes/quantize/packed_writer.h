@@ -7,8 +7,8 @@ namespace mpconvert {
 
 class PackedWriter {
  public:
-  PackedWriter(Model& model, QdqWriter& writer, const TargetProfile& target)
-      : model_(model), writer_(writer), target_(target) {}
+  PackedWriter(Model& model, QdqWriter& writer, const PassSettings& settings)
+      : model_(model), writer_(writer), target_(target_profile(settings.target)), release_(settings.runtime_version) {}
 
   // The node keeps its name. All readers of a weight share its codes and scales.
   void write(const WeightSite& site);
@@ -22,6 +22,7 @@ class PackedWriter {
   Model& model_;
   QdqWriter& writer_;
   const TargetProfile& target_;
+  std::optional<Release> release_;
   std::map<std::pair<const Graph*, const QuantizedWeight*>, Value*> codes_;
   std::map<std::tuple<const Graph*, const QuantizedWeight*, DType, float>, Value*> scales_;
   std::map<std::tuple<const Graph*, Shape, int>, Value*> zero_points_;  // by their shape and bits

@@ -1,5 +1,6 @@
 // Builds each node's candidate configs, and puts the node in the first.
 #include <cmath>
+#include <utility>
 
 #include "core/error.h"
 #include "graph/sparse.h"
@@ -35,8 +36,13 @@ int64_t least_opset(DType format) {
 
 class Planner {
  public:
-  Planner(const Model& model, const Dependences& dependences, const PlanContext& context, Plan& plan)
-      : model_(model), dependences_(dependences), context_(context), settings_(context.settings), plan_(plan) {}
+  Planner(const Model& model, const Dependences& dependences, const PlanContext& context, Plan& plan, bool packs)
+      : model_(model),
+        dependences_(dependences),
+        context_(context),
+        settings_(context.settings),
+        plan_(plan),
+        packs_(packs) {}
 
   NodeCandidates run() {
     std::vector<Node*> nodes = model_.graph->all_nodes();
@@ -74,7 +80,41 @@ class Planner {
     return all_candidates;
   }
 
+  // Packed weights need no opset of their own, so the configs that might become such were all listed.
+  void drop_configs_of_later_opsets(NodeCandidates& all_candidates) {
+    for (const auto& [node, candidates] : all_candidates) {
+      const auto is_later = [&](const Candidates::Config& config) {
+        return std::ranges::any_of(config.codes, [&](const auto& codes) {
+          return model_.opset() < storage_opset(*node, codes->rules.type, config.scheme.expanded);
+        });
+      };
+      const bool loses_first = is_later(candidates->configs[0]);
+      std::erase_if(candidates->configs, is_later);
+      if (!loses_first) continue;
+      NodePlan& entry = plan_.nodes.at(node->name);
+      take_config(entry, {});
+      settle(*node, entry, *candidates, candidates->configs.empty() ? "its codes need a later opset" : "");
+    }
+    for (const auto& [node, candidates] : std::exchange(all_candidates, {})) {
+      if (candidates->configs.empty()) {
+        plan_.candidates.erase(node->name);
+      } else {
+        all_candidates.emplace_back(node, candidates);
+      }
+    }
+  }
+
  private:
+  bool takes_scales(DType dtype, bool of_blocks) const {
+    return dtype != DType::fp16 || target_.takes_fp16_scales(of_blocks, settings_.runtime_version);
+  }
+
+  int64_t storage_opset(const Node& node, const QuantType& type, bool expanded) const {
+    if (type.is_packed()) return 0;
+    return std::max({type.has_blocks() ? kBlockOpset : 0, least_opset(type.storage),
+                     !expanded && is_half(compute_dtype(node)) ? kHalfQuantizeOpset : 0});
+  }
+
   void settle(const Node& node, NodePlan& entry, Candidates& candidates, std::string reason) const {
     if (!candidates.configs.empty()) {
       take_config(entry, candidates.configs[0].scheme);
@@ -146,7 +186,8 @@ class Planner {
     // Once each row is scaled to its peak, even a Softmax's weights add up to as much as the length.
     const bool may_overflow = entry.scheme.compute == DType::fp16 && target_.run_time_ranges && linear &&
                               dependences_.axes.gathers_open(node);
-    if (!formats.empty() && is_half(entry.scheme.compute) && (model_.opset() < kHalfQuantizeOpset || may_overflow)) {
+    if (!formats.empty() && is_half(entry.scheme.compute) &&
+        (model_.opset() < kHalfQuantizeOpset || !takes_scales(entry.scheme.compute, false) || may_overflow)) {
       entry.scheme.compute = DType::fp32;
     }
     if (linear && !formats.empty() && target_.pairs != PairPlacement::everywhere) {
@@ -177,6 +218,7 @@ class Planner {
     const Node& node = *linear.node;
     const int64_t needed = std::max(least_opset(format), is_half(node.input(0)->dtype()) ? kHalfQuantizeOpset : 0);
     if (model_.opset() < needed) return cat("quantizing it needs opset ", needed);
+    if (!takes_scales(node.input(0)->dtype(), false)) return "quantizing it in fp16 needs a later ONNX Runtime";
     if (is_dequantized(node.input(1))) return "its weights are already quantized, for a float input";
     if (untaken_.hold(node) && !entry.pinned) return std::string(kUntakenReason);
     for (const size_t input : linear.activations) {
@@ -231,17 +273,28 @@ class Planner {
       const float unit = input_scale * std::abs(node.real("alpha", 1)) * kLargestBiasCode;
       for (float& scale : rules.least_scales) scale = std::isfinite(scale / unit) ? std::abs(scale) / unit : 0;
     }
+    const std::optional<Grid> result = planned_grid(*node.output(), finest, plan_);
+    if (form.least_multiplier > 0 && result && input_scale > 0) {
+      rules.least_scales.resize(std::max<size_t>(rules.least_scales.size(), weight.matrix.channels));
+      for (float& scale : rules.least_scales)
+        scale = std::max(scale, form.least_multiplier * result->scale / input_scale);
+    }
     return rules;
   }
 
   // Adds the configs in which only the weights are quantized.
   void plan_storage(Node& node, Candidates& candidates) {
     const bool is_forced = plan_.nodes.at(node.name).pinned && has_trait(node, kLookup);
+    const auto can_expand = [&] {
+      return candidates.weights[0].role != WeightRole::factor ||
+             target_.folds_floats(candidates.weights[0].constant->constant->size());
+    };
     if (!candidates.configs.empty()) {
       if (candidates.weights.empty() || !storage_pays(candidates.weights[0])) return;
       if (!target_.weight_type(candidates.weights[0], wanted_.weights, 0)) return;
       return candidates.configs.push_back(
-          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes}, candidates.configs.back().codes});
+          {{.weights = wanted_.weights, .expanded = target_.computes_on_codes && can_expand()},
+           candidates.configs.back().codes});
     }
     candidates.weights = find_weights(node);
     std::erase_if(candidates.weights, [&](const WeightOperand& weight) {
@@ -250,14 +303,20 @@ class Planner {
       return plan_.nodes.at(node.name).scheme.is_quantized() || std::ranges::none_of(readers(weight), is_own);
     });
     if (candidates.weights.empty()) return;
-    const bool can_fuse = candidates.weights[0].role == WeightRole::factor && !wanted_.is_quantized();
+    // The release's kernel for blocks is sound only in fp32.
+    if (DType& compute = plan_.nodes.at(node.name).scheme.compute;
+        candidates.weights[0].role == WeightRole::factor && !wanted_.is_quantized() && !takes_scales(compute, true)) {
+      compute = DType::fp32;
+    }
+    const bool can_fuse =
+        candidates.weights[0].role == WeightRole::factor && (!wanted_.is_quantized() || !can_expand());
     for (DType format = wanted_.weights; format != DType::undefined; format = format_of(format).wider) {
       const bool is_fixed = format != wanted_.weights || format_of(format).block_scale != DType::undefined;
       add_storage_config(node, candidates, format,
                          settings_.block_size > 0 && !is_fixed ? settings_.block_size : format_of(format).block,
                          can_fuse);
     }
-    if (can_fuse && target_.rounds_activations && !candidates.configs.empty()) {
+    if (can_fuse && can_expand() && target_.rounds_activations && !candidates.configs.empty()) {
       add_storage_config(node, candidates, candidates.configs.back().scheme.weights, 0, false);
     }
   }
@@ -269,9 +328,9 @@ class Planner {
       // Scales take less than a bit for each weight.
       if (is_smaller_sparse(model_, *weight.constant->constant, info(format).bits + 1)) return;
       std::optional<QuantType> type = target_.weight_type(weight, format, is_tied(weight) ? 0 : block);
-      if (!type || model_.opset() < std::max(type->has_blocks() ? kBlockOpset : 0, least_opset(format))) return;
+      if (!type) return;
       config.scheme.expanded = !fused && !type->has_blocks() && target_.computes_on_codes && is_integer(format);
-      if (!config.scheme.expanded && is_half(compute_dtype(node)) && model_.opset() < kHalfQuantizeOpset) return;
+      if (!packs_ && model_.opset() < storage_opset(node, *type, config.scheme.expanded)) return;
       if (!type->has_blocks() && !(config.scheme.expanded ? settings_.int8.per_channel : has_channel_scales()))
         type->block = QuantType::kPerTensor;
       config.codes.push_back(codes_for(node, weight, {*type, stores_transposed(weight)}));
@@ -318,6 +377,7 @@ class Planner {
   const PlanContext& context_;
   const PassSettings& settings_;
   Plan& plan_;
+  const bool packs_;
   const TargetProfile& target_ = target_profile(settings_.target);
   const Scheme wanted_ = requested_scheme(settings_);
   const UntakenBranches untaken_{model_, context_.statistics};
@@ -341,8 +401,10 @@ int64_t quantization_opset(const Model& model, const PassSettings& settings) {
     half = half || (find_linear_layer(*node) && is_half(node->input(0)->dtype()));
   if (half) wanted = std::max(wanted, kHalfQuantizeOpset);
   // ONNX Runtime's integer kernels for pooling and resizing start at 12 and 11, so per-tensor scales gain by 13 too.
-  for (const int64_t opset : {wanted, kPerChannelOpset, kDynamicQuantizeOpset, kQuantizeOpset}) {
-    if (settings.max_opset == 0 || opset <= settings.max_opset) return std::max(model.opset(), opset);
+  const int64_t highest = highest_opset(model, settings);
+  for (const int64_t opset : {wanted, std::min(wanted, kHalfQuantizeOpset), std::min(wanted, kBitwiseOpset),
+                              kPerChannelOpset, kDynamicQuantizeOpset, kQuantizeOpset}) {
+    if (opset <= highest) return std::max(model.opset(), opset);
   }
   return model.opset();
 }
@@ -352,12 +414,13 @@ void plan_quantization(const Model& prepared, const Dependences& dependences, co
   const PassSettings& settings = context.settings;
   const Scheme scheme = requested_scheme(settings);
   const TargetProfile& target = target_profile(settings.target);
+  const bool packs = packing && prepared.opset() >= format_of(DType::bf16).opset;
   if (scheme.is_quantized()) {
     if (!target.run_time_ranges && !context.real_data) {
       throw InputError("--target ", target.name, " can't find ranges at run time: calibrate with --data or --stats");
     }
     plan_ranges(prepared, dependences, context, plan);
-  } else if (const int64_t needed = least_opset(scheme.weights); prepared.opset() < needed) {
+  } else if (const int64_t needed = least_opset(scheme.weights); prepared.opset() < needed && !packs) {
     return context.notes.push_back(
         cat("Weights stay float: ", format_name(scheme.weights), " needs opset ", needed, '.'));
   }
@@ -365,9 +428,12 @@ void plan_quantization(const Model& prepared, const Dependences& dependences, co
     context.notes.push_back(
         cat("Weights have one scale each: a scale for each channel needs opset ", kPerChannelOpset, "."));
   }
-  const NodeCandidates all_candidates = Planner(prepared, dependences, context, plan).run();
-  if (packing && prepared.opset() >= format_of(DType::bf16).opset)
+  Planner planner(prepared, dependences, context, plan, packs);
+  NodeCandidates all_candidates = planner.run();
+  if (packs) {
     pack_weights(prepared, context, *packing, all_candidates, plan);
+    planner.drop_configs_of_later_opsets(all_candidates);
+  }
   fit_weights(prepared, context, plan, all_candidates);
 }
 

@@ -152,6 +152,18 @@ Roles find_roles(const Graph& graph) {
   return roles;
 }
 
+// Two of 16 bits: the other 14 are still far finer than 8-bit weights, whereas one clipped value costs more than those.
+constexpr float kWideHeadroom = 4;
+
+// An NPU narrows the second operand of a product of two activations to 8 bits.
+bool is_narrowed(const Value& value) {
+  return std::ranges::any_of(value.uses(), [](const Use& use) {
+    if (use.index == 1) return has_trait(*use.node, kMatMulOrGemm | kConvolution);
+    const auto passes_on = [](const Value* output) { return output && is_narrowed(*output); };
+    return use.index == 0 && has_trait(*use.node, kSelects) && std::ranges::any_of(use.node->outputs(), passes_on);
+  });
+}
+
 // The largest values tend to matter most, so they are clipped only for a far smaller error, and never in a head's
 // result, where they are the detections.
 CalibratedRange automatic_range(const TensorStatistics& statistics, QuantizationGrid levels, bool may_clip) {
@@ -199,6 +211,8 @@ std::optional<ValueRange> calibrated_range(const Value& value, const Roles& role
   const Node* source = producer_through(&value, kSelects);
   if (settings.method == CalibrationMethod::automatic && source && source->is("Softmax"))
     chosen = {{0, 1}, CalibrationMethod::naive, "a Softmax can always reach 1"};
+  if (settings.method == CalibrationMethod::automatic && format == DType::uint16 && !(everywhere && is_narrowed(value)))
+    chosen.range = {chosen.range.min * kWideHeadroom, chosen.range.max * kWideHeadroom};
   const Range useful = useful_range(value, roles.gelus);
   const Range possible = possible_range(value);
   const Range narrowed{std::max({chosen.range.min, useful.min, std::min(possible.min, 0.F)}),

@@ -1,22 +1,13 @@
-// ONNX Runtime's CUDA provider, as of 1.32.
-#include <ranges>
-
+// ONNX Runtime's CUDA provider.
 #include "core/text.h"
 #include "targets/onnxruntime/optimizer.h"
 #include "targets/onnxruntime/provider.h"
+#include "targets/onnxruntime/releases.h"
 
 namespace mpconvert {
 namespace {
 
 using enum DType;
-
-// The operators that load in bf16. For any other the session fails, as the CPU provider has no kernel either.
-constexpr std::string_view kBf16Operators =
-    "Abs Add ArgMax ArgMin Attention AveragePool Cast CastLike Concat Conv Cos Div Erf Exp Expand Flatten Gather "
-    "GatherElements GatherND Gelu Gemm GroupQueryAttention HardSigmoid HardSwish Identity IsNaN LayerNormalization "
-    "MatMul Max Min Mul Neg Pad Pow RMSNormalization ReduceMean ReduceSum Relu Reshape RotaryEmbedding ScatterElements "
-    "ScatterND Shape Sigmoid Sign SimplifiedLayerNormalization Sin Size SkipSimplifiedLayerNormalization Slice Softmax "
-    "Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Unsqueeze Where";
 
 class Cuda : public OrtProvider {
  public:
@@ -26,9 +17,12 @@ class Cuda : public OrtProvider {
   }
 
   std::string half_obstacle(const Node& node, DType dtype) const override {
-    const auto names_it = [&](auto word) { return std::ranges::equal(word, node.op_type); };
-    if (dtype != bf16 || std::ranges::any_of(std::views::split(kBf16Operators, ' '), names_it)) return {};
+    if (dtype != bf16 || first_bf16_release(node)) return {};
     return cat("ONNX Runtime has no bf16 kernel for ", node.op_type);
+  }
+
+  std::string fp32_obstacle(const Node& node) const override {
+    return node.op_type == "GroupQueryAttention" ? "CUDA has no fp32 GroupQueryAttention" : "";
   }
 
   // Its blocked DequantizeLinear takes only 4-bit types.

@@ -95,8 +95,7 @@ void disguise_relu(const Node& linear) {
 }
 
 void protect_float_layer(Node& linear) {
-  // Between two pairs, the optimizer would quantize it with weights of its own, which have one scale and may saturate.
-  if (is_dequantized(linear.input(0)) && reaches_quantizer(*linear.output())) barrier_on_input({&linear, 0});
+  keep_float_weights(linear);
   if (!has_trait(linear, kMatMulOrGemm) || !dequantizer_of(linear.input(1))) return;
   // In a subgraph, the fusion into an fp16 MatMulNBits gives garbage (1.26 to 1.32).
   if (linear.graph().parent() && linear.output()->dtype() == DType::fp16) return barrier_on_input({&linear, 1});
@@ -134,6 +133,10 @@ bool has_scales_by_sample(const Node& linear) {
 }
 
 }  // namespace
+
+void keep_float_weights(Node& linear) {
+  if (is_dequantized(linear.input(0)) && reaches_quantizer(*linear.output())) barrier_on_input({&linear, 0});
+}
 
 void avoid_optimizer_faults(Model& model, const std::set<std::string>& quantized) {
   constexpr int64_t kLayerNormalizationOpset = 17;

@@ -12,6 +12,10 @@ inline const Node* dequantizer_of(const Value* value) {
   return value && value->producer() && value->producer()->is("DequantizeLinear") ? value->producer() : nullptr;
 }
 
+// Between two pairs, the optimizer would quantize a float layer with weights of its own, which have one scale and may
+// saturate.
+void keep_float_weights(Node& linear);
+
 // Rewrites the patterns that the default optimization level miscompiles, refuses or turns back into float.
 void avoid_optimizer_faults(Model& model, const std::set<std::string>& quantized);
 

@@ -1,13 +1,64 @@
 #include "targets/onnxruntime/packed_kernels.h"
 
+#include "core/cast.h"
 #include "graph/schema.h"
 #include "graph/splice.h"
+#include "targets/onnxruntime/releases.h"
 
 namespace mpconvert {
+namespace {
+
+// With standard operators, which unpack only the rows that are looked up:
+//
+//   y = Reshape((Mod(Floor(Cast(Gather(bytes, ids)) × [1, 1/16]), 16) − 8) × Gather(scales, ids))
+void write_unpacking_lookup(Node& gather, const PackedOperands& operands) {
+  Graph& graph = gather.graph();
+  Value &result = *gather.output(), *ids = gather.input(1);
+  Node* position = gather.next();
+  const DType dtype = result.dtype();
+  const int64_t blocks = operands.depth / operands.block, lanes = 8 / operands.bits, bytes = operands.block / lanes;
+  const auto of_each_id = [&](DType element, const Shape& row) {
+    ValueType type{ValueType::Kind::tensor, element, ids->type.shape};
+    for (const int64_t size : type.shape ? row : Shape()) type.shape->push_back({size});
+    return type;
+  };
+  const auto constant = [&](const Tensor& tensor) { return graph.add_constant("w", tensor); };
+  const auto with = [&](const char* op_type, const std::vector<Value*>& inputs, Attributes attributes = {}) {
+    return graph.emit(position, op_type, "w", inputs, of_each_id(dtype, {blocks, bytes, lanes}), std::move(attributes));
+  };
+  const auto levels = static_cast<float>(1 << operands.bits);
+  const auto numbers = [&](const std::vector<float>& values) { return constant(cast(Tensor::vector(values), dtype)); };
+
+  gather.set_input(0, operands.codes({operands.channels, blocks, bytes, 1}));
+  Value* codes = detach_result(result, "_q");
+  codes->type = of_each_id(DType::uint8, {blocks, bytes, 1});
+  codes = emit_cast(graph, position, codes, dtype, "w");
+  if (lanes > 1) {
+    codes = with("Floor", {with("Mul", {codes, numbers({1, 1 / levels})})});
+    codes = with("Mod", {codes, numbers({levels})}, {{"fmod", int64_t{1}}});
+  }
+  Value* scales = emit_reshape(graph, position, operands.scales, {operands.channels, blocks, 1, 1}, "w");
+  scales = graph.emit(position, "Gather", "w", {scales, ids}, of_each_id(dtype, {blocks, 1, 1}));
+  Value* values = with("Mul", {with("Sub", {codes, numbers({levels / 2})}), scales});
+
+  Shape kept(ids->type.shape ? ids->type.shape->size() : 0, 0);  // a 0 keeps its axis
+  kept.push_back(operands.depth);
+  Value* shape = constant(Tensor::vector(kept));
+  if (!ids->type.shape) {
+    const ValueType sizes{ValueType::Kind::tensor, DType::int64};
+    shape = graph.emit(position, "Concat", "w", {graph.emit(position, "Shape", "w", {ids}, sizes), shape}, sizes,
+                       {{"axis", int64_t{0}}});
+  }
+  produce(result, position, "Reshape", "_r", {values, shape});
+}
+
+}  // namespace
 
 void write_packed_operator(Model& model, Node& node, const PackedOperands& operands) {
   constexpr int64_t kInt8Accuracy = 4, kFloatAccuracy = 1;  // MatMulNBits' levels
   constexpr size_t kZeroPoints = 3;
+  if (operands.role == WeightRole::table && operands.release && *operands.release < kPackedTables)
+    return write_unpacking_lookup(node, operands);
   const int64_t blocks = operands.depth / operands.block, block_bytes = operands.block * operands.bits / 8;
   node.attributes = {{"bits", operands.bits}, {"block_size", operands.block}};
   if (operands.role == WeightRole::table) {

@@ -3,12 +3,29 @@
 #include <bit>
 
 #include "core/text.h"
+#include "graph/node_rewriter.h"
+#include "graph/splice.h"
 #include "targets/onnxruntime/optimizer.h"
 
 namespace mpconvert {
 namespace {
 
 constexpr int64_t kLeastFusedBlock = 16;
+constexpr int64_t kLargestFolded = int64_t{1} << 30;  // the default of constant folding, from release 1.27
+
+// Gather(Cast(table)) -> Cast(Gather(table)), where the Cast would widen the whole table on every call.
+void widen_after_lookups(Model& model, const TargetProfile& target) {
+  for (Node* node : model.graph->all_nodes()) {
+    Node* cast = node->is("Gather") ? node->input(0)->producer() : nullptr;
+    const Weight* table = cast && cast->is("Cast") ? cast->constant_input(0) : nullptr;
+    if (!table || target.folds_floats(table->size())) continue;
+    Value &result = *node->output(), *rows = detach_result(result, "_n");
+    rows->type.dtype = table->dtype();
+    node->set_input(0, cast->input(0));
+    produce(result, node->next(), "Cast", "_w", {rows})->attributes = cast->attributes;
+    if (!is_needed(cast->output())) cast->graph().erase(cast);
+  }
+}
 
 }  // namespace
 
@@ -30,6 +47,8 @@ OrtProvider::OrtProvider() {
   contrib_domain = kMicrosoftDomain;
   weights = {DType::int4, DType::int8};
   folds_dequantizers = false;
+  in_onnx_runtime = true;
+  largest_folded = kLargestFolded;
 }
 
 std::string OrtProvider::block_caveat(int64_t block) const {
@@ -39,6 +58,7 @@ std::string OrtProvider::block_caveat(int64_t block) const {
 }
 
 void OrtProvider::legalize(Model& model, const std::set<std::string>& quantized) const {
+  widen_after_lookups(model, *this);
   avoid_optimizer_faults(model, quantized);
 }
 

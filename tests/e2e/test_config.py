@@ -8,7 +8,7 @@ from small_models import save_perceptron
 
 EVERY_FLAG = """m.onnx -o o.onnx --data d --report - --html h --junit j --save-config c --external-data many
     --dtype int8 --weights-dtype int8 --float-dtype bf16 --block-size 64 --target ort-cpu-vnni --mode pure
-    --accumulate native --io-dtype convert --opt-level O0 --max-opset 19 --fix-shapes
+    --accumulate native --io-dtype convert --opt-level O0 --max-opset 19 --runtime-version 1.20 --fix-shapes
     --keep-fp32 a* --keep-fp32 [1,2]
     --keep-fp32-op Softmax --force 7 --min-sqnr -3.25 --max-abs-error 1e-7 --max-kl 0.1 --min-agreement 0.99
     --max-accuracy-drop 0.5 --labels l --eval-data e --min-share 0.9 --no-search --time-limit 60 --no-validate

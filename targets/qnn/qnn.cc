@@ -5,6 +5,7 @@
 #include "graph/onnx_tools.h"
 #include "graph/unroll_cells.h"
 #include "targets/profile.h"
+#include "targets/qnn/workarounds.h"
 
 namespace mpconvert {
 namespace {
@@ -41,12 +42,13 @@ class Qnn : public TargetProfile {
     activations = {uint8, uint16, fp16};
     pairs = PairPlacement::everywhere;
     run_time_ranges = computes_on_codes = false;
-    static_shapes = true;
+    static_shapes = in_onnx_runtime = true;
   }
 
   LayerForm layer_form(const LinearLayer& linear, DType /*format*/) const override {
     return {.per_channel = linear.is_convolution() || linear.weight->role == WeightRole::factor,
-            .integer_bias = !linear.node->is("MatMul")};
+            .integer_bias = !linear.node->is("MatMul"),
+            .least_multiplier = kLeastNpuMultiplier};
   }
 
   std::optional<QuantType> weight_type(const WeightOperand& /*weight*/, DType /*format*/,
@@ -71,16 +73,11 @@ class Qnn : public TargetProfile {
     infer_types(model);
   }
 
-  // The provider knows a quantized constant by the name of its codes, so equal codes with two scales would get one.
-  void legalize(Model& model, const std::set<std::string>& /*quantized*/) const override {
-    std::map<const Value*, const Node*> first_readers;
-    for (Node* node : model.graph->all_nodes()) {
-      if (!node->is("DequantizeLinear") || !node->constant_input(0)) continue;
-      Value& codes = *node->input(0);
-      if (first_readers.try_emplace(&codes, node).first->second->inputs() == node->inputs()) continue;
-      node->set_input(0, codes.graph().add_constant(codes.name, *codes.constant));
-    }
+  void legalize(Model& model, const std::set<std::string>& quantized) const override {
+    avoid_npu_faults(model, quantized);
   }
+
+  void emulate(RunSettings& run) const override { run.npu_kernels = true; }
 };
 
 }  // namespace
