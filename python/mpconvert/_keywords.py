@@ -189,6 +189,8 @@ class _OfConvertCalibrateCompare(TypedDict, total=False):
     """Write the sizes of the samples, --shape or --dim into the model."""
     max_opset: int | None
     """What would need a newer opset stays fp32."""
+    runtime_version: float | str | None
+    """The oldest ONNX Runtime that must load the file; default: that of --runtime FILE or --runner."""
     keep_fp32: Sequence[str] | None
     """Keep the nodes of this name in fp32."""
     keep_fp32_op: Sequence[str] | None
