@@ -18,6 +18,7 @@ class OrtCpu : public OrtProvider {
     pairs = PairPlacement::chains;
     saturation = pairing;
     fast_gelu = "FastGelu";
+    stated_zero_points.tables = false;
     runs_on_ort_cpu = rounds_activations = stores_fp16_weights = true;
   }
 
@@ -127,7 +128,7 @@ class Generic : public RightOnArm {
  public:
   Generic() : RightOnArm("generic", Pairing::flat) {
     activations.push_back(bf16);
-    is_portable = true;
+    is_portable = stated_zero_points.tables = true;
   }
 
   std::optional<Target> defers_to(DType format) const override {

@@ -57,9 +57,11 @@ void write_unpacking_lookup(Node& gather, const PackedOperands& operands) {
 void write_packed_operator(Model& model, Node& node, const PackedOperands& operands) {
   constexpr int64_t kInt8Accuracy = 4, kFloatAccuracy = 1;  // MatMulNBits' levels
   constexpr size_t kZeroPoints = 3;
-  if (operands.role == WeightRole::table && operands.release && *operands.release < kPackedTables)
-    return write_unpacking_lookup(node, operands);
   const int64_t blocks = operands.depth / operands.block, block_bytes = operands.block * operands.bits / 8;
+  // WebGPU refuses a table's zero points if they end in half a byte.
+  const bool is_refused = (operands.release && *operands.release < kPackedTables) ||
+                          (operands.zero_points && blocks * operands.bits % 8 != 0);
+  if (operands.role == WeightRole::table && is_refused) return write_unpacking_lookup(node, operands);
   node.attributes = {{"bits", operands.bits}, {"block_size", operands.block}};
   if (operands.role == WeightRole::table) {
     node.set_inputs({operands.codes({operands.channels, blocks * block_bytes}), node.input(1), operands.scales});

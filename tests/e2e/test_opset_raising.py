@@ -40,15 +40,17 @@ STEPS = [
 ]
 
 
-def converted(folder, opset, step):
+def converted(folder, opset, step, columns=256):
     rng = np.random.default_rng(0)
-    text = f"g (float[1,2,7,7] x) => (float[n,c,h,w] y, float[1,2,7,7] a) {{ a = Conv(x, k)  y = {step} }}"
+    text = f"""g (float[1,2,7,7] x) => (float[n,c,h,w] y, float[1,2,7,7] a, float[1,2,7,{columns}] z) {{
+        a = Conv(x, k)  y = {step}  z = MatMul(x, matrix) }}"""
     constants = {"larger": [1, 1, 1.7, 3.0], "smaller": [1, 1, 0.6, 0.45], "both": [1, 1, 0.6, 1.7], "one": [1.5]}
     constants |= {"boxes": [[0.5, 1, 5, 6]], "first": [0], "each": rng.uniform(1, 2, (2, 7, 7))}
     constants |= {"grid": rng.uniform(-1, 1, (1, 3, 3, 2)), "k": rng.normal(size=(2, 2, 1, 1))}
+    constants["matrix"] = rng.normal(size=(7, columns))
     model = make_model(text, opset=opset, **{name: value for name, value in constants.items() if name in text})
     samples = [{"x": rng.normal(size=(1, 2, 7, 7))}]
-    # Block scales need opset 21, and the weight is too small to be quantized: only the opset changes.
+    # The block scales of a large matrix need opset 21. The filters are too small to be quantized, so y is unchanged.
     result = convert(folder, model, samples, "--dtype", "fp32", "--weights-dtype", "int8", "--block-size", "32")
     assert sqnr_db(ort_outputs(model, samples)[0], ort_outputs(result.model, samples)[0]) > 100
     return result
@@ -57,3 +59,8 @@ def converted(folder, opset, step):
 @pytest.mark.parametrize(("opset", "step"), STEPS)
 def test_the_result_is_unchanged(tmp_path, opset, step):
     assert converted(tmp_path, opset, step).model.opset_import[0].version == 21
+
+
+@pytest.mark.parametrize(("opset", "step"), [(9, "Softmax(a)"), (13, "ReduceL2<axes=[2]>(a)"), (17, "ReduceMax(a)")])
+def test_an_opset_that_no_node_came_to_need_is_given_back(tmp_path, opset, step):
+    assert converted(tmp_path, opset, step, columns=1).model.opset_import[0].version == max(opset, 13)

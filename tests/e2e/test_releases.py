@@ -13,12 +13,12 @@ from int8_support import dense, draws, kernel, normal
 PACKED = ["--weights-dtype", "int4", "--contrib-ops", "on"]
 
 
-def tied(opset=14):
+def tied(width=128):
     text = """g (int64[N,T] x) => (float[N,T,64] y) {
         e = Gather(table, x) m = ReduceMean<axes=[-1]>(e) c = Sub(e, m) h = MatMul(c, w) a, b = Split<axis=-1>(h)
         s = Add(a, b) t = Transpose(table) y = MatMul(s, t) }"""
     samples = [{"x": np.random.default_rng(seed).integers(-64, 64, (2, 5))} for seed in range(4)]
-    return make_model(text, opset, table=normal(1, 64, 96), w=dense(2, 96, 192)), samples
+    return make_model(text, 14, table=normal(1, 64, width), w=dense(2, width, 2 * width)), samples
 
 
 def convolution():
@@ -37,6 +37,11 @@ def test_packed_weights_leave_the_opset_and_state_what_cuda_assumes_otherwise(tm
     assert "loads in ONNX Runtime 1.23 and later, for GatherBlockQuantized" in converted.done.stdout
     table = next(node for node in converted.model.graph.node if node.op_type == "GatherBlockQuantized")
     assert len(table.input) == 4 and "quantize_axis" in [attribute.name for attribute in table.attribute]
+
+
+def test_no_zero_points_end_in_half_a_byte(tmp_path):
+    assert "GatherBlockQuantized" not in convert(tmp_path, *tied(96), *PACKED).ops()
+    assert "GatherBlockQuantized" in convert(tmp_path, *tied(96), *PACKED, "--target", "ort-cpu").ops()
 
 
 @pytest.mark.parametrize(("compute", "oldest"), [("fp32", "1.17"), ("fp16", "1.20")])
@@ -96,9 +101,10 @@ def test_a_release_that_is_none_is_refused(text):
 @pytest.mark.parametrize("more", [[], ["--no-validate"]])
 @pytest.mark.parametrize("flag", ["--runtime", "--runner"])
 def test_a_named_runtime_implies_its_release_and_the_recipe_keeps_it(tmp_path, flag, more):
-    named = TOOL.parent / "ort/libonnxruntime.so" if flag == "--runtime" else sys.executable
+    library = TOOL.parent / "ort/libonnxruntime.so"
+    named = [flag, library] if flag == "--runtime" else [flag, sys.executable, "--runtime", "auto"]
     recipe = tmp_path / "recipe.json"
-    convert(tmp_path, *convolution(), "--dtype", "fp16", flag, named, "--save-config", recipe, *more)
+    convert(tmp_path, *convolution(), "--dtype", "fp16", *named, "--save-config", recipe, *more)
     assert json.loads(recipe.read_text())["runtime_version"] == re.match(r"\d+\.\d+", ort.__version__)[0]
 
 

@@ -25,6 +25,12 @@ def tokens():
     return model, [{"x": np.random.default_rng(seed).integers(0, 40, (1, 6), np.int32)} for seed in range(12)]
 
 
+def even_blocks():
+    """A table whose zero points are whole bytes."""
+    text = "g (int32[1,6] x) => (float[1,6,64] y) { e = Gather(table, x) y = MatMul(e, w) }"
+    return make_model(text, table=normal(1, 40, 128), w=dense(2, 128, 64)), tokens()[1]
+
+
 def cell():
     text = """g (float[3,2,32] x) => (float[3,1,2,32] y) {
         h = MatMul(x, v) y = GRU<hidden_size=32, linear_before_reset=1>(h, w, r) }"""
@@ -63,7 +69,7 @@ CASES = [
     for options in formats
     for build in (convolutions, tokens, cell)
     if (target, build) != ("cuda", cell)  # cuDNN's cells can't be set up without a GPU
-]
+] + [(target, PACKED, even_blocks) for target in ("cuda", "webgpu")]
 
 
 @pytest.mark.parametrize(("target", "options", "build"), CASES)
