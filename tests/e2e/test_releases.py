@@ -113,3 +113,15 @@ def test_a_recipe_replays_its_release(tmp_path):
     convert(tmp_path, *tied(), *PACKED, "--runtime-version", "1.20", "--save-config", recipe)
     mpconvert("--config", recipe, "-o", tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "out.onnx").read_bytes()
+
+
+def test_attention_stays_in_16_bits_for_cuda_or_is_warned_of(tmp_path):
+    text = """g (float[1,4,32] x) => (float[1,4,32] y) { q = MatMul(x, w)
+        a, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(q, "", "", "", "", last, total)
+        y = MatMul(a, u) }"""
+    model = make_model(text, w=dense(1, 32, 64), u=dense(2, 32, 32), last=np.int32([3]), total=np.int32(4))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    options = [model, draws(1, 4, 32), "--target", "cuda"]
+    strict = convert(tmp_path, *options, "--dtype", "fp16", "--min-sqnr", 90, expect=1)
+    assert strict.node("a")["format"] == "fp16"
+    assert "no fp32 GroupQueryAttention" in convert(tmp_path, *options, "--weights-dtype", "int8").done.stderr
