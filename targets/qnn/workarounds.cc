@@ -15,13 +15,10 @@ namespace {
 
 constexpr int kMultiplierBits = 11;
 
-// The QuantizeLinear after a node that computes from and to uint16; else null.
-Node* wide_quantizer_after(const Node& node) {
-  const Node* input = dequantizer_of(node.input(0));
-  Node* reader = node.output()->sole_reader();
-  const bool is_wide = input && input->input(0)->dtype() == DType::uint16 && reader && reader->is("QuantizeLinear") &&
-                       reader->output()->dtype() == DType::uint16;
-  return is_wide ? reader : nullptr;
+// The QuantizeLinear after a node that computes on codes; else null.
+const Node* quantizer_of_result(const Node& node) {
+  const Node* reader = node.output()->sole_reader();
+  return dequantizer_of(node.input(0)) && reader && reader->is("QuantizeLinear") ? reader : nullptr;
 }
 
 // The multiplier has 11 bits, and is applied to the result's zero point too, which costs up to 16 steps of uint16.
@@ -88,9 +85,10 @@ void separate_equal_codes(Model& model) {
 void avoid_npu_faults(Model& model, const std::set<std::string>& quantized) {
   for (Node* node : model.graph->all_nodes()) {
     if (!node->input(0) || !node->output()) continue;
-    const Node* quantizer = wide_quantizer_after(*node);
+    const Node* quantizer = quantizer_of_result(*node);
     if (quantizer && quantized.contains(node->name)) make_multipliers_exact(*node, *quantizer);
-    if (quantizer && node->is("ReduceSum")) keep_axes_of_total(*node, *quantizer);
+    if (quantizer && node->is("ReduceSum") && quantizer->output()->dtype() == DType::uint16)
+      keep_axes_of_total(*node, *quantizer);
     if (has_trait(*node, kConvolution | kMatMulOrGemm) && !is_quantized_layer(*node)) keep_float_weights(*node);
   }
   separate_equal_codes(model);
