@@ -76,8 +76,10 @@ Validation RuntimeCheck::judge(const Plan& plan, std::optional<Validation> inter
     }
     if (!input_.runtime || worst_error_ratio(*interpreted) > 1 || interpreted->outputs.empty()) return *interpreted;
     const Validation there = in_runtime(whole, runtime_samples_, *interpreted);
+    const auto is_estimated = [](const Check& check) { return check.estimated_ratio.has_value(); };
+    const bool turns_on_ties = input_.budget.task || std::ranges::any_of(there.checks, is_estimated);
     const bool is_fault = ratio_in_runtime(there) > std::max(kFault * worst_error_ratio(*interpreted), 1.0) &&
-                          (!input_.budget.task || has_noisier_output(there, *interpreted));
+                          (!turns_on_ties || has_noisier_output(there, *interpreted));
     if (!is_fault || !may_work_around_ || round == kMostWorkarounds || !work_around(whole, *interpreted, there)) {
       return worse_of(std::move(*interpreted), there);
     }
