@@ -99,7 +99,7 @@ void check_target(Options& options) {
     refuse(scheme.weights, "weights beside float activations", target.weights);
   }
   options.fix_shapes |= target.static_shapes;
-  target.emulate(options.run);
+  target.emulate(options.run, options.passes.runtime_version);
   check_block_size(options, scheme);
 }
 
@@ -238,7 +238,7 @@ Options resolve_validation_options(Options options, const std::string& converted
   check_values(options);
   check_runner(options.runtime);
   check_budget(options);
-  target_profile(options.passes.target).emulate(options.run);
+  target_profile(options.passes.target).emulate(options.run, options.passes.runtime_version);
   check_files(options, converted_path);
   return options;
 }

@@ -16,10 +16,11 @@ bool is_contrib(const Node& node, std::string_view op_type) {
   return node.domain == kMicrosoftDomain && node.op_type == op_type;
 }
 
-// UseKleidiAI() in MLAS. With zero points, it takes other kernels, which round block by block as those for x86 do.
-bool suits_kleidiai(int64_t bits, int64_t block, int64_t depth, const Value* zero_points) {
+// UseKleidiAI() in MLAS. With zero points, it now takes other kernels, which round block by block as those for x86 do.
+bool suits_kleidiai(int64_t bits, int64_t block, int64_t depth, const Value* zero_points, const RunSettings& settings) {
   constexpr int64_t kBlockMultiple = 32;
-  return bits == 4 && !zero_points && block > 0 && block % kBlockMultiple == 0 && depth % block == 0;
+  return bits == 4 && (!zero_points || settings.kleidiai_takes_zero_points) && block > 0 &&
+         block % kBlockMultiple == 0 && depth % block == 0;
 }
 
 ArmArithmetic arithmetic_of(const Node& node, const RunSettings& settings) {
@@ -27,7 +28,8 @@ ArmArithmetic arithmetic_of(const Node& node, const RunSettings& settings) {
   if (!node.input(0) || (has_trait(node, kElementwise) && node.constant_input(0))) return plain;
   const bool is_packed = is_contrib(node, "MatMulNBits");
   if (is_packed && rounds_input_to_int8(node)) {
-    return suits_kleidiai(node.integer("bits", 4), node.integer("block_size", 0), node.integer("K", 0), node.input(3))
+    return suits_kleidiai(node.integer("bits", 4), node.integer("block_size", 0), node.integer("K", 0), node.input(3),
+                          settings)
                ? kleidiai
                : plain;
   }
@@ -38,7 +40,7 @@ ArmArithmetic arithmetic_of(const Node& node, const RunSettings& settings) {
     const std::optional<Shape> shape = node.input(1)->type.static_shape();
     // Unsigned codes are given a zero point of 0.
     if (shape && shape->size() == 2 && weights.input(0)->dtype() == DType::int4)
-      return suits_kleidiai(4, block, shape->front(), weights.input(2)) ? kleidiai : plain;
+      return suits_kleidiai(4, block, shape->front(), weights.input(2), settings) ? kleidiai : plain;
     if (shape && shape->size() == 2) return plain;
   }
   if (node.input(0)->dtype() != DType::fp16) return plain;

@@ -27,6 +27,7 @@ struct RunSettings {
   int64_t (*activation_block)(const Node&) = nullptr;
   bool rounds_each_term = false;  // with native accumulation, fp16 layers round each term, as shaders do
   bool arm_kernels = false;       // nodes round as ONNX Runtime's kernels for Arm do, apart from the `inherited` ones
+  bool kleidiai_takes_zero_points = false;  // and so rounds whole rows for those 4-bit weights too
   std::shared_ptr<const std::set<std::pair<std::string, ArmArithmetic>>> inherited;  // by name
 };
 

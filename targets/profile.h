@@ -139,7 +139,7 @@ class TargetProfile {
   virtual std::string fused_kernel(const Node& /*node*/) const { return {}; }
 
   // Makes the interpreter round where the runtime's kernels do.
-  virtual void emulate(RunSettings& /*run*/) const {}
+  virtual void emulate(RunSettings& /*run*/, const std::optional<Release>& /*release*/) const {}
 };
 
 // For runtimes whose blocks must divide their axis: the largest power of two from 16 up to `block` that does.

@@ -74,7 +74,9 @@ class OrtCpu : public OrtProvider {
 
   std::string fused_kernel(const Node& node) const override { return expected_kernel(node); }
 
-  void emulate(RunSettings& run) const override { run.activation_block = low_bit_activation_block; }
+  void emulate(RunSettings& run, const std::optional<Release>& /*release*/) const override {
+    run.activation_block = low_bit_activation_block;
+  }
 };
 
 // What a model needs in order to be right on Arm. None of it is wrong on x86.
@@ -97,8 +99,9 @@ class RightOnArm : public OrtCpu {
     widen_refused_pools(model);
   }
 
-  void emulate(RunSettings& run) const override {
-    OrtCpu::emulate(run);
+  void emulate(RunSettings& run, const std::optional<Release>& release) const override {
+    OrtCpu::emulate(run, release);
+    run.kleidiai_takes_zero_points = release && *release < Release{1, 30};  // as 1.26 and 1.28 were measured to
     run.arm_kernels = true;
   }
 };

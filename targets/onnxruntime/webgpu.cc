@@ -14,7 +14,9 @@ class WebGpu : public OrtProvider {
   }
 
   // Its shaders round each term of an fp16 product, and each running sum.
-  void emulate(RunSettings& run) const override { run.native_accumulation = run.rounds_each_term = true; }
+  void emulate(RunSettings& run, const std::optional<Release>& /*release*/) const override {
+    run.native_accumulation = run.rounds_each_term = true;
+  }
 };
 
 }  // namespace

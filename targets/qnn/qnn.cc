@@ -77,7 +77,7 @@ class Qnn : public TargetProfile {
     avoid_npu_faults(model, quantized);
   }
 
-  void emulate(RunSettings& run) const override { run.npu_kernels = true; }
+  void emulate(RunSettings& run, const std::optional<Release>& /*release*/) const override { run.npu_kernels = true; }
 };
 
 }  // namespace

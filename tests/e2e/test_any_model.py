@@ -1,9 +1,9 @@
 """What exporters and the ONNX format allow beyond plain fp32 graphs."""
 
 import json
-import os
 import re
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -245,9 +245,13 @@ def test_the_newest_opset_and_file_format_convert(tmp_path):
 
 def test_a_long_vector_takes_no_memory_unless_it_is_run(tmp_path):
     onnx.save(make_model("g (float[20000000] x) => (float[20000000] y) { y = Add(x, x) }"), tmp_path / "m.onnx")
-    process = subprocess.Popen([TOOL, tmp_path / "m.onnx", "--dtype", "fp16", "--no-validate", "--quiet"])
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0 and usage.ru_maxrss < 1_000_000
+    # A child inherits its parent's peak, so a small Python stands between.
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [TOOL, tmp_path / "m.onnx", "--dtype", "fp16", "--no-validate", "--quiet"]
+    assert int(subprocess.check_output([sys.executable, "-c", measure, *command])) < 1_000_000
 
 
 def test_operators_that_the_interpreter_lacks_run_in_onnx_runtime(tmp_path):

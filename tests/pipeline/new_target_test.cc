@@ -23,7 +23,9 @@ struct Small : TargetProfile {
     }
   }
 
-  void emulate(RunSettings& run) const override { run.native_accumulation = true; }
+  void emulate(RunSettings& run, const std::optional<Release>& /*release*/) const override {
+    run.native_accumulation = true;
+  }
 };
 
 class NewTarget : public testing::Test {
