@@ -85,7 +85,7 @@ OptionGroup precision_options() {
            "Write the sizes of the samples, --shape or --dim into the model"},
           {"max_opset", "N", integer(FIELD(passes.max_opset), {7, 1000}), "What would need a newer opset stays fp32"},
           {"runtime_version", "X.Y", release_binding(),
-           "The oldest ONNX Runtime that must load the file; default: that of --runtime FILE or --runner"},
+           "The oldest ONNX Runtime that must load the file; default: that of --runtime FILE or --runner", kJudges},
           {"keep_fp32", "GLOB", text_list(FIELD(passes.overrides.keep_fp32)), "Keep the nodes of this name in fp32"},
           {"keep_fp32_op", "TYPE", text_list(FIELD(passes.overrides.keep_fp32_ops)),
            "Keep the nodes of this operator in fp32"},

@@ -23,7 +23,7 @@ constexpr double kLeastScale = 0.25, kMostScale = 8;
 // Convolutional networks halve their maps five times, and some up to seven.
 constexpr int64_t kUsualStride = 32, kLargestStride = 128;
 // Small samples are cheap, and each says little. Copies of the same rows say nothing new.
-constexpr size_t kLeastSmallSamples = 4, kMostSamplesOfEnd = 8, kMostRepeatingSamples = 2;
+constexpr size_t kSmallSamples = 12, kMostSamplesOfEnd = 8, kMostRepeatingSamples = 2;
 // Steps of bisection toward a limit of the model's.
 constexpr size_t kLeastRefinements = 1, kMostRefinements = 16;
 // Of each sample at an end: the probe, calibration, the search, and both models in both runners.
@@ -209,8 +209,9 @@ class DomainChooser {
                   .is_batch = is_batch,
                   .is_stated = is_stated,
                   .only_repeats = only_repeats};
-    end.count = ComputeBudget::affordable(Task::stretching, work, end.growth < 1 ? kLeastSmallSamples : 1,
-                                          only_repeats && end.growth >= 1 ? kMostRepeatingSamples : kMostSamplesOfEnd);
+    end.count =
+        ComputeBudget::affordable(Task::stretching, work, 1, only_repeats ? kMostRepeatingSamples : kMostSamplesOfEnd);
+    if (end.growth < 1) end.count = kSmallSamples;
     std::vector<std::string> parts;
     for (const auto& [axis, size] : *sizes) parts.push_back(cat(axes_[axis].names[0], '=', size));
     end.name = join(parts);

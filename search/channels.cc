@@ -25,13 +25,12 @@ double ratio_of(const Check& check) {
   return check.estimated_ratio.value_or(metric.error_ratio ? metric.error_ratio(check) : 0);
 }
 
-double margin_db(const Check& check, size_t samples) {
+double margin_db(const Check& check) {
   const Metric& metric = find_metric(check.metric);
   if (!check.interval || metric.counts_flips || ratio_of(check) <= 0) return kUsualMarginDb;
   Check worst = check;
   worst.measured = metric.is_minimum ? check.interval->low : check.interval->high;
-  return std::clamp(10 * std::log10(ratio_of(worst) / ratio_of(check)), kLeastMarginDb,
-                    samples <= kFewSamples ? kMostMarginOfFewDb : kMostMarginDb);
+  return std::max(10 * std::log10(ratio_of(worst) / ratio_of(check)), kLeastMarginDb);
 }
 
 bool is_output_ruined(const Validation& validation, const OutputResult& output) {
@@ -45,16 +44,18 @@ double worst_ratio_of(const std::vector<Check>& checks, const std::string& end) 
   return worst;
 }
 
-double ratio_with_margin(const Check& check, size_t samples) {
-  return ratio_of(check) * power_of(margin_db(check, check.end.empty() ? samples : kFewSamples));
-}
+// What is added to a measured ratio: nothing, the safety margin, or as much as chance may explain on however few
+// samples.
+enum class Margin : uint8_t { none, safety, chance };
 
 // For each output.
-std::vector<double> ratios_of(const Validation& validation, bool with_margin) {
+std::vector<double> ratios_of(const Validation& validation, Margin margin) {
   std::unordered_map<std::string_view, double> by_name;
   const auto take = [&](const Check& check) {
-    const double ratio = with_margin ? ratio_with_margin(check, validation.sample_count) : ratio_of(check);
-    by_name[check.output] = std::max(by_name[check.output], ratio);
+    const bool has_few = !check.end.empty() || validation.sample_count <= kFewSamples;
+    const double most_db = margin == Margin::safety && has_few ? kMostMarginOfFewDb : kMostMarginDb;
+    const double db = margin == Margin::none ? 0 : std::min(margin_db(check), most_db);
+    by_name[check.output] = std::max(by_name[check.output], ratio_of(check) * power_of(db));
   };
   std::ranges::for_each(validation.checks, take);
   for (const EndResult& end : validation.ends) std::ranges::for_each(end.checks, take);
@@ -99,7 +100,7 @@ PerChannel Channels::noise(const Validation& validation) const {
 
 PerChannel Channels::ratios(const Validation& validation, const std::map<size_t, double>& least_sqnr_db) const {
   PerChannel ratios = noise(validation);
-  const std::vector<double> of_outputs = ratios_of(validation, true);
+  const std::vector<double> of_outputs = ratios_of(validation, Margin::safety);
   for (size_t channel = 0; channel < size(); ++channel) {
     const size_t index = output_of(channel);
     const OutputResult& output = validation.outputs[index];
@@ -113,7 +114,8 @@ PerChannel Channels::ratios(const Validation& validation, const std::map<size_t,
 
 // Any change of plan draws the rounding errors behind it anew, which tells most where a few values dominate.
 PerChannel Channels::tolerances(const Validation& validation) const {
-  const std::vector<double> bare = ratios_of(validation, false), with_margin = ratios_of(validation, true);
+  const std::vector<double> bare = ratios_of(validation, Margin::none),
+                            with_margin = ratios_of(validation, Margin::chance);
   PerChannel tolerances;
   for (const auto& [output, part] : channels_) {
     const double margin = bare[output] > 0 ? with_margin[output] / bare[output] : 1;
@@ -122,7 +124,7 @@ PerChannel Channels::tolerances(const Validation& validation) const {
   return tolerances;
 }
 
-std::vector<double> output_ratios(const Validation& validation) { return ratios_of(validation, false); }
+std::vector<double> output_ratios(const Validation& validation) { return ratios_of(validation, Margin::none); }
 
 double worst_error_ratio(const Validation& validation) { return highest(output_ratios(validation)); }
 

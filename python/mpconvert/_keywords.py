@@ -36,6 +36,8 @@ class _OfConvertCalibrateValidateCompare(TypedDict, total=False):
     """Where the model will run; default: generic, or tensorrt for fp8 and nvfp4; default: generic."""
     accumulate: Literal["fp32", "native"] | str | None
     """Whether sums may run in 16 bits; default: fp32."""
+    runtime_version: float | str | None
+    """The oldest ONNX Runtime that must load the file; default: that of --runtime FILE or --runner."""
     min_sqnr: float | str | None
     """The least signal-to-noise ratio of any output; default: 35 for fp16, 25 for bf16, 20 for int8, 12 for int4."""
     max_abs_error: float | str | None
@@ -189,8 +191,6 @@ class _OfConvertCalibrateCompare(TypedDict, total=False):
     """Write the sizes of the samples, --shape or --dim into the model."""
     max_opset: int | None
     """What would need a newer opset stays fp32."""
-    runtime_version: float | str | None
-    """The oldest ONNX Runtime that must load the file; default: that of --runtime FILE or --runner."""
     keep_fp32: Sequence[str] | None
     """Keep the nodes of this name in fp32."""
     keep_fp32_op: Sequence[str] | None

@@ -126,6 +126,14 @@ def test_kleidiai_rounds_whole_rows_unless_there_are_zero_points(tmp_path, is_pa
     assert agreement(tmp_path, body, x, expected, **weights) > 100
 
 
+def test_older_releases_round_whole_rows_despite_zero_points(tmp_path):
+    x, codes = draw(5, 32, dtype=np.float32), np.full((8, 1, 16), 0x99, np.uint8)
+    body = "z = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32, accuracy_level=4>(x, q, s, zeros)"
+    weights = {"q": codes, "s": np.ones((8, 1), np.float32), "zeros": np.full((8, 1), 0x88, np.uint8)}
+    expected = rounded_by_rows(x) @ np.ones((32, 8), np.float32)
+    assert agreement(tmp_path, body, x, expected, "--runtime-version", "1.28", **weights) > 100
+
+
 def long_sum(dtype=np.float32):
     kind = "float16" if dtype == np.float16 else "float"
     model = make_model(

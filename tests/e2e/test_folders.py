@@ -155,7 +155,8 @@ def test_a_translator_is_held_to_its_texts(tmp_path):
 
     assert "edit rate" in mpconvert(tmp_path / "in", *options, "--no-search", expect=1).stdout
     assert translations(tmp_path / "out", prompts, *merged) != expected
-    assert all(model["share"] > 0.9 for model in report_of(tmp_path / "out")["models"])
+    # A decoder's layer between its running sum and the Sin stays float.
+    assert all(model["share"] > 0.45 for model in report_of(tmp_path / "out")["models"])
 
     mpconvert(tmp_path / "in", *options, "--runtime", "auto")
     assert listing(tmp_path / "out") == listing(tmp_path / "in")
