@@ -126,6 +126,12 @@ PerChannel Channels::tolerances(const Validation& validation) const {
 
 std::vector<double> output_ratios(const Validation& validation) { return ratios_of(validation, Margin::none); }
 
+std::vector<double> cautious_output_ratios(const Validation& validation) {
+  std::vector<double> ratios = ratios_of(validation, Margin::safety);
+  for (double& ratio : ratios) ratio /= power_of(kLeastMarginDb);
+  return ratios;
+}
+
 double worst_error_ratio(const Validation& validation) { return highest(output_ratios(validation)); }
 
 double ratio_to_target(const Validation& validation) { return highest(Channels(validation).ratios(validation, {})); }

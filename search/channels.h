@@ -41,6 +41,8 @@ class Channels {
 
 // The same for each whole output and the bare budget: above 1 exactly if it misses.
 std::vector<double> output_ratios(const Validation& validation);
+// The same with the safety margin, less the least one, which lacks_margin() adds.
+std::vector<double> cautious_output_ratios(const Validation& validation);
 double worst_error_ratio(const Validation& validation);
 // The same with the safety margin.
 double ratio_to_target(const Validation& validation);

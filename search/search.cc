@@ -108,6 +108,7 @@ class Search {
     if (ratio < kSurprise * worst_error_ratio(searched())) return false;
     // The search samples don't show a task's score, so its miss is no surprise.
     if (input_.budget.task && worst_error_ratio(searched()) == 0 && !is_ruined(verdict)) return false;
+    has_heavy_tail_ |= ratio > kSurprise && !is_ruined(verdict) && !input_.budget.task;
     Demands demands = demands_;
     std::optional<Plan> plan = std::exchange(widening_helps_, false) ? plan_with_headroom(verdict) : std::nullopt;
     const bool has_headroom = plan.has_value();
@@ -143,6 +144,11 @@ class Search {
     }
   }
 
+  // Where rare samples decide, one of several retries passes narrowly by luck. So a retry then needs the whole margin.
+  std::vector<double> retry_ratios(const Validation& verdict) const {
+    return has_heavy_tail_ ? cautious_output_ratios(verdict) : output_ratios(verdict);
+  }
+
   // Raises the target of each output that fell short: by its miss, up to 4 dB, plus a step that grows with each retry.
   // False if that changes nothing.
   bool tighten(Validation& verdict) {
@@ -153,7 +159,7 @@ class Search {
         std::ranges::any_of(verdict.checks, [](const Check& check) { return check.estimated_ratio.has_value(); });
     const double most_db = is_estimated ? kMostEstimatedDb : kMostDb;
     ++tightenings_;
-    std::vector<double> ratios = output_ratios(verdict);
+    std::vector<double> ratios = retry_ratios(verdict);
     blame_states(verdict, ratios);
     for (size_t output = 0; output < ratios.size(); ++output) {
       if (!lacks_margin(ratios[output])) continue;
@@ -215,8 +221,8 @@ class Search {
   SearchResult retry(Validation verdict) {
     std::optional<SearchResult> passed;  // narrowly, which is still better than a later miss
     const int64_t most_retries = report_.retries + kMostRetries;
-    while ((held_out_ || misses(verdict)) && falls_short(verdict) && report_.retries < most_retries &&
-           !is_out_of_time()) {
+    while ((held_out_ || misses(verdict)) && lacks_margin(highest(retry_ratios(verdict))) &&
+           report_.retries < most_retries && !is_out_of_time()) {
       if (!misses(verdict)) passed = finish(verdict);
       ++report_.retries;
       runtime_->note_steering();
@@ -251,6 +257,7 @@ class Search {
   std::shared_ptr<Tuner> tuner_;  // of the first plan, with more headroom in its ranges and scales if it needs that
   Demands demands_;
   bool widening_helps_ = true, tried_freeing_ = false, tried_decisions_ = false;
+  bool has_heavy_tail_ = false;  // the held-out samples missed by far more than the search samples foretold
   int tightenings_ = 0;
   SearchReport report_;
 };

@@ -117,7 +117,7 @@ double integer_convolution(const ConvSizes& conv) {
 
 double transposed_convolution(const KernelCall& call) {
   constexpr double kStart = 10000, kTerm = 0.265, kScattered = 6.4;
-  const double inputs = static_cast<double>((*call.inputs[0])[1] / call.node.integer("group", 1));
+  const double inputs = static_cast<double>((*call.inputs[0])[1]) / static_cast<double>(call.node.integer("group", 1));
   return kStart + call.multiply_adds * (kTerm + kScattered / inputs);
 }
 

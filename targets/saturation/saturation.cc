@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/cast.h"
+#include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "data/domain_ends.h"

@@ -149,16 +149,17 @@ def test_a_translator_is_held_to_its_texts(tmp_path):
     save_translator(tmp_path / "in")
     prompts = sentences(5) + sentences(5, seed=1, length=4)
     (tmp_path / "prompts.txt").write_text(prompts)
-    options = ["--dtype", "int8", "--data", tmp_path / "prompts.txt", "--max-edit-rate", 0.01, "-o", tmp_path / "out"]
+    options = ["--data", tmp_path / "prompts.txt", "--max-edit-rate", 0.01, "-o", tmp_path / "out"]
     merged, apart = ["decoder_model_merged"] * 2, ["decoder_model", "decoder_with_past_model"]
     expected = translations(tmp_path / "in", prompts, *merged)
 
-    assert "edit rate" in mpconvert(tmp_path / "in", *options, "--no-search", expect=1).stdout
+    assert (
+        "edit rate" in mpconvert(tmp_path / "in", *options, "--weights-dtype", "int4", "--no-search", expect=1).stdout
+    )
     assert translations(tmp_path / "out", prompts, *merged) != expected
-    # A decoder's layer between its running sum and the Sin stays float.
-    assert all(model["share"] > 0.45 for model in report_of(tmp_path / "out")["models"])
+    assert report_of(tmp_path / "out")["verdict"] == "fail"
 
-    mpconvert(tmp_path / "in", *options, "--runtime", "auto")
+    mpconvert(tmp_path / "in", *options, "--dtype", "int8", "--runtime", "auto")
     assert listing(tmp_path / "out") == listing(tmp_path / "in")
     for forms in (merged, apart):
         assert translations(tmp_path / "out", prompts, *forms) == expected
