@@ -156,7 +156,7 @@ def test_a_translator_is_held_to_its_texts(tmp_path):
     assert (
         "edit rate" in mpconvert(tmp_path / "in", *options, "--weights-dtype", "int4", "--no-search", expect=1).stdout
     )
-    assert translations(tmp_path / "out", prompts, *merged) != expected
+    assert translations(tmp_path / "out", prompts, *apart) != expected
     assert report_of(tmp_path / "out")["verdict"] == "fail"
 
     mpconvert(tmp_path / "in", *options, "--dtype", "int8", "--runtime", "auto")
